@@ -1,0 +1,46 @@
+PYTHON ?= python3
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+PYTEST_FLAGS ?= -q -n 2
+
+BIN := .venv/bin
+D2 := .venv-detectron2
+
+.PHONY: setup demo test test-detectron2 lint benchmark
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/catalog demo
+
+test: setup
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) --ignore tests/d2
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: setup
+	$(BIN)/python tools/benchmark.py $(ARGS)
+
+$(D2)/.created: environment-detectron2.yml
+	@test -n "$(CONDA)" || { echo "Install micromamba or conda first." >&2; exit 1; }
+	rm -rf $(D2)
+	$(CONDA) env create --quiet --yes --prefix "$(CURDIR)/$(D2)" --file $<
+	touch $@
+
+# The constraints keep pip from replacing what detectron2 was built against.
+$(D2)/.installed: $(D2)/.created pyproject.toml
+	$(D2)/bin/python -m pip list --format freeze \
+		| grep -E '^(torch|torchvision|iopath|fvcore|numpy)==' > $(D2)/constraints.txt
+	$(D2)/bin/python -m pip install --quiet --constraint $(D2)/constraints.txt --editable ".[test]"
+	touch $@
+
+test-detectron2: $(D2)/.installed
+	$(D2)/bin/python -m pytest $(PYTEST_FLAGS)
