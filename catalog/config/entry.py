@@ -1,0 +1,74 @@
+"""A resolved entry: linked to its roots and members, with every setting decided."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from catalog.config.roots import Root, RootedPath
+from catalog.config.schema import Per, Role
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str
+    root: Root
+    files: tuple[str, ...]
+    images: str | None
+    columns: dict[str, str]
+    split: str | None
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Subset:
+    of: "Entry"
+    indices: tuple[int, ...] | RootedPath | None
+    key: str | None
+    first: int | None
+    fraction: float | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Concat:
+    members: tuple["Entry", ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Stands alone, so that another process can open it without any registration."""
+
+    name: str
+    data: Source | Subset | Concat
+    description: str
+    role: Role
+    per: Per
+    evaluator: str | None
+    expect: int | None
+    mapper: dict[str, Any]
+    metadata: dict[str, Any]
+    obtain: str
+    where: str = field(compare=False)  #: The file and entry, for messages.
+
+    def walk(self) -> Iterator["Entry"]:
+        """This entry and all that it derives from."""
+        yield self
+        for member in members_of(self.data):
+            yield from member.walk()
+
+    def with_members(self, change: Callable[["Entry"], "Entry"]) -> "Entry":
+        if isinstance(self.data, Source):
+            return self
+        if isinstance(self.data, Subset):
+            return replace(self, data=replace(self.data, of=change(self.data.of)))
+        return replace(self, data=replace(self.data, members=tuple(map(change, self.data.members))))
+
+    def bare(self) -> "Entry":
+        """Only what opening needs. Mapper options and metadata may hold what does not pickle."""
+        return replace(self.with_members(Entry.bare), mapper={}, metadata={})
+
+
+def members_of(data: Source | Subset | Concat) -> tuple[Entry, ...]:
+    if isinstance(data, Source):
+        return ()
+    return (data.of,) if isinstance(data, Subset) else data.members

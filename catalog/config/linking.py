@@ -1,0 +1,135 @@
+"""Links declarations to their roots and members, and decides what derived entries inherit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from catalog.config.declarations import Declaration
+from catalog.config.entry import Concat, Entry, Source, Subset, members_of
+from catalog.config.roots import Root, RootedPath
+from catalog.config.schema import PathSpec, Per, RootSpec, SourceSpec, SubsetSpec
+from catalog.config.typed import convert
+from catalog.errors import ConfigError, suggest
+
+_COMPUTED_METADATA = {"name": "the entry's name", "evaluator_type": "`evaluator`", "role": "`role`"}
+
+
+def link(declared: Mapping[str, Declaration], roots: Mapping[str, RootSpec]) -> dict[str, Entry]:
+    linker = _Linker(declared, roots)
+    return {name: linker.entry(name, ()) for name in declared}
+
+
+class _Linker:
+    def __init__(self, declared: Mapping[str, Declaration], roots: Mapping[str, RootSpec]) -> None:
+        self._declared = declared
+        self._roots = roots
+        self._linked: dict[str, Entry] = {}
+
+    def entry(self, name: str, trail: tuple[str, ...]) -> Entry:
+        """`trail` holds the entries that wait for this one."""
+        if name not in self._declared:
+            raise ConfigError(
+                f'{self._declared[trail[-1]].where}: unknown member "{name}". '
+                + suggest(name, set(self._declared) - {trail[-1]})
+            )
+        if name in trail:
+            cycle = " -> ".join((*trail[trail.index(name) :], name))
+            raise ConfigError(
+                f"{self._declared[name].where}: its members form a cycle: {cycle}. "
+                "Remove one of these links."
+            )
+        if name not in self._linked:
+            self._linked[name] = self._link(self._declared[name], (*trail, name))
+        return self._linked[name]
+
+    def _link(self, declaration: Declaration, trail: tuple[str, ...]) -> Entry:
+        spec = declaration.spec
+        data: Source | Subset | Concat
+        if spec.source:
+            data = self._source(spec.source, declaration)
+        elif spec.subset:
+            data = self._subset(spec.subset, declaration, trail)
+        else:
+            data = Concat(tuple(self.entry(member, trail) for member in spec.concat or ()))
+
+        members = members_of(data)
+        inherited = _agreed([vars(member) for member in members])
+        role = spec.role or inherited.get("role", "eval")
+        entry = Entry(
+            name=declaration.name,
+            data=data,
+            description=spec.description,
+            role=role,
+            per=spec.per or inherited.get("per") or ("caption" if role == "train" else "image"),
+            evaluator=spec.evaluator or inherited.get("evaluator"),
+            expect=spec.expect,
+            mapper=merge_mapper(_agreed([member.mapper for member in members]), spec.mapper),
+            metadata=_agreed([m.metadata for m in members]) | self._metadata(declaration, data),
+            obtain=spec.obtain,
+            where=declaration.where,
+        )
+        return _counted(entry, spec.per, declaration.where) if spec.per else entry
+
+    def _source(self, spec: SourceSpec, declaration: Declaration) -> Source:
+        files = (spec.files,) if isinstance(spec.files, str) else spec.files
+        if not files and spec.format in {"arrow", "coco"}:
+            raise ConfigError(f"{declaration.where}: the format {spec.format} needs `files`.")
+        root = self._root(spec.root, declaration)
+        return Source(spec.format, root, files, spec.images, spec.columns, spec.split, spec.options)
+
+    def _subset(self, spec: SubsetSpec, declaration: Declaration, trail: tuple[str, ...]) -> Subset:
+        root = self._root(spec.root, declaration)
+        indices = RootedPath(root, spec.indices) if isinstance(spec.indices, str) else spec.indices
+        parent = self.entry(spec.of, trail)
+        return Subset(parent, indices, spec.key, spec.first, spec.fraction, spec.seed or 0)
+
+    def _root(self, name: str | None, declaration: Declaration) -> Root:
+        if name is None:
+            return Root(str(declaration.folder))
+        if name not in self._roots:
+            raise ConfigError(
+                f'{declaration.where}: unknown root "{name}". {suggest(name, self._roots)} '
+                "`root` takes a name from `roots`; a folder belongs in the paths themselves."
+            )
+        return Root(self._roots[name].default, name, self._roots[name].env)
+
+    def _metadata(self, declaration: Declaration, data: object) -> dict[str, Any]:
+        metadata = {}
+        for key, value in declaration.spec.metadata.items():
+            where = f"{declaration.where}: metadata.{key}"
+            if key in _COMPUTED_METADATA:
+                raise ConfigError(f"{where} comes from {_COMPUTED_METADATA[key]}. Set it there.")
+            if isinstance(value, dict) and "root" in value:
+                path = convert(value, PathSpec, where)
+                value = RootedPath(self._root(path.root, declaration), path.path)
+            elif key == "gt_json" and isinstance(value, str):
+                root = data.root if isinstance(data, Source) else self._root(None, declaration)
+                value = RootedPath(root, value)
+            # detectron2 renamed this key, and answers the old one with the new one's value.
+            metadata["thing_classes" if key == "class_names" else key] = value
+        return metadata
+
+
+def merge_mapper(base: dict[str, Any], given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Mapper options on top of others. Those of another type of mapper do not carry over."""
+    options = {"type": given} if isinstance(given, str) else dict(given or {})
+    if "type" in options:
+        options["type"] = str(options["type"]).lower()
+        if base.get("type", options["type"]) != options["type"]:
+            return options
+    return base | options
+
+
+def _agreed(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    first, *others = settings or [{}]
+    return {k: v for k, v in first.items() if all(k in other and other[k] == v for other in others)}
+
+
+def _counted(entry: Entry, per: Per, where: str, *, is_member: bool = False) -> Entry:
+    """`entry` with one record per caption, or per image, in all of its sources."""
+    if is_member and isinstance(entry.data, Subset) and entry.per != per:
+        raise ConfigError(
+            f'{where}: `per: {per}` would change which records the subset "{entry.name}" '
+            f"selects. Remove it, or derive from a subset that has `per: {per}`."
+        )
+    return replace(entry.with_members(lambda m: _counted(m, per, where, is_member=True)), per=per)

@@ -1,0 +1,78 @@
+"""Exception types, and the phrases that their messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CatalogError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class ConfigError(CatalogError, ValueError):
+    """A YAML entry or an option is wrong."""
+
+
+class UnknownNameError(ConfigError, KeyError):
+    """Nothing is registered under a name. A KeyError, as in detectron2's catalogs."""
+
+    # KeyError would show the message's repr.
+    __str__ = Exception.__str__
+
+
+class DataError(CatalogError):
+    """A dataset's files cannot be used."""
+
+
+class MissingDataError(DataError, FileNotFoundError):
+    """A dataset's files are not where its entry says."""
+
+
+class BadRecordError(DataError):
+    """One record cannot be read. Training may replace it within `max_bad`.
+
+    A mapper raises it with the reason alone, and the loader adds the record's name.
+    """
+
+    def __init__(self, reason: object = "", record: str = "", advice: str = "") -> None:
+        super().__init__(str(reason), record, advice)
+        self.reason, self.record, self.advice = self.args
+
+    def __str__(self) -> str:
+        problem = f"{self.record} is unreadable: {self.reason}." if self.record else self.reason
+        return f"{problem}\n{self.advice}".strip()
+
+    def with_advice(self, advice: str) -> "BadRecordError":
+        return BadRecordError(self.reason, self.record, advice)
+
+
+class StateError(CatalogError, ValueError):
+    """A saved loader state does not fit the loader."""
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `word` or, failing that, lists the choices."""
+    spelled = {choice.lower(): choice for choice in sorted(choices)}
+    if nearest := difflib.get_close_matches(str(word).strip().lower(), spelled, n=1):
+        return f'Did you mean "{spelled[nearest[0]]}"?'
+    return f"Choose from: {abridge(list(spelled.values()), 20)}." if spelled else ""
+
+
+def abridge(items: list[str], most: int = 3) -> str:
+    """The first few items, and how many more there are."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def require_count(name: str, value: object, least: int) -> int:
+    """`value` as an int, provided that it is a whole number of at least `least`."""
+    if not isinstance(value, bool) and hasattr(value, "__index__") and value.__index__() >= least:
+        return int(value.__index__())
+    raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    """`value` in lower case, provided that it is one of `choices`."""
+    choices = list(choices)
+    if isinstance(value, str) and value.lower() in choices:
+        return value.lower()
+    raise ConfigError(f"unknown {name} {value!r}. {suggest(value, choices)}")

@@ -1,0 +1,67 @@
+"""The formats and mappers that an entry can name: ours, and those that users add."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from fvcore.common.registry import Registry
+
+from catalog.errors import ConfigError, suggest
+
+_Plugin = TypeVar("_Plugin", bound=Callable[..., Any])
+
+
+class Plugins:
+    """Named factories of one kind. Ours are listed by import path and loaded on first use."""
+
+    def __init__(self, kind: str, built_in: dict[str, str]) -> None:
+        self._kind = kind
+        self._built_in = built_in
+        self._added = Registry(kind)
+
+    def names(self) -> list[str]:
+        return [*self._built_in, *(name for name, _ in self._added)]
+
+    def check(self, name: str, where: str) -> None:
+        if name not in self.names():
+            raise ConfigError(
+                f'{where}: unknown {self._kind} "{name}". {suggest(name, self.names())}\n'
+                f"Your own needs @catalog.register_{self._kind} before the entry is loaded."
+            )
+
+    def get(self, name: str, where: str) -> Any:
+        self.check(name, where)
+        if name in self._built_in:
+            return pkgutil.resolve_name(self._built_in[name])
+        return self._added.get(name)
+
+    @overload
+    def register(self, target: str) -> Callable[[_Plugin], _Plugin]: ...
+    @overload
+    def register(self, target: _Plugin) -> _Plugin: ...
+    def register(self, target: Any) -> Any:
+        """Decorator: add a class or function, under the given name or else under its own."""
+        if isinstance(target, str):
+            return lambda plugin: self._add(target, plugin)
+        return self._add(target.__name__, target)
+
+    def _add(self, name: str, plugin: _Plugin) -> _Plugin:
+        if name.lower() in self.names():
+            raise ConfigError(f'The {self._kind} "{name}" exists already. Choose another name.')
+        # Registry.register offers no way to choose the name.
+        self._added._do_register(name.lower(), plugin)
+        return plugin
+
+
+FORMATS = Plugins(
+    "format",
+    {
+        "arrow": "catalog.formats.arrow:open_arrow",
+        "coco": "catalog.formats.coco:read_coco",
+        "demo": "catalog.formats.demo:draw_demo",
+    },
+)
+MAPPERS = Plugins("mapper", {"image_text": "catalog.mappers.image_text:ImageTextMapper"})
+
+#: The mapper that each evaluator tag picks.
+DEFAULT_MAPPERS = {"retrieval": "image_text", "captioning": "image_text"}
