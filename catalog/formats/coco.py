@@ -1,0 +1,69 @@
+"""The `coco` format: COCO's caption files, with the photographs in a folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+from catalog.errors import DataError
+from catalog.formats.source_files import SourceFiles
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: int | str
+    file_name: str
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str
+    caption: str | None
+
+
+class _CaptionFile(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation]
+
+
+def read_coco(source: SourceFiles) -> pa.Table:
+    """One row an image, in the files' order, with its captions in theirs."""
+    rows = [row for path in source.files for row in _captioned_images(path)]
+    ids = [image.id for image, _ in rows]
+    numbered = all(isinstance(id_, int) and abs(id_) < 2**63 for id_ in ids)
+    return pa.table(
+        {
+            "image_id": pa.array(ids, pa.int64()) if numbered else pa.array(map(str, ids)),
+            "caption": pa.array([captions for _, captions in rows], pa.list_(pa.string())),
+            "image": pa.array([image.file_name for image, _ in rows], pa.string()),
+        }
+    )
+
+
+def _captioned_images(path: Path) -> Iterator[tuple[_Image, list[str]]]:
+    file = _parse(path)
+    captions: dict[int | str, list[str]] = {}
+    for image in file.images:
+        if image.id in captions:
+            raise DataError(f"{path} lists the image id {image.id!r} twice. Make the ids unique.")
+        captions[image.id] = []
+    for annotation in file.annotations:
+        if annotation.image_id not in captions:
+            raise DataError(
+                f"{path} has a caption for the image id {annotation.image_id!r}, which its "
+                '"images" list lacks. Add the image or remove the caption.'
+            )
+        if annotation.caption is not None:
+            captions[annotation.image_id].append(annotation.caption)
+    return zip(file.images, captions.values(), strict=True)
+
+
+def _parse(path: Path) -> _CaptionFile:
+    try:
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_CaptionFile)
+    except UnicodeDecodeError as error:
+        raise DataError(f"cannot read {path}: {error}. Save it with the encoding UTF-8.") from None
+    except msgspec.DecodeError as error:
+        raise DataError(
+            f"cannot read {path} as COCO captions: {error}. "
+            "It must be a whole JSON file in the layout of captions_val2017.json."
+        ) from None

@@ -1,0 +1,62 @@
+"""Opens the view that an entry describes."""
+
+import numpy as np
+
+from catalog.config.entry import Concat, Entry, Source, Subset
+from catalog.config.files import find_files
+from catalog.config.roots import RootedPath
+from catalog.errors import DataError, abridge
+from catalog.formats.shards import open_shards
+from catalog.permutation import Indices
+from catalog.records.concat import ConcatView
+from catalog.records.index_file import read_indices
+from catalog.records.rows import RowView
+from catalog.records.subset import Sample, SubsetView
+from catalog.records.view import View
+
+
+def open_view(entry: Entry) -> View:
+    match entry.data:
+        case Source() as source:
+            return _open_source(entry, source)
+        case Concat(members):
+            return ConcatView([open_view(member) for member in members])
+        case Subset() as subset:
+            parent = open_view(subset.of)
+            return SubsetView(parent, _choose(entry, subset, len(parent)))
+
+
+def _open_source(entry: Entry, source: Source) -> View:
+    view = RowView(open_shards(entry, source), entry.per)
+    if not len(view):
+        files = abridge([str(path) for shard in view.shards for path in shard.origins])
+        raise DataError(
+            f"{entry.name} is empty: there is no row with a caption in {files or 'its source'}. "
+            "Check the entry's `files` and `columns`."
+        )
+    return view
+
+
+def _choose(entry: Entry, subset: Subset, total: int) -> range | Sample | Indices:
+    if subset.first is not None:
+        return range(min(subset.first, total))
+    if subset.fraction is not None:
+        return Sample(total, max(1, round(subset.fraction * total)), subset.seed)
+
+    if isinstance(subset.indices, RootedPath):
+        paths = find_files(entry, subset.indices.root, (subset.indices.path,))
+        origin = abridge([str(path) for path in paths])
+        try:
+            indices = np.concatenate([read_indices(path, subset.key) for path in paths])
+        except DataError as error:
+            raise DataError(f"{entry.name}: {error}") from None
+    else:
+        origin, indices = entry.where, np.array(subset.indices, np.int64)
+    if not len(indices):
+        raise DataError(f"{entry.name} is empty: {origin} lists no index. Add at least one.")
+    if indices.max() >= total:
+        raise DataError(
+            f"{entry.name}: {origin} lists the index {indices.max()}, but {subset.of.name} has "
+            f"only {total:,} records. Indexes count from 0; check that they belong to this data."
+        )
+    return indices

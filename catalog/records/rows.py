@@ -1,0 +1,98 @@
+"""The records of one source: one for each row, or one for each caption."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from catalog.config.schema import Per
+from catalog.formats.columns import is_list
+from catalog.permutation import Indices
+from catalog.records.view import Places, group_by_part
+from catalog.storage.shard import ALL_CAPTIONS, Shard
+
+_Offsets = NDArray[np.signedinteger[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Chunk:
+    """Consecutive rows of a shard."""
+
+    shard: int
+    first_row: int
+    count: int  #: Of records.
+    #: Row r gives the records offsets[r] to offsets[r + 1]. None if each row gives one.
+    offsets: _Offsets | None
+
+
+class RowView:
+    """Finds a record by binary search over the caption offsets, as they lie in the mapping."""
+
+    def __init__(self, shards: Sequence[Shard], per: Per) -> None:
+        self.shards = shards
+        self._per = per
+        self._chunks = [chunk for n, shard in enumerate(shards) for chunk in _chunks(n, shard, per)]
+        self._starts = np.cumsum([0, *(chunk.count for chunk in self._chunks)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowView, (self.shards, self._per)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def locate(self, positions: Indices) -> Places:
+        places = np.empty((len(positions), 3), np.int64)
+        places[:, 2] = ALL_CAPTIONS
+        for number, slots, rows in group_by_part(self._starts, positions):
+            chunk = self._chunks[number]
+            if (offsets := chunk.offsets) is not None:
+                # With another dtype, searchsorted would first convert all the offsets.
+                wanted = rows.astype(offsets.dtype) + offsets[0]
+                rows = offsets.searchsorted(wanted, side="right") - 1
+                if self._per == "caption":
+                    places[slots, 2] = wanted - offsets[rows]
+            places[slots, 0] = chunk.shard
+            places[slots, 1] = rows + chunk.first_row
+        return places
+
+    def describe(self) -> object:
+        return {"per": self._per, "shards": [shard.digest for shard in self.shards]}
+
+
+def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
+    if "caption" not in shard.columns:
+        yield _Chunk(number, 0, shard.table.num_rows, None)
+        return
+    first_row = 0
+    for captions in filter(len, shard.column("caption").chunks):
+        offsets = _caption_offsets(captions)
+        if offsets is not None and per == "image":
+            captioned = offsets[1:] != offsets[:-1]
+            offsets = None if captioned.all() else _running_total(captioned)
+        count = len(captions) if offsets is None else int(offsets[-1] - offsets[0])
+        yield _Chunk(number, first_row, count, offsets)
+        first_row += len(captions)
+
+
+def _caption_offsets(captions: pa.Array) -> _Offsets | None:
+    """Where each row's captions start among those that are not null."""
+    if not is_list(captions.type):
+        return _running_total(_valid(captions)) if captions.null_count else None
+    if captions.null_count or captions.values.null_count or not hasattr(captions, "offsets"):
+        lengths = captions.value_lengths().fill_null(0).to_numpy()
+        return _running_total(_valid(captions.flatten()))[_running_total(lengths)]
+    # Array.to_numpy would import pandas, which takes longer than all the rest of opening.
+    dtype = np.int64 if isinstance(captions, pa.LargeListArray) else np.int32
+    offsets: _Offsets = np.frombuffer(captions.buffers()[1], dtype)
+    return offsets[captions.offset : captions.offset + len(captions) + 1]
+
+
+def _valid(values: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(values.is_valid())
+
+
+def _running_total(counts: NDArray[Any]) -> _Offsets:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)

@@ -1,0 +1,60 @@
+"""What `catalog.get` returns."""
+
+import hashlib
+import json
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Self, SupportsIndex, overload
+
+import numpy as np
+
+from catalog.permutation import Indices
+from catalog.records.selection import Selection
+from catalog.records.subset import SubsetView
+from catalog.records.view import View
+from catalog.storage.shard import Record
+
+_READ_AHEAD = 1024  # Iteration locates this many records at once.
+
+
+class Records(Sequence[Record]):
+    """A lazy sequence of dicts. Slices are lazy too, and all of it pickles as paths."""
+
+    def __init__(self, name: str, view: View) -> None:
+        self.name = name
+        self.view = view
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Record | Self:
+        if isinstance(index, slice):
+            return type(self)(self.name, SubsetView(self.view, range(len(self))[index]))
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"{self.name} has {len(self):,} records, so none at {position}")
+        return self.select(np.array([position % len(self)])).records[0]
+
+    def __iter__(self) -> Iterator[Record]:
+        for start in range(0, len(self), _READ_AHEAD):
+            yield from self.select(np.arange(start, min(start + _READ_AHEAD, len(self)))).records
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Records | list):
+            return NotImplemented
+        return len(self) == len(other) and all(map(operator.eq, self, other))
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} records of {self.name}>"
+
+    def select(self, indices: Indices) -> Selection:
+        return Selection(self.name, self.view.shards, self.view.locate(indices), indices)
+
+    def fingerprint(self) -> str:
+        """Equal for the same records of the same files, under any name and in any folder."""
+        text = json.dumps(self.view.describe(), sort_keys=True)
+        return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

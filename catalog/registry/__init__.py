@@ -1,0 +1,1 @@
+"""Names and their entries, on the two global catalogs."""

@@ -1,0 +1,69 @@
+"""Keyed random streams: every draw is a function of its key, never of state, thread or timing.
+
+Saved loader states rely on these exact numbers, so the hashes must never change.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Keys = NDArray[np.uint64]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+@lru_cache(maxsize=1024)
+def derive(*parts: int | str) -> int:
+    """One 64-bit key for a tuple such as (seed, epoch, "order")."""
+    text = "\0".join(map(str, parts))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def scramble(keys: Keys) -> Keys:
+    """SplitMix64's finaliser: a bijection in which every bit depends on every other."""
+    keys = (keys ^ (keys >> np.uint64(30))) * _FIRST
+    keys = (keys ^ (keys >> np.uint64(27))) * _SECOND
+    return keys ^ (keys >> np.uint64(31))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Random numbers for a batch: one key, and so one row of draws, for each record.
+
+    A stream has no position. Equal calls give equal numbers; `fork` makes independent ones.
+    """
+
+    keys: Keys
+
+    @classmethod
+    def of_records(cls, seed: int, epoch: int, indices: ArrayLike) -> "Stream":
+        steps = np.asarray(indices).astype(np.uint64) * _GOLDEN
+        return cls(scramble(steps + np.uint64(derive(seed, epoch, "records"))))
+
+    @classmethod
+    def of_key(cls, key: int) -> "Stream":
+        return cls(np.array([key % 2**64], np.uint64))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: slice | list[int]) -> "Stream":
+        return Stream(self.keys[rows])
+
+    def fork(self, name: str | int) -> "Stream":
+        return Stream(scramble(self.keys ^ np.uint64(derive(name))))
+
+    def uniform(self, count: int = 1) -> NDArray[np.float64]:
+        """`[B, count]` draws from [0, 1)."""
+        return (self._bits(count) >> np.uint64(11)) * 2.0**-53
+
+    def integers(self, stop: int, count: int = 1) -> NDArray[np.int64]:
+        """`[B, count]` draws from range(stop)."""
+        return (self._bits(count) % np.uint64(stop)).astype(np.int64)
+
+    def _bits(self, count: int) -> Keys:
+        return scramble(self.keys[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)

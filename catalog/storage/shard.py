@@ -1,0 +1,114 @@
+"""One table of a dataset, read row by row."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from catalog.errors import DataError
+from catalog.rng import derive
+from catalog.storage.identity import content_digest, stamp
+from catalog.storage.ipc import MappedFile
+
+Record = dict[str, Any]
+
+ALL_CAPTIONS = -1
+_NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,38})(?:\.[^_]*)?", re.DOTALL)
+
+
+@dataclass(kw_only=True, eq=False)
+class Shard:
+    """A mapped table and the meaning of its columns. It pickles as paths and reopens on use."""
+
+    dataset: str
+    number: int  #: Its position in the dataset: X-Decoder's `arr_id`.
+    first_row: int  #: How many rows the dataset's earlier shards hold.
+    path: Path  #: What is mapped: the user's file, or a table in the cache.
+    origins: tuple[Path, ...]  #: The user's files that the rows come from.
+    variant: str  #: What else decides the rows, such as a split.
+    columns: dict[str, str]  #: Record fields, and the columns that hold them.
+    images: Path | None  #: Where image paths start, if the table holds paths and not images.
+    numbered_ids: bool  #: Whether "COCO_val2014_000000000042.jpg" is the id 42.
+
+    _stamp: tuple[int, int, int] | None = field(default=None, init=False)
+    _digest: str | None = field(default=None, init=False)
+    _table: pa.Table | None = field(default=None, init=False, repr=False)
+    # Looking a column up costs time in proportion to its chunks, so each is kept.
+    _kept: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": None, "_kept": {}}
+
+    def attach(self, table: pa.Table) -> None:
+        """Use `table`, which was just mapped from `path`."""
+        self._stamp = stamp(self.path)
+        self._table = table
+
+    @property
+    def table(self) -> pa.Table:
+        if self._table is None:
+            if not self.path.exists() or stamp(self.path) != self._stamp:
+                raise DataError(
+                    f"{self.dataset}: {self.path} was changed or removed after the dataset was "
+                    "opened. Open the dataset again."
+                )
+            self._table = MappedFile(self.path).table()
+        return self._table
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        if name not in self._kept:
+            self._kept[name] = self.table[self.columns[name]]
+        return self._kept[name]
+
+    @property
+    def digest(self) -> str:
+        """Identifies the rows by their source's content, wherever that is copied."""
+        if self._digest is None:
+            self._digest = " ".join([self.variant, *map(content_digest, self.origins)])
+        return self._digest
+
+    @property
+    def first_image_key(self) -> int:
+        """Row r's image has this key plus r. Below 2**62, so that the sum fits an int64."""
+        names = (path.name for path in (*self.origins, self.images) if path)
+        return derive(self.digest, *names) >> 2
+
+    def record(self, row: int, caption: int = ALL_CAPTIONS) -> Record:
+        record: Record = {"dataset": self.dataset, "image_id": self.first_row + row}
+        for name in self.columns:
+            if name == "caption":
+                record["captions"] = _captions(self.column(name)[row], caption)
+            elif name == "image_id":
+                record[name] = self._image_id(self.column(name)[row].as_py())
+            elif name != "image":
+                record[name] = self.column(name)[row].as_py()
+            elif self.images is not None:
+                record["file_name"] = self.file_name(row)
+        record["arr_id"], record["cur_id"] = self.number, row
+        return record
+
+    def file_name(self, row: int) -> str:
+        name = (self.column("image")[row].as_py() or "").replace("\\", "/")
+        return name if name.startswith("/") else f"{self.images}/{name}"
+
+    def embedded_image(self, row: int) -> memoryview:
+        """The encoded image, straight from the mapping; empty for a null."""
+        cell = self.column("image")[row]
+        return memoryview(cell.as_buffer() if cell.is_valid else b"").cast("B")
+
+    def _image_id(self, value: Any) -> Any:
+        if self.numbered_ids and isinstance(value, str) and (match := _NUMBERED.fullmatch(value)):
+            return int(match[1])
+        return value
+
+
+def _captions(cell: pa.Scalar, which: int) -> list[str]:
+    if not isinstance(cell, pa.ListScalar):
+        return [cell.as_py()]
+    values = cell.values
+    if which != ALL_CAPTIONS and not values.null_count:
+        return [values[which].as_py()]
+    texts = [text for text in values.to_pylist() if text is not None]
+    return texts if which == ALL_CAPTIONS else [texts[which]]
