@@ -1,0 +1,54 @@
+"""A dataset catalog for vision-language training. Importing it registers every split."""
+
+
+# Comes before the imports: with DETECTRON2_ENV_MODULE=catalog, the detectron2 that they import
+# calls this while we are still half imported.
+def setup_environment() -> None:
+    """detectron2's hook. It has nothing to do, since the import registers everything."""
+
+
+from catalog.build import build_loader, build_mapper
+from catalog.errors import (
+    BadRecordError,
+    CatalogError,
+    ConfigError,
+    DataError,
+    MissingDataError,
+    StateError,
+    UnknownNameError,
+)
+from catalog.plugins import FORMATS as _FORMATS
+from catalog.plugins import MAPPERS as _MAPPERS
+from catalog.registry.access import get, load_yaml, metadata, names, register
+from catalog.registry.access import register_discovered as _register_discovered
+from catalog.registry.catalogs import DatasetCatalog, MetadataCatalog
+
+__all__ = [
+    "BadRecordError",
+    "CatalogError",
+    "ConfigError",
+    "DataError",
+    "DatasetCatalog",
+    "MetadataCatalog",
+    "MissingDataError",
+    "StateError",
+    "UnknownNameError",
+    "build_loader",
+    "build_mapper",
+    "get",
+    "load_yaml",
+    "metadata",
+    "names",
+    "register",
+    "register_format",
+    "register_mapper",
+]
+
+register_format = _FORMATS.register
+register_mapper = _MAPPERS.register
+
+try:
+    _register_discovered()
+except ConfigError as error:
+    # The mistake is in a YAML file, so our frames would only bury the message.
+    raise error.with_traceback(None) from error.__cause__

@@ -1,0 +1,32 @@
+"""The `catalog` command. One file a command; each imports heavy libraries only when it runs."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from catalog.cli.demo import demo
+from catalog.cli.listing import list_datasets
+from catalog.errors import CatalogError
+from catalog.progress import printable
+
+app = typer.Typer(
+    help="A dataset catalog for vision-language training.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("list")(list_datasets)
+app.command()(demo)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Results go to stdout; progress, logs and errors go to stderr."""
+    log = logging.getLogger("catalog")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    try:
+        app(arguments, prog_name="catalog")
+    except CatalogError as error:
+        sys.exit(printable(error))

@@ -1,0 +1,81 @@
+"""`catalog list`: every split, and whether its files are there."""
+
+import json
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+import typer
+
+from catalog.config.files import survey
+from catalog.errors import CatalogError, UnknownNameError, suggest
+from catalog.progress import printable
+from catalog.registry.access import entry_of, get, names
+from catalog.registry.layering import check_plugins
+
+_COLOURS = {"ready": "green", "partial": "yellow", "missing": "bright_black", "error": "red"}
+
+
+def list_datasets(
+    pattern: Annotated[str, typer.Argument(help="Part of a name, or a glob like 'vlp_*'.")] = "",
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    count: Annotated[
+        bool, typer.Option("--count", help="Open ready splits to count them.")
+    ] = False,
+) -> None:
+    """List the splits, and whether their files are ready, partly there or missing."""
+    glob = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
+    rows = [_row(name, count) for name in names() if fnmatchcase(name.lower(), glob.lower())]
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    elif rows:
+        _print_table(rows, count)
+    else:
+        raise UnknownNameError(f'No dataset matches "{pattern}". {suggest(pattern, names())}')
+
+
+def _row(name: str, count: bool) -> dict[str, Any]:
+    entry = entry_of(name)
+    row: dict[str, Any] = {
+        "name": name,
+        "evaluator": entry.evaluator,
+        "role": entry.role,
+        "status": "error",
+        "path": None,
+        "found": 0,
+        "missing": 0,
+        "description": entry.description,
+    } | ({"count": None} if count else {})
+    try:
+        check_plugins(entry)
+        files = survey(entry)
+        # The first missing path is the one that the user needs to see.
+        path = next((str(path) for path in files.missing + files.found), None)
+        row |= {"path": path, "found": len(files.found), "missing": len(files.missing)}
+        if count and not files.missing:
+            row["count"] = len(get(name))
+        row["status"] = "ready" if not files.missing else "partial" if files.found else "missing"
+    except CatalogError as error:
+        row |= {"error": str(error)} | ({"status": "missing"} if isinstance(error, OSError) else {})
+    return row
+
+
+def _print_table(rows: list[dict[str, Any]], count: bool) -> None:
+    header = ["NAME", "EVALUATOR", "ROLE", "STATUS", *["RECORDS"] * count, "PATH"]
+    lines = [header, *(_cells(row) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        cells[3] = typer.style(cells[3], fg=_COLOURS.get(line[3].split()[0]))
+        if count:
+            cells[4] = line[4].rjust(widths[4])
+        typer.echo("  ".join(cells).rstrip())
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    status = row["status"]
+    if status == "partial":
+        status += f" {row['found']}/{row['found'] + row['missing']}"
+    counted = [f"{row['count']:,}" if row["count"] else "-"] if "count" in row else []
+    place = row.get("error") or row["path"] or "(needs no files)"
+    cells = [row["name"], row["evaluator"] or "-", row["role"], status, *counted, place]
+    return [printable(cell).replace("\n", " ") for cell in cells]

@@ -1,0 +1,74 @@
+"""The last step of every recipe: from uint8 to the model's number type and scale."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.errors import ConfigError, require_choice
+from catalog.image.memory import empty
+
+Channels = tuple[float, float, float]
+
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_DTYPES = ("uint8", "float32", "float16", "bfloat16")
+_CACHED_VALUES = 200_000  # As floats, this many stay in a core's cache between the passes.
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """(pixels / 255 - mean) / std, computed in float32."""
+
+    mean: Channels
+    std: Channels
+    dtype: torch.dtype
+
+    def factors(self, device: torch.device) -> Tensor:
+        """`[2, 3]`: what each channel is multiplied by, and what is then added."""
+        mean, std = np.array(self.mean), np.array(self.std)
+        factors = torch.tensor(np.stack([1 / (255 * std), -mean / std]), dtype=torch.float32)
+        return factors.to(device, non_blocking=True)
+
+    def apply(self, images: Tensor) -> Tensor:
+        scale, shift = self.factors(images.device)[..., None, None]
+        if images.device.type != "cpu":
+            return (images * scale).add_(shift).to(self.dtype)
+        result = empty(images.shape, self.dtype)
+        step = max(1, _CACHED_VALUES // images[0].numel())
+        for source, target in zip(images.split(step), result.split(step), strict=True):
+            if self.dtype == torch.float32:
+                target.copy_(source).mul_(scale).add_(shift)
+            else:
+                target.copy_(source.float().mul_(scale).add_(shift))
+        return result
+
+
+def build_normalize(normalize: Any, dtype: Any, metadata: Any) -> Normalize | None:
+    """The step for the options `normalize` and `dtype`; None if the pixels stay uint8."""
+    if dtype is None:
+        dtype = "uint8" if normalize is False else "float32"
+    name = require_choice("dtype", str(dtype).removeprefix("torch."), _DTYPES)
+    if name == "uint8":
+        if normalize is not False:
+            raise ConfigError("normalised pixels do not fit uint8. Choose a floating-point dtype.")
+        return None
+    if normalize is False:
+        normalize = (0.0, 1.0)
+    elif normalize is True:
+        normalize = getattr(metadata, "mean", IMAGENET[0]), getattr(metadata, "std", IMAGENET[1])
+    return Normalize(*_statistics(normalize), getattr(torch, name))
+
+
+def _statistics(pair: Any) -> tuple[Channels, Channels]:
+    try:
+        mean, std = (np.broadcast_to(np.asarray(values, float), 3) for values in pair)
+        if (np.abs(mean) <= 1).all() and ((std > 0) & (std <= 1)).all():
+            return tuple(mean.tolist()), tuple(std.tolist())
+    except (TypeError, ValueError):
+        pass
+    raise ConfigError(
+        "normalize must be true, false, or (mean, std) with one or three numbers each, "
+        f"on the 0-1 scale; not {pair!r}."
+    )

@@ -1,0 +1,71 @@
+"""A loader's saved state: a few numbers, and what they refer to."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from catalog.errors import StateError
+
+VERSION = 1
+
+_Natural = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class State(msgspec.Struct, frozen=True, kw_only=True):
+    """Equal on every rank, and plain data that JSON and `torch.load(weights_only=True)` take."""
+
+    version: int = VERSION
+    dataset: str
+    records: int
+    fingerprint: str
+    global_batch: int
+    train: bool
+    shuffle: bool
+    drop_last: bool
+    seed: int
+    epoch: _Natural
+    step: _Natural  #: Batches delivered in that epoch.
+
+
+def read_state(saved: Any, own: State) -> State:
+    """`saved` as a State, if it can continue exactly in the loader whose state is `own`."""
+    if isinstance(saved, Mapping) and saved.get("version", VERSION) != VERSION:
+        raise StateError(
+            f"{own.dataset}: the state has version {saved['version']!r}, and this release reads "
+            f"version {VERSION}. Upgrade catalog."
+        )
+    try:
+        state = msgspec.convert(saved, State)
+    except msgspec.ValidationError as error:
+        raise StateError(
+            f"{own.dataset}: this is no loader state ({error}). Pass what state_dict() returned."
+        ) from None
+    if reason := _mismatch(state, own):
+        raise StateError(
+            f"{own.dataset}: cannot resume, because {reason}. "
+            "Restore that, or leave the state out and call set_epoch to start a new epoch."
+        )
+    return state
+
+
+def _mismatch(saved: State, own: State) -> str | None:
+    if saved.records != own.records:
+        return (
+            f'the state is from other data: "{saved.dataset}" with {saved.records:,} records, '
+            f"not {own.records:,}"
+        )
+    if saved.fingerprint != own.fingerprint:
+        return (
+            f'the state is from other data: "{saved.dataset}" had as many records, but another '
+            "fingerprint, so its files or their order differed"
+        )
+    if saved.global_batch != own.global_batch:
+        return (
+            f"the global batch (batch_size times world_size) was {saved.global_batch} "
+            f"and is now {own.global_batch}"
+        )
+    for option in ("train", "shuffle", "drop_last"):
+        if getattr(saved, option) != getattr(own, option):
+            return f"the state was saved with {option}={getattr(saved, option)}"
+    return None

@@ -1,0 +1,6 @@
+"""Mappers turn records into tensors. One file a task."""
+
+from catalog.mappers.base import Mapper
+from catalog.mappers.image_text import ImageTextMapper
+
+__all__ = ["ImageTextMapper", "Mapper"]

@@ -1,0 +1,65 @@
+"""The contract between mappers and the loader."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+
+from catalog.mappers.collation import Batch, Sample, collate, rows_of
+from catalog.mappers.finder import ShardFinder
+from catalog.records.selection import OneRecord, Selection
+from catalog.rng import Stream
+from catalog.storage.shard import Record
+
+CPU = torch.device("cpu")
+#: These say where a record is stored. Samples keep them; batches have `index` instead.
+ADDRESS = frozenset({"dataset", "arr_id", "cur_id", "file_name"})
+
+
+class Mapper(ABC):
+    """Turns one record into one sample. Threads share a mapper, so calls must not change it."""
+
+    @abstractmethod
+    def __call__(self, record: Record, key: int | None = None) -> Sample:
+        """`key` is a 64-bit number from which every random choice should follow."""
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        """Join samples into a batch. Override this to post-process batches."""
+        return collate(samples)
+
+
+class BatchMapper(Mapper):
+    """A built-in mapper. It maps whole batches, and a record as the batch of one."""
+
+    def __init__(self, *, train: bool = False) -> None:
+        self.train = train
+        self.finder = ShardFinder()
+
+    @abstractmethod
+    def map_batch(self, selection: Selection, rng: Stream, device: torch.device) -> Batch:
+        """Any tensor may already be on `device`; the loader moves the others."""
+
+    @property
+    def collates_as_it_maps(self) -> bool:
+        """False if a user's subclass overrides `collate`, which must then see each batch."""
+        return type(self).collate.__module__.startswith("catalog.")
+
+    @property
+    def maps_batches(self) -> bool:
+        """False if user code must see each record, so that `map_batch` cannot stand in."""
+        return type(self).__call__ is BatchMapper.__call__
+
+    def __call__(self, record: Record, key: int | None = None) -> Sample:
+        if key is None:
+            # From torch, which its DataLoader seeds anew for each worker and epoch.
+            key = int(torch.randint(2**63 - 1, (), device=CPU)) if self.train else 0
+        selection = OneRecord(record, self.finder.find(record))
+        return self.split(self.map_batch(selection, Stream.of_key(key), CPU), selection)[0]
+
+    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+        """Each record, with its part of `batch` added."""
+        parts = rows_of(batch, len(selection))
+        return [record | part for record, part in zip(selection.records, parts, strict=True)]
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        return collate(samples, without=ADDRESS)

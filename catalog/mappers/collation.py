@@ -1,0 +1,51 @@
+"""Between a list of samples and a batch: tensors are stacked, and all else is listed."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.errors import ConfigError
+
+Sample = dict[str, Any]
+Batch = dict[str, Any]
+
+
+def collate(samples: Sequence[Mapping[str, Any]], without: Collection[str] = ()) -> Batch:
+    """Keeps the keys that all samples have. Ids stay a list, since they may be text."""
+    batch = {}
+    for key in samples[0]:
+        if key not in without:
+            values = [sample[key] for sample in samples if key in sample]
+            if len(values) == len(samples):
+                batch[key] = _join(key, values)
+    return batch
+
+
+def _join(key: str, values: list[Any]) -> Any:
+    if key == "image_id":
+        return values
+    if all(isinstance(value, Mapping) for value in values):
+        return collate(values)
+    if all(isinstance(value, Tensor | np.ndarray) for value in values):
+        if len(shapes := {tuple(value.shape) for value in values}) > 1:
+            raise ConfigError(
+                f'cannot stack "{key}", which comes in the shapes {sorted(shapes)[:3]}. '
+                "Give it one shape, or pass collate=False."
+            )
+        return torch.stack([v if isinstance(v, Tensor) else torch.tensor(v) for v in values])
+    if all(isinstance(v, int | float | np.number) for v in values):
+        return torch.tensor(values)
+    return values
+
+
+def rows_of(value: Any, count: int) -> list[Any]:
+    """The inverse of collating: each sample's part of `value`."""
+    if isinstance(value, Mapping):
+        columns = {key: rows_of(item, count) for key, item in value.items()}
+        return [{key: rows[slot] for key, rows in columns.items()} for slot in range(count)]
+    if isinstance(value, Tensor):
+        return value.tolist() if value.ndim == 1 else list(value.unbind())
+    return list(value)

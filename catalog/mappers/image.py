@@ -1,0 +1,54 @@
+"""The image options that every mapper with images shares."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from catalog.errors import ConfigError
+from catalog.image.loading import RecipeLoader, Transform, TransformLoader
+from catalog.image.normalize import build_normalize
+from catalog.image.recipes import build_recipe
+from catalog.mappers.base import BatchMapper
+
+
+class ImageMapper(BatchMapper):
+    def __init__(
+        self,
+        *,
+        train: bool = False,
+        metadata: Any = None,
+        recipe: str = "stretch",
+        size: int | Sequence[int] = 224,
+        interpolation: str = "bilinear",
+        resize: int | None = None,
+        img_scale: Sequence[float] | None = None,
+        img_ratio: Sequence[float] | None = None,
+        flip: float | None = None,
+        normalize: bool | Sequence[Any] = False,
+        dtype: str | torch.dtype | None = None,
+        transform: Transform | None = None,
+    ) -> None:
+        super().__init__(train=train)
+        last_step = build_normalize(normalize, dtype, metadata)
+        self.images: RecipeLoader | TransformLoader
+        if transform is None:
+            steps = build_recipe(
+                recipe,
+                size=size,
+                interpolation=interpolation,
+                train=train,
+                resize=resize,
+                img_scale=img_scale,
+                img_ratio=img_ratio,
+                flip=flip,
+            )
+            self.images = RecipeLoader(steps, last_step)
+        elif callable(transform):
+            self.images = TransformLoader(transform, last_step)
+        else:
+            raise ConfigError(f"transform must be a function of a PIL image, not {transform!r}.")
+
+    @property
+    def maps_batches(self) -> bool:
+        return super().maps_batches and isinstance(self.images, RecipeLoader)

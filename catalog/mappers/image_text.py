@@ -1,0 +1,65 @@
+"""The `image_text` mapper: an image and its tokenised captions."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.errors import DataError
+from catalog.mappers.base import ADDRESS
+from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.image import ImageMapper
+from catalog.records.selection import Selection
+from catalog.rng import Stream
+from catalog.text.choice import build_tokenizer, public_face
+
+
+class ImageTextMapper(ImageMapper):
+    """A batch lists the tokens of all its captions together; `caption_rows` gives their images."""
+
+    def __init__(
+        self, *, tokenizer: Any = "clip", max_length: int | None = None, **image_options: Any
+    ) -> None:
+        super().__init__(**image_options)
+        self._text = build_tokenizer(tokenizer, max_length)
+        self.tokenizer = public_face(self._text)
+
+    def map_batch(self, selection: Selection, rng: Stream, device: torch.device) -> Batch:
+        batch = collate(selection.records, without=ADDRESS)
+        if "captions" not in batch:
+            raise DataError(
+                f"{selection.dataset}: the image_text mapper needs records with captions. "
+                "Name their column under `columns`, or use another mapper."
+            )
+        pixels, (height, width) = self.images.load(selection, rng, device)
+        return batch | {
+            "image": pixels,
+            "height": height,
+            "width": width,
+            "image_key": torch.from_numpy(selection.image_keys()),
+            "tokens": self._text.tokenize([*chain.from_iterable(batch["captions"])]),
+            "caption_rows": _owners([*map(len, batch["captions"])]),
+        }
+
+    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+        by_image = {k: v for k, v in batch.items() if k not in ("tokens", "caption_rows")}
+        samples = super().split(by_image, selection)
+        counts = [*map(len, batch["captions"])]
+        parts = {key: tokens.split(counts) for key, tokens in batch["tokens"].items()}
+        for slot, sample in enumerate(samples):
+            sample["tokens"] = {key: part[slot] for key, part in parts.items()}
+        return samples
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        tokens = [sample["tokens"] for sample in samples]
+        return collate(samples, without=ADDRESS | {"tokens"}) | {
+            "tokens": {key: torch.cat([own[key] for own in tokens]) for key in tokens[0]},
+            "caption_rows": _owners([len(own["input_ids"]) for own in tokens]),
+        }
+
+
+def _owners(counts: list[int]) -> Tensor:
+    return torch.from_numpy(np.arange(len(counts)).repeat(counts))

@@ -1,0 +1,107 @@
+"""CLIP's byte-pair tokenizer. It works offline, from the vocabulary that open_clip_torch ships."""
+
+import gzip
+import html
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from importlib.metadata import distribution
+from itertools import chain
+
+import ftfy
+import numpy as np
+import regex
+import tokenizers
+import torch
+from torch import Tensor
+
+from catalog.errors import DataError, require_count
+
+START, END = 49406, 49407
+_END_OF_WORD = "</w>"
+_PIECE = regex.compile(r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+", regex.IGNORECASE)
+
+# The vocabulary spells each byte as a visible character: itself, or else one from U+0100 on.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
+_SYMBOLS = {b: chr(b) for b in _VISIBLE} | {b: chr(256 + n) for n, b in enumerate(_HIDDEN)}
+_BYTES = {ord(symbol): byte for byte, symbol in _SYMBOLS.items()}
+
+
+class ClipTokenizer:
+    """Gives the start id, the text, the end id, then zeros. Threads can share one."""
+
+    vocab_size = END + 1
+    bos_token_id = START
+    eos_token_id = END
+    pad_token_id = 0
+
+    def __init__(self, max_length: int = 77, *, truncate: bool = True) -> None:
+        self.max_length = require_count("max_length", max_length, 2)
+        self.truncate = truncate
+        _model()  # Loaded once here, and not by every worker at the same time.
+
+    def __call__(self, text: str | Sequence[str]) -> Tensor:
+        """int64 `[max_length]` for a string, `[n, max_length]` for a list."""
+        if isinstance(text, str):
+            return self.tokenize([text])["input_ids"][0]
+        return self.tokenize(text)["input_ids"]
+
+    def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
+        rows = [self._framed(text) for text in texts]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        # Id 0 is also the token "!", so the mask comes from lengths, not from the ids.
+        mask = np.arange(self.max_length) < lengths[:, None]
+        ids = np.zeros(mask.shape, np.int64)
+        ids[mask] = np.fromiter(chain.from_iterable(rows), np.int64)
+        return {
+            "input_ids": torch.from_numpy(ids),
+            "attention_mask": torch.from_numpy(mask.astype(np.int64)),
+        }
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of the text alone: no start, end, padding or cut."""
+        return [*chain.from_iterable(map(_word_ids, _cleaned(text).split()))]
+
+    def decode(self, ids: Iterable[int] | Tensor) -> str:
+        """The text up to the end id, in lower case, with a space after every word and sign."""
+        numbers = [int(id_) for id_ in ids]
+        numbers = numbers[: numbers.index(END)] if END in numbers else numbers
+        spelled = "".join(_model().id_to_token(id_) or "" for id_ in numbers if id_ != START)
+        text = spelled.translate(_BYTES).encode("latin-1").decode(errors="replace")
+        return text.replace(_END_OF_WORD, " ").strip()
+
+    def _framed(self, text: str) -> list[int]:
+        ids = self.encode(text)
+        if len(ids) > self.max_length - 2 and not self.truncate:
+            raise DataError(
+                f"{text!r:.80} takes {len(ids) + 2} tokens, more than {self.max_length}. "
+                "Raise max_length, or allow `truncate`."
+            )
+        return [START, *ids[: self.max_length - 2], END]
+
+
+def _cleaned(text: str) -> str:
+    # Repair changes nothing in plain ASCII, and would take most of the time.
+    if not (text.isascii() and text.isprintable()) or "&" in text:
+        text = html.unescape(html.unescape(ftfy.fix_text(text)))
+    return text.lower()
+
+
+@lru_cache(maxsize=100_000)
+def _word_ids(word: str) -> tuple[int, ...]:
+    """No token spans a space, so each word is encoded once and then looked up."""
+    spelled = (p.encode().decode("latin-1").translate(_SYMBOLS) for p in _PIECE.findall(word))
+    return tuple(token.id for piece in spelled for token in _model().tokenize(piece))
+
+
+@cache
+def _model() -> tokenizers.models.BPE:
+    # Found through the package's metadata, since importing open_clip takes seconds.
+    path = distribution("open_clip_torch").locate_file("open_clip/bpe_simple_vocab_16e6.txt.gz")
+    with gzip.open(str(path), "rt", encoding="utf-8") as file:
+        lines = file.read().split("\n")[1:]
+    symbols = [*_SYMBOLS.values(), *(symbol + _END_OF_WORD for symbol in _SYMBOLS.values())]
+    merges = [(left, right) for left, right in map(str.split, lines[: START - len(symbols)])]
+    vocabulary = {token: id_ for id_, token in enumerate([*symbols, *map("".join, merges)])}
+    return tokenizers.models.BPE(vocabulary, merges, end_of_word_suffix=_END_OF_WORD)

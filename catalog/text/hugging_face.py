@@ -1,0 +1,67 @@
+"""Hugging Face tokenizers, made safe to share between threads."""
+
+import copy
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.errors import ConfigError, require_count
+from catalog.extras import import_extra
+
+_KEYS = ("input_ids", "attention_mask")
+
+
+class HuggingFaceTokenizer:
+    """Pads and cuts to `max_length`, with the tokenizer's own padding token and side."""
+
+    def __init__(self, tokenizer: Any, max_length: int) -> None:
+        self.original = tokenizer
+        self.max_length = require_count("max_length", max_length, 2)
+        # A call changes a fast tokenizer's padding state, so we guard a copy of our own.
+        self._own = copy.deepcopy(tokenizer)
+        self._lock = threading.Lock()
+        if self._own.pad_token is None:
+            if self._own.eos_token is None:
+                raise ConfigError("the tokenizer has nothing to pad with. Set its pad_token.")
+            self._own.pad_token = self._own.eos_token
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.original, self.max_length)
+
+    def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
+        if not texts:
+            return {key: torch.zeros(0, self.max_length, dtype=torch.int64) for key in _KEYS}
+        with self._lock:
+            encoded = self._own(
+                list(texts),
+                padding="max_length",
+                truncation=True,
+                max_length=self.max_length,
+                return_attention_mask=True,
+            )
+        return {key: torch.from_numpy(np.array(encoded[key], np.int64)) for key in _KEYS}
+
+
+def load_tokenizer(tokenizer: Any) -> Any:
+    """The tokenizer with that name on the hub or in that folder; an object stays as it is."""
+    if not isinstance(tokenizer, str | os.PathLike):
+        if not (callable(tokenizer) and hasattr(tokenizer, "pad_token")):
+            raise ConfigError(
+                'tokenizer must be "clip", or the name, folder or object of a tokenizer from '
+                f"transformers; not {type(tokenizer).__name__}."
+            )
+        return tokenizer
+    transformers = import_extra("transformers", extra="hf", purpose=f'The tokenizer "{tokenizer}"')
+    try:
+        return transformers.AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise ConfigError(
+            f'cannot load the tokenizer "{tokenizer}". Give "clip", a name on the Hugging Face '
+            f"hub, or a folder written by save_pretrained.\n{error}"
+        ) from error
