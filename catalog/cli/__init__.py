@@ -23,9 +23,8 @@ app.command()(demo)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Results go to stdout; progress, logs and errors go to stderr."""
-    log = logging.getLogger("catalog")
-    log.setLevel(logging.INFO)
-    log.addHandler(logging.StreamHandler())
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("catalog").setLevel(logging.INFO)
     try:
         app(arguments, prog_name="catalog")
     except CatalogError as error:

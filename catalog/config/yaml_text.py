@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -22,7 +22,7 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_document(self, node: yaml.Node) -> Any:
         # Before any merge (<<), whose keys may rightly be repeated.
-        _refuse_repeats(node, (), set())
+        _check_structure(node, (), {})
         return super().construct_document(node)
 
     def construct_whole_number(self, node: yaml.ScalarNode) -> int | str:
@@ -54,29 +54,40 @@ def read_yaml(path: Path) -> Any:
 
 def _hint(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
-    if "cannot start any token" in problem or "tab" in problem:
+    if "cannot start any token" in problem or "tab character" in problem:
         return " Indent with spaces, not tabs, and quote text that starts with a symbol."
     if "escape" in problem or "hexdecimal" in problem:
         return " Write paths with forward slashes, or in single quotes."
-    if "flow" in (error.context or "") or "alias" in problem or "mapping values" in problem:
+    if (
+        "flow" in (error.context or "")
+        or "undefined alias" in problem
+        or "mapping values" in problem
+    ):
         return " Close every bracket, and quote text that holds { } [ ] , : or *."
     return ""
 
 
-def _refuse_repeats(node: yaml.Node, trail: tuple[str, ...], visited: set[int]) -> None:
-    if id(node) in visited:
+def _check_structure(node: yaml.Node, trail: tuple[str, ...], finished: dict[int, bool]) -> None:
+    """Refuses repeated keys, and an alias inside its own anchor."""
+    if id(node) in finished:
+        if not finished[id(node)]:
+            _refuse(f'"{".".join(trail)}" holds itself. Remove the alias', node)
         return
-    visited.add(id(node))
+    finished[id(node)] = False
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            _refuse_repeats(item, trail, visited)
+            _check_structure(item, trail, finished)
     elif isinstance(node, yaml.MappingNode):
         lines: dict[str, int] = {}
         for key, value in node.value:
             name = str(key.value)
             if name in lines:
                 where = ".".join((*trail, name))
-                problem = f'"{where}" is repeated from line {lines[name]}. Remove or rename one'
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                _refuse(f'"{where}" is repeated from line {lines[name]}. Remove or rename one', key)
             lines[name] = key.start_mark.line + 1
-            _refuse_repeats(value, (*trail, name), visited)
+            _check_structure(value, (*trail, name), finished)
+    finished[id(node)] = True
+
+
+def _refuse(problem: str, node: yaml.Node) -> NoReturn:
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

@@ -6,6 +6,15 @@ from typing import Any
 
 from catalog.errors import ConfigError, suggest
 
+#: What the loaders that we replace call our options.
+_UPSTREAM_NAMES = {
+    "img_size": "size",
+    "deit_aug": "recipe",
+    "bert_name": "tokenizer",
+    "max_seq_len": "max_length",
+    "max_len": "max_length",
+}
+
 
 def construct(
     factory: Callable[..., Any],
@@ -21,7 +30,8 @@ def construct(
     for key in options:
         if key not in named and not takes_any:
             known = {*named, *other_options} - {"metadata"}
-            raise ConfigError(f'unknown option "{key}". {suggest(key, known)}')
+            hint = suggest(_UPSTREAM_NAMES.get(key, key), known)
+            raise ConfigError(f'unknown option "{key}". {hint}')
     return factory(**{key: value for key, value in context.items() if key in named} | options)
 
 

@@ -1,0 +1,68 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+import catalog
+
+
+@pytest.fixture
+def lines(tmp_path, monkeypatch):
+    """A dataset with a caption a line, and the list of times that it was read."""
+    monkeypatch.setenv("CATALOG_CACHE", str(tmp_path / "cache"))
+    reads = []
+
+    @catalog.register_format("lines")
+    def read(source):
+        reads.append(source)
+        time.sleep(0.05)
+        for line in source.files[0].read_text().splitlines():
+            yield pa.record_batch({"caption": [line.encode("ascii").decode()]})
+
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.txt").write_text("one\ntwo")
+    catalog.register("mine", source={"format": "lines", "files": [tmp_path / "data/a.txt"]})
+    return reads
+
+
+def texts():
+    return [record["captions"][0] for record in catalog.get("mine")]
+
+
+def test_readers_that_start_together_build_once_and_leave_the_source_alone(lines, tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: texts(), range(4))) == [["one", "two"]] * 4
+    assert len(lines) == 1
+    assert [path.name for path in (tmp_path / "data").iterdir()] == ["a.txt"]
+
+
+def test_a_changed_source_is_read_again_even_with_its_size_and_time_restored(lines, tmp_path):
+    texts()
+    source = tmp_path / "data/a.txt"
+    before = source.stat()
+    source.write_text("six\nten")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert texts() == ["six", "ten"]
+
+
+@pytest.mark.parametrize("damage", [lambda p: p.unlink(), lambda p: p.write_bytes(b"ARROW1")])
+def test_a_deleted_or_damaged_table_is_rebuilt(lines, tmp_path, damage):
+    texts()
+    [table] = (tmp_path / "cache").rglob("*.arrow")
+    damage(table)
+    assert texts() == ["one", "two"]
+
+
+def test_a_failed_build_leaves_no_table(lines, tmp_path):
+    (tmp_path / "data/a.txt").write_text("one\ntwö", encoding="utf-8")
+    with pytest.raises(UnicodeError):
+        texts()
+    assert not list((tmp_path / "cache").rglob("*.arrow*"))
+
+
+def test_an_unusable_cache_folder_names_the_variable(lines, tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(catalog.DataError, match=r"mine: .*CATALOG_CACHE"):
+        texts()
