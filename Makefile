@@ -5,7 +5,7 @@ PYTEST_FLAGS ?= -q -n 2
 BIN := .venv/bin
 D2 := .venv-detectron2
 
-.PHONY: setup demo test test-detectron2 lint benchmark
+.PHONY: setup demo test test-gpu test-detectron2 lint benchmark
 
 setup: .venv/.installed
 
@@ -18,7 +18,10 @@ demo: setup
 	$(BIN)/catalog demo
 
 test: setup
-	$(BIN)/python -m pytest $(PYTEST_FLAGS) --ignore tests/d2
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) --ignore tests/gpu
+
+test-gpu: setup
+	$(BIN)/python -m pytest -q tests/gpu
 
 lint: setup
 	$(BIN)/ruff check .
@@ -43,4 +46,4 @@ $(D2)/.installed: $(D2)/.created pyproject.toml
 	touch $@
 
 test-detectron2: $(D2)/.installed
-	$(D2)/bin/python -m pytest $(PYTEST_FLAGS)
+	$(D2)/bin/python -m pytest $(PYTEST_FLAGS) --ignore tests/gpu

@@ -36,6 +36,7 @@ def build_loader(
     *,
     batch_size: int,
     device: str | int | torch.device = "cpu",
+    decode: str = "auto",
     train: bool | None = None,
     shuffle: bool | None = None,
     drop_last: bool | None = None,
@@ -57,6 +58,7 @@ def build_loader(
     Args:
         batch_size: Records in each batch of this process.
         device: Where the tensors arrive.
+        decode: Where JPEGs are decoded and resized: "auto", "cpu" or "gpu".
         train: Shuffle, augment and drop the last partial batch. Default: the entry's role.
         shuffle, drop_last: Override those parts of `train`.
         workers: Default: this rank's share of the usable cores. 0 works in the caller's thread.
@@ -76,6 +78,7 @@ def build_loader(
     options = LoaderOptions(
         batch_size=batch_size,
         device=device,
+        decode=decode,
         train=_is_training(entry, train),
         shuffle=shuffle,
         drop_last=drop_last,

@@ -1,15 +1,24 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+import torch
 
 import catalog
 from catalog.registry import layering, opened
 from tests.support.data import CHECKOUT, photo_rows, write_shard
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("quick")
+# Triton reads this when it is imported.
+os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
+
+with suppress(ModuleNotFoundError):  # The GPU tests run without it, on any machine with pytest.
+    from hypothesis import settings
+
+    settings.register_profile(
+        "quick", derandomize=True, deadline=None, max_examples=40, database=None
+    )
+    settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import pyarrow as pa
 
 from catalog.errors import DataError, suggest
+from catalog.storage.pixels import pixel_size
 
 STANDARD_FIELDS = ("image_id", "caption", "image")
 #: Keys that records and batches already use; detectron2 filters on `annotations`.
@@ -25,7 +26,10 @@ def _is_bytes(kind: pa.DataType) -> bool:
 
 
 _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
-    "image": (lambda kind: _is_bytes(kind) or is_text(kind), "encoded images or their paths"),
+    "image": (
+        lambda kind: _is_bytes(kind) or is_text(kind) or pixel_size(kind) is not None,
+        "encoded images, their paths, or uint8 tensors of shape [3, H, W]",
+    ),
     "caption": (
         lambda kind: is_text(kind.value_type if is_list(kind) else kind),
         "text or lists of text",

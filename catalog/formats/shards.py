@@ -4,15 +4,19 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 
+import pyarrow as pa
+
 from catalog.config.entry import Entry, Source
 from catalog.config.files import find_files
 from catalog.errors import ConfigError, DataError
 from catalog.formats.columns import is_text, match_columns
+from catalog.formats.packed import SIZE_COLUMNS, read_label
 from catalog.formats.source_files import SourceFiles
 from catalog.plugins import FORMATS
 from catalog.storage.cache import Rows, cached_table
 from catalog.storage.identity import stamp
 from catalog.storage.ipc import MappedFile
+from catalog.storage.pixels import pixel_size
 from catalog.storage.shard import Shard
 
 
@@ -64,17 +68,21 @@ def _shard(
 ) -> Shard:
     table = file.table()
     in_place = source.format == "arrow"
-    required = ("image", "caption") if in_place else ()
-    columns = {}
-    # Writers give an empty table's columns any type, or none at all.
-    if table.num_rows:
-        try:
-            columns = match_columns(
-                table.schema, source.columns, required, keep_others=not in_place
-            )
-        except DataError as error:
-            raise DataError(f"cannot use {next(iter(origins), 'its table')}: {error}") from None
-    has_paths = "image" in columns and is_text(table.schema.field(columns["image"]).type)
+    try:
+        label = read_label(table.schema)
+        given = {name: name for name in (label.fields if label else ())} | source.columns
+        required = ("image", "caption") if in_place and not label else ()
+        # Writers give an empty table's columns any type, or none at all.
+        columns = (
+            match_columns(table.schema, given, required, keep_others=not in_place)
+            if table.num_rows
+            else {}
+        )
+    except DataError as error:
+        raise DataError(f"cannot use {next(iter(origins), 'its table')}: {error}") from None
+    image_type = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
+    ready = pixel_size(image_type)
+    has_sizes = ready and set(SIZE_COLUMNS) <= set(table.column_names)
     shard = Shard(
         dataset=name,
         number=len(earlier),
@@ -83,8 +91,10 @@ def _shard(
         origins=origins,
         variant=_variant(source),
         columns=columns,
-        images=files.images if has_paths else None,
-        numbered_ids=in_place,
+        images=files.images if is_text(image_type) else None,
+        numbered_ids=label.numbered_ids if label else in_place,
+        pixel_size=ready,
+        size_columns=SIZE_COLUMNS if has_sizes else (),
     )
     shard.attach(table)
     return shard

@@ -1,6 +1,7 @@
 """Decodes any image into upright 8-bit RGB, on the CPU."""
 
 import io
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from catalog.image.header import Encoded, JpegHeader, orientation_of, read_header
+from catalog.image.header import Encoded, JpegHeader, orientation_of, read_header, turns
 
 #: `[H, W, 3]`
 Pixels = NDArray[np.uint8]
@@ -22,40 +23,42 @@ def decode(data: Encoded) -> Pixels:
     """Raises ValueError with the reason. Alpha is dropped; an animation gives its first frame."""
     header = read_header(data)
     if header is not None:
-        require_size(header.height, header.width)
-        try:
-            return _decode_jpeg(data, header)
-        except ValueError:
-            pass  # Pillow tells harmless quirks, which it forgives, from real damage.
+        _require_size(header.height, header.width)
+        with suppress(ValueError):  # Pillow tells harmless quirks, which it forgives, from damage.
+            return decode_jpeg(data, header)
     return _decode_any(data)
 
 
-def require_size(height: int, width: int) -> None:
+def decode_jpeg(
+    data: Encoded | bytearray, header: JpegHeader, factor: int = 1, *, strict: bool = True
+) -> Pixels:
+    """Decode with libjpeg-turbo, at 1/`factor` of the size."""
+    _require_size(header.height, header.width)
+    height, width = -(-header.height // factor), -(-header.width // factor)
+    wanted = {"min_height": height, "min_width": width} if factor > 1 else {}
+    pixels = simplejpeg.decode_jpeg(data, strict=strict, **wanted)
+    if pixels.shape != (height, width, 3):
+        raise ValueError("its size differs from its header's")
+    return np.ascontiguousarray(_upright(pixels, header.orientation))
+
+
+def _require_size(height: int, width: int) -> None:
     if height * width > MOST_PIXELS:
         raise ValueError(f"it has {width} x {height} pixels, above the limit of {MOST_PIXELS:,}")
 
 
-def upright(pixels: Pixels, orientation: int) -> Pixels:
-    """A view of `pixels`, turned and mirrored as an EXIF orientation asks."""
-    if orientation > 4:
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    return pixels
-
-
-def _decode_jpeg(data: Encoded, header: JpegHeader) -> Pixels:
-    return np.ascontiguousarray(upright(simplejpeg.decode_jpeg(data), header.orientation))
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
+    swap, reverse_rows, reverse_columns = turns(orientation)
+    pixels = pixels.swapaxes(0, 1) if swap else pixels
+    return pixels[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
 
 
 def _decode_any(data: Encoded) -> Pixels:
     try:
         with Image.open(io.BytesIO(data), formats=_readable_formats()) as image:
-            require_size(image.height, image.width)
+            _require_size(image.height, image.width)
             image.load()  # First: it turns a TIFF by itself, and then clears the orientation.
-            return np.array(upright(_rgb(image), orientation_of(image)), order="C")
+            return np.array(_upright(_rgb(image), orientation_of(image)), order="C")
     except UnidentifiedImageError:
         raise ValueError("it is not an image" if len(data) else "it is empty") from None
     except MemoryError:

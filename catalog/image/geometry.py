@@ -12,12 +12,17 @@ Size = tuple[int, int]  #: Height and width.
 
 
 class Span(NamedTuple):
-    """One axis of a window: cut `length` pixels from `start`, resize them, keep from `offset`."""
+    """One axis of a window: cut `length` pixels from `start`, resize them, keep a part."""
 
-    start: int
-    length: int
+    start: float  #: Whole numbers, except in an image that was decoded at a reduced scale.
+    length: float
     resized: int
-    offset: int = 0
+    offset: int
+    kept: int
+
+    @classmethod
+    def all_of(cls, start: int, length: int, resized: int) -> "Span":
+        return cls(start, length, resized, 0, resized)
 
 
 class Window(NamedTuple):
@@ -43,7 +48,7 @@ class Stretch:
     draws: ClassVar[int] = 0
 
     def window(self, draws: list[float], height: int, width: int) -> Window:
-        return Window(Span(0, height, self.size[0]), Span(0, width, self.size[1]))
+        return Window(Span.all_of(0, height, self.size[0]), Span.all_of(0, width, self.size[1]))
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class CenterCrop:
     def window(self, draws: list[float], height: int, width: int) -> Window:
         def span(length: int, kept: int) -> Span:
             resized = self.resize * length // min(height, width)
-            return Span(0, length, resized, round((resized - kept) / 2))
+            return Span(0, length, resized, round((resized - kept) / 2), kept)
 
         return Window(span(height, self.size[0]), span(width, self.size[1]))
 
@@ -85,4 +90,6 @@ class RandomResizedCrop:
             rows = max(1, min(height, round(width / narrowest)))
             columns = max(1, min(width, round(height * widest)))
             top, left = (height - rows) // 2, (width - columns) // 2
-        return Window(Span(top, rows, self.size[0]), Span(left, columns, self.size[1]))
+        return Window(
+            Span.all_of(top, rows, self.size[0]), Span.all_of(left, columns, self.size[1])
+        )

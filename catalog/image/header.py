@@ -8,9 +8,9 @@ from PIL import ExifTags, Image, JpegImagePlugin
 
 Encoded = bytes | memoryview
 
-_START = b"\xff\xd8\xff"
+_START, _END = b"\xff\xd8\xff", b"\xff\xd9"
 _METADATA = 0xE1  # EXIF or XMP.
-_HUFFMAN_FRAMES = {0xC0, 0xC1, 0xC2}  # Baseline, extended and progressive.
+_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _SCAN = 0xDA
 _SEGMENT = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")
@@ -22,6 +22,9 @@ class JpegHeader(NamedTuple):
     height: int
     width: int
     orientation: int
+    is_whole: bool  #: Whether the file ends with JPEG's end marker.
+    height_at: int | None  #: Where the height is written, if rows are stored from the top down.
+    turning: tuple[slice, ...]  #: The segments that may hold an orientation.
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -33,35 +36,39 @@ def read_header(data: Encoded) -> JpegHeader | None:
 
     Pillow would take ten times as long, and hold the GIL meanwhile.
     """
-    if data[:3] != _START:
-        return None
-    position, frame, may_be_turned = 2, None, False
     try:
-        while True:
-            lead, marker, length = _SEGMENT.unpack_from(data, position)
-            if lead != 0xFF or marker in (_SCAN, 0xFF):
-                break
-            if marker in _HUFFMAN_FRAMES:
-                frame = _FRAME.unpack_from(data, position + 4)
-            elif marker == _METADATA:
-                may_be_turned |= _mentions_orientation(
-                    bytes(data[position : position + 2 + length])
-                )
-            position += 2 + length
-    except struct.error:
+        return _read(data) if data[:3] == _START else None
+    except (struct.error, IndexError, SyntaxError, OSError, ValueError):
         return None
-    if frame is None or (lead, marker) != (0xFF, _SCAN):
+
+
+def _read(data: Encoded) -> JpegHeader | None:
+    position, frame_at, turning = 2, None, []
+    while True:
+        lead, marker, length = _SEGMENT.unpack_from(data, position)
+        segment = slice(position, position + 2 + length)
+        if lead != 0xFF or marker == 0xFF:
+            return None
+        if marker == _SCAN:
+            break
+        if marker in (*_SEQUENTIAL, _PROGRESSIVE):
+            frame_at = position
+        elif marker == _METADATA and _mentions_orientation(bytes(data[segment])):
+            turning.append(segment)
+        position = segment.stop
+    if frame_at is None:
         return None
-    bits, height, width, channels = frame
+    bits, height, width, channels = _FRAME.unpack_from(data, frame_at + 4)
     if bits != 8 or channels not in (1, 3) or not height or not width:
         return None
-    if not may_be_turned:
-        return JpegHeader(height, width, 1)
-    head = io.BytesIO(data[: position + 2 + length])
-    try:
-        return JpegHeader(height, width, orientation_of(JpegImagePlugin.JpegImageFile(head)))
-    except (SyntaxError, OSError, ValueError):
-        return None
+    orientation = 1
+    if turning:
+        orientation = orientation_of(
+            JpegImagePlugin.JpegImageFile(io.BytesIO(data[: segment.stop]))
+        )
+    has_one_scan = data[frame_at + 1] != _PROGRESSIVE and data[position + 4] == channels
+    height_at = frame_at + 5 if has_one_scan else None
+    return JpegHeader(height, width, orientation, data[-2:] == _END, height_at, tuple(turning))
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -71,6 +78,11 @@ def orientation_of(image: Image.Image) -> int:
     except (SyntaxError, struct.error):
         return 1
     return int(orientation) if orientation is not None and orientation in range(1, 9) else 1
+
+
+def turns(orientation: int) -> tuple[bool, bool, bool]:
+    """What sets an image upright: swap its axes, then reverse its rows, then its columns."""
+    return orientation > 4, orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
 
 
 def _mentions_orientation(segment: bytes) -> bool:

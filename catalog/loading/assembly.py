@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from catalog.errors import ConfigError, require_choice, require_count
+from catalog.loading.decoding import choose_target
 from catalog.loading.job import Job
 from catalog.loading.loader import Loader
 from catalog.loading.machine import default_workers, place_in_world
@@ -16,6 +17,8 @@ from catalog.loading.workers import Workers
 from catalog.mappers.base import BatchMapper, Mapper
 from catalog.records import Records
 
+_GPU_FEEDERS = 2  # One prepares a batch while the other waits for the decoder.
+
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderOptions:
@@ -23,6 +26,7 @@ class LoaderOptions:
 
     batch_size: int
     device: str | int | torch.device
+    decode: str
     train: bool
     shuffle: bool | None
     drop_last: bool | None
@@ -39,10 +43,10 @@ class LoaderOptions:
 
 
 def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader:
-    workers = _workers(options)
+    workers = _workers(mapper, options)
     max_bad = require_count("max_bad", options.max_bad, 0)
     if isinstance(mapper, BatchMapper):
-        mapper.finder.remember(records.view.shards)
+        mapper.finder.remember(records.shards)
     job = Job(
         records=records,
         mapper=mapper,
@@ -79,18 +83,23 @@ def _order(records: Records, options: LoaderOptions) -> Order:
     return order
 
 
-def _workers(options: LoaderOptions) -> Workers:
-    count = default_workers() if options.workers is None else options.workers
+def _workers(mapper: Mapper, options: LoaderOptions) -> Workers:
+    processes = (
+        require_choice("worker_type", options.worker_type, ("thread", "process")) != "thread"
+    )
+    target = choose_target(options.decode, resolve_device(options.device), mapper, processes)
+    count = options.workers
+    if count is None:
+        count = min(default_workers(), _GPU_FEEDERS) if target.decodes else default_workers()
     count = require_count("workers", count, 0)
-    kind = require_choice("worker_type", options.worker_type, ("thread", "process"))
     method = options.start_method
     if method is not None:
         method = require_choice("start_method", method, multiprocessing.get_all_start_methods())
     ahead = count + 2 if options.prefetch is None else options.prefetch
     return Workers(
         count=count,
-        processes=kind == "process",
+        processes=processes,
         start_method=method,
         prefetch=require_count("prefetch", ahead, 1),
-        device=resolve_device(options.device),
+        target=target,
     )

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 
 from catalog.errors import BadRecordError, ConfigError
+from catalog.image.target import CPU, Target
 from catalog.loading.order import Order
 from catalog.loading.seeding import global_generators_restored, seed_global_generators
-from catalog.mappers.base import CPU, BatchMapper, Mapper
+from catalog.mappers.base import BatchMapper, Mapper
 from catalog.mappers.collation import Batch, Sample
 from catalog.mappers.function import takes_key
 from catalog.records import Records
@@ -42,25 +43,25 @@ class Job:
     #: Whether to seed the global generators for each record. Threads cannot: they share them.
     seeds_globals: bool
 
-    def __call__(self, step: Step, device: torch.device = CPU) -> Made:
+    def __call__(self, step: Step, target: Target = CPU) -> Made:
         indices, rng = self.order.batch(*step)
         selection = self.records.select(indices)
         mapper = self.mapper
         if not (isinstance(mapper, BatchMapper) and mapper.maps_batches):
             return self._finish(*self._map_each(selection, rng), rng, CPU)
 
-        # User code always gets tensors on the CPU, whichever kind of worker runs it.
-        device = device if mapper.collates_as_it_maps else CPU
-        batch, rejected = self._map_whole(mapper, selection, rng, device)
+        # Where it can, user code gets CPU tensors, whichever kind of worker runs it.
+        target = target if mapper.collates_as_it_maps or target.decodes else CPU
+        batch, rejected = self._map_whole(mapper, selection, rng, target)
         if self.collate and mapper.collates_as_it_maps and not rejected:
             return Made(batch, [])
-        return self._finish(mapper.split(batch, selection), rejected, rng, device)
+        return self._finish(mapper.split(batch, selection), rejected, rng, target)
 
     def _map_whole(
-        self, mapper: BatchMapper, selection: Selection, rng: Stream, device: torch.device
+        self, mapper: BatchMapper, selection: Selection, rng: Stream, target: Target
     ) -> tuple[Batch, dict[int, BadRecordError]]:
         selection.rejected = {}
-        batch = mapper.map_batch(selection, rng, device)
+        batch = mapper.map_batch(selection, rng, target)
         return {"index": torch.from_numpy(selection.indices)} | batch, selection.rejected
 
     def _map_each(
@@ -78,7 +79,7 @@ class Job:
                 try:
                     sample = self.mapper(record, key=key) if keyed else self.mapper(record)
                 except BadRecordError as error:
-                    rejected[slot] = BadRecordError(error.reason, selection.name(slot))
+                    rejected[slot] = selection.error(slot, error.reason)
                     continue
                 except Exception as error:
                     error.add_note(f"While mapping {selection.name(slot)}")
@@ -96,23 +97,23 @@ class Job:
         samples: list[Sample],
         rejected: dict[int, BadRecordError],
         rng: Stream,
-        device: torch.device,
+        target: Target,
     ) -> Made:
         replaced = []
         for slot, error in sorted(rejected.items()):
             if not self.may_replace:
                 raise error.with_advice(self._advice())
-            samples[slot] = self._substitute(rng[[slot]], error, device)
+            samples[slot] = self._substitute(rng[[slot]], error, target)
             replaced.append(error)
         return Made(self.mapper.collate(samples) if self.collate else samples, replaced)
 
-    def _substitute(self, rng: Stream, error: BadRecordError, device: torch.device) -> Sample:
+    def _substitute(self, rng: Stream, error: BadRecordError, target: Target) -> Sample:
         """A readable record that the unreadable one's key selects."""
         for attempt in range(_ATTEMPTS):
             draw = rng.fork(f"substitute {attempt}")
             selection = self.records.select(draw.fork("index").integers(len(self.records))[0])
             if isinstance(self.mapper, BatchMapper) and self.mapper.maps_batches:
-                batch, rejected = self._map_whole(self.mapper, selection, draw, device)
+                batch, rejected = self._map_whole(self.mapper, selection, draw, target)
                 samples = self.mapper.split(batch, selection)
             else:
                 samples, rejected = self._map_each(selection, draw)

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-import torch
-
+from catalog.image.target import Target
 from catalog.loading.job import Job, Made, Step
 from catalog.loading.processes import worker_processes
 from catalog.loading.threads import prefetch
@@ -19,11 +18,11 @@ class Workers:
     processes: bool
     start_method: str | None
     prefetch: int  #: Batches that are in work or waiting.
-    device: torch.device
+    target: Target
 
     def run(self, job: Job, steps: Iterable[Step]) -> Generator[tuple[Step, Made], None, None]:
         """Each step with its batch, in order. Closing the generator ends every worker."""
-        transfer = Transfer(self.device)
+        transfer = Transfer(self.target.device)
         with self._maker(job) as make:
 
             def work(step: Step) -> tuple[Step, Sent]:
@@ -36,4 +35,4 @@ class Workers:
     def _maker(self, job: Job) -> AbstractContextManager[Callable[[Step], Made]]:
         if self.processes and self.count:
             return worker_processes(job, self.count, self.start_method)
-        return nullcontext(partial(job, device=self.device))
+        return nullcontext(partial(job, target=self.target))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import torch
 
+from catalog.image.target import CPU, Target
 from catalog.mappers.collation import Batch, Sample, collate, rows_of
 from catalog.mappers.finder import ShardFinder
 from catalog.records.selection import OneRecord, Selection
 from catalog.rng import Stream
 from catalog.storage.shard import Record
 
-CPU = torch.device("cpu")
 #: These say where a record is stored. Samples keep them; batches have `index` instead.
 ADDRESS = frozenset({"dataset", "arr_id", "cur_id", "file_name"})
 
@@ -36,8 +36,8 @@ class BatchMapper(Mapper):
         self.finder = ShardFinder()
 
     @abstractmethod
-    def map_batch(self, selection: Selection, rng: Stream, device: torch.device) -> Batch:
-        """Any tensor may already be on `device`; the loader moves the others."""
+    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+        """Any tensor may already be on the target's device; the loader moves the others."""
 
     @property
     def collates_as_it_maps(self) -> bool:
@@ -52,7 +52,7 @@ class BatchMapper(Mapper):
     def __call__(self, record: Record, key: int | None = None) -> Sample:
         if key is None:
             # From torch, which its DataLoader seeds anew for each worker and epoch.
-            key = int(torch.randint(2**63 - 1, (), device=CPU)) if self.train else 0
+            key = int(torch.randint(2**63 - 1, (), device="cpu")) if self.train else 0
         selection = OneRecord(record, self.finder.find(record))
         return self.split(self.map_batch(selection, Stream.of_key(key), CPU), selection)[0]
 

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from catalog.errors import ConfigError
-from catalog.image.loading import RecipeLoader, Transform, TransformLoader
 from catalog.image.normalize import build_normalize
+from catalog.image.pipeline import RecipePipeline
 from catalog.image.recipes import build_recipe
+from catalog.image.transform import Transform, TransformPipeline
 from catalog.mappers.base import BatchMapper
 
 
@@ -31,7 +32,7 @@ class ImageMapper(BatchMapper):
     ) -> None:
         super().__init__(train=train)
         last_step = build_normalize(normalize, dtype, metadata)
-        self.images: RecipeLoader | TransformLoader
+        self.images: RecipePipeline | TransformPipeline
         if transform is None:
             steps = build_recipe(
                 recipe,
@@ -43,12 +44,12 @@ class ImageMapper(BatchMapper):
                 img_ratio=img_ratio,
                 flip=flip,
             )
-            self.images = RecipeLoader(steps, last_step)
+            self.images = RecipePipeline(steps, last_step)
         elif callable(transform):
-            self.images = TransformLoader(transform, last_step)
+            self.images = TransformPipeline(transform, last_step)
         else:
             raise ConfigError(f"transform must be a function of a PIL image, not {transform!r}.")
 
     @property
     def maps_batches(self) -> bool:
-        return super().maps_batches and isinstance(self.images, RecipeLoader)
+        return super().maps_batches and isinstance(self.images, RecipePipeline)

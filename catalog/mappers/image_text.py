@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from catalog.errors import DataError
+from catalog.image.target import Target
 from catalog.mappers.base import ADDRESS
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
@@ -27,14 +28,14 @@ class ImageTextMapper(ImageMapper):
         self._text = build_tokenizer(tokenizer, max_length)
         self.tokenizer = public_face(self._text)
 
-    def map_batch(self, selection: Selection, rng: Stream, device: torch.device) -> Batch:
+    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         batch = collate(selection.records, without=ADDRESS)
         if "captions" not in batch:
             raise DataError(
                 f"{selection.dataset}: the image_text mapper needs records with captions. "
                 "Name their column under `columns`, or use another mapper."
             )
-        pixels, (height, width) = self.images.load(selection, rng, device)
+        pixels, (height, width) = self.images.load(selection, rng, target)
         return batch | {
             "image": pixels,
             "height": height,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from catalog.permutation import Indices
-from catalog.records.view import Places, View, group_by_part
+from catalog.records.view import Places, View, group_equal
 
 
 class ConcatView:
@@ -20,8 +20,8 @@ class ConcatView:
 
     def locate(self, positions: Indices) -> Places:
         places = np.empty((len(positions), 3), np.int64)
-        for member, slots, offsets in group_by_part(self._starts, positions):
-            places[slots] = self.members[member].locate(offsets)
+        for member, slots in group_equal(self._starts.searchsorted(positions, side="right") - 1):
+            places[slots] = self.members[member].locate(positions[slots] - self._starts[member])
             places[slots, 0] += self._first_shards[member]
         return places
 

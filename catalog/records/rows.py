@@ -1,5 +1,6 @@
 """The records of one source: one for each row, or one for each caption."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from catalog.config.schema import Per
 from catalog.formats.columns import is_list
 from catalog.permutation import Indices
-from catalog.records.view import Places, group_by_part
+from catalog.records.view import Places
 from catalog.storage.shard import ALL_CAPTIONS, Shard
 
 _Offsets = NDArray[np.signedinteger[Any]]
@@ -25,7 +26,7 @@ class _Chunk:
     first_row: int
     count: int  #: Of records.
     #: Row r gives the records offsets[r] to offsets[r + 1]. None if each row gives one.
-    offsets: _Offsets | None
+    offsets: memoryview | None
 
 
 class RowView:
@@ -36,6 +37,9 @@ class RowView:
         self._per = per
         self._chunks = [chunk for n, shard in enumerate(shards) for chunk in _chunks(n, shard, per)]
         self._starts = np.cumsum([0, *(chunk.count for chunk in self._chunks)])
+        self._table = np.array(
+            [(c.shard, c.first_row, c.offsets is not None) for c in self._chunks]
+        ).T
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowView, (self.shards, self._per)
@@ -44,19 +48,22 @@ class RowView:
         return int(self._starts[-1])
 
     def locate(self, positions: Indices) -> Places:
-        places = np.empty((len(positions), 3), np.int64)
-        places[:, 2] = ALL_CAPTIONS
-        for number, slots, rows in group_by_part(self._starts, positions):
-            chunk = self._chunks[number]
-            if (offsets := chunk.offsets) is not None:
-                # With another dtype, searchsorted would first convert all the offsets.
-                wanted = rows.astype(offsets.dtype) + offsets[0]
-                rows = offsets.searchsorted(wanted, side="right") - 1
-                if self._per == "caption":
-                    places[slots, 2] = wanted - offsets[rows]
-            places[slots, 0] = chunk.shard
-            places[slots, 1] = rows + chunk.first_row
-        return places
+        numbers = self._starts.searchsorted(positions, side="right") - 1
+        shards, first_rows, is_ragged = self._table[:, numbers]
+        rows = positions - self._starts[numbers]
+        captions = np.full(len(positions), ALL_CAPTIONS)
+        # A batch seldom hits a chunk twice, and for one value bisect is far quicker than NumPy.
+        if len(ragged := np.flatnonzero(is_ragged)):
+            found = map(self._search, numbers[ragged].tolist(), rows[ragged].tolist())
+            rows[ragged], captions[ragged] = zip(*found, strict=True)
+        return np.stack([shards, first_rows + rows, captions], axis=1)
+
+    def _search(self, number: int, position: int) -> tuple[int, int]:
+        offsets = self._chunks[number].offsets
+        assert offsets is not None
+        wanted = offsets[0] + position
+        row = bisect_right(offsets, wanted) - 1
+        return row, wanted - offsets[row] if self._per == "caption" else ALL_CAPTIONS
 
     def describe(self) -> object:
         return {"per": self._per, "shards": [shard.digest for shard in self.shards]}
@@ -73,7 +80,7 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
             captioned = offsets[1:] != offsets[:-1]
             offsets = None if captioned.all() else _running_total(captioned)
         count = len(captions) if offsets is None else int(offsets[-1] - offsets[0])
-        yield _Chunk(number, first_row, count, offsets)
+        yield _Chunk(number, first_row, count, None if offsets is None else offsets.data)
         first_row += len(captions)
 
 

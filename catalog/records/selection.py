@@ -1,21 +1,27 @@
 """The records of one batch, with the way to their images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from catalog.errors import BadRecordError, DataError
 from catalog.permutation import Indices
 from catalog.records.view import Places, group_equal
 from catalog.rng import derive
+from catalog.stopping import checkpoint
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard
+from catalog.storage.shard_list import ShardList
+
+#: An encoded file, or ready `[H, W, 3]` pixels.
+StoredImage = bytes | memoryview | NDArray[np.uint8]
 
 
 class Selection:
     """What a batch mapper is given. A record's place in the batch is its slot."""
 
-    def __init__(self, dataset: str, shards: Sequence[Shard], places: Places, indices: Indices):
+    def __init__(self, dataset: str, shards: ShardList, places: Places, indices: Indices) -> None:
         self.dataset = dataset
         self.shards = shards
         self.places = places
@@ -35,52 +41,77 @@ class Selection:
         return self._records
 
     def image_keys(self) -> Indices:
-        keys = self.places[:, 1].copy()
-        for shard, slots in group_equal(self.places[:, 0]):
-            keys[slots] += self.shards[shard].first_image_key
-        return keys
+        return self.shards.image_keys(self.places[:, 0], self.places[:, 1])
 
-    def encoded_image(self, slot: int) -> bytes | memoryview:
-        """Raises ValueError if the record's file is absent."""
-        record = self.records[slot]
-        if "file_name" not in record:
-            shard = self.shards[self.places[slot, 0]]
-            if "image" not in shard.columns:
-                raise DataError(f"{self.dataset}: its records have no image. Use another mapper.")
-            return shard.embedded_image(record["cur_id"])
-        try:
-            return Path(record["file_name"]).read_bytes()
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise ValueError("there is no such file") from None
-        except OSError as error:
-            # The fault is the machine's and not the record's, so no substitute may hide it.
-            raise DataError(
-                f"{self.name(slot)}: {error.strerror}. Check the disk and the permissions."
-            ) from error
+    def pixel_addresses(self) -> Indices:
+        return self.shards.pixel_addresses(self.places[:, 0], self.places[:, 1])
+
+    def original_sizes(self, decoded: Indices) -> Indices:
+        """The `[2, B]` sizes as `decoded`, except for images that were resized when packed."""
+        if self.shards.stores_sizes:
+            for number, slots in group_equal(self.places[:, 0]):
+                if (stored := self.shards[number].stored_sizes()) is not None:
+                    decoded[:, slots] = stored[:, self.places[slots, 1]]
+        return decoded
+
+    def images(self) -> Iterator[tuple[int, StoredImage]]:
+        """Each slot with its image. A slot whose file is absent is rejected instead."""
+        for slot in range(len(self)):
+            checkpoint()
+            try:
+                image = self._image(slot)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                self.reject(slot, "there is no such file")
+            except ValueError as reason:  # A name that no file can have.
+                self.reject(slot, reason)
+            except OSError as error:
+                # The fault is the machine's and not the record's, so no substitute may hide it.
+                raise DataError(
+                    f"{self.name(slot)}: {error.strerror}. Check the disk and the permissions."
+                ) from error
+            else:
+                yield slot, image
 
     def reject(self, slot: int, reason: object) -> None:
-        error = BadRecordError(reason, self.name(slot))
         if self.rejected is None:
-            raise error.with_advice("Repair it, or leave it out with a `subset`.") from None
-        self.rejected[slot] = error
+            raise self.error(slot, reason) from None
+        self.rejected[slot] = self.error(slot, reason)
+
+    def error(self, slot: int, reason: object) -> BadRecordError:
+        return BadRecordError(
+            reason, self.name(slot), "Repair it, or leave it out with a `subset`."
+        )
 
     def name(self, slot: int) -> str:
         """Dataset, index and file, for messages."""
         return f"{self.dataset}: record {self.indices[slot]} ({self._file(slot)})"
 
+    def _image(self, slot: int) -> StoredImage:
+        record = self.records[slot]
+        if "file_name" in record:
+            return Path(record["file_name"]).read_bytes()
+        shard = self.shards[self.places[slot, 0]]
+        if "image" not in shard.columns:
+            raise DataError(f"{self.dataset}: its records have no image. Use another mapper.")
+        return shard.embedded_image(record["cur_id"])
+
     def _file(self, slot: int) -> str:
+        if "file_name" in self.records[slot]:
+            return str(self.records[slot]["file_name"])
         shard, row = self.shards[self.places[slot, 0]], self.places[slot, 1]
-        stored = f"row {row} of {next(iter(shard.origins), shard.path)}"
-        return str(self.records[slot].get("file_name", stored))
+        return f"row {row} of {next(iter(shard.origins), shard.path)}"
 
 
 class OneRecord(Selection):
     """A record that a caller hands in, perhaps edited. Without a shard, it is a loose file."""
 
     def __init__(self, record: Record, shard: Shard | None) -> None:
-        places = np.array([[0, record["cur_id"] if shard else 0, ALL_CAPTIONS]])
-        dataset = record.get("dataset", "a record")
-        super().__init__(dataset, [shard] if shard else [], places, np.empty(0, np.int64))
+        row = record["cur_id"] if shard else 0
+        # Ready pixels are read by address, so a wrong row must never get that far.
+        if shard and not 0 <= row < shard.table.num_rows:
+            raise DataError(f"{shard.dataset}: {shard.path} has no row {row}. Get the record anew.")
+        shards, places = ShardList([shard] if shard else []), np.array([[0, row, ALL_CAPTIONS]])
+        super().__init__(record.get("dataset", "a record"), shards, places, np.empty(0, np.int64))
         self._records = [record]
 
     def image_keys(self) -> Indices:
@@ -89,5 +120,4 @@ class OneRecord(Selection):
         return np.array([derive(str(self.records[0]["file_name"])) >> 1])
 
     def name(self, slot: int) -> str:
-        file = self._file(slot) if self.shards else self.records[slot]["file_name"]
-        return f"{self.dataset}: {file}"
+        return f"{self.dataset}: {self._file(slot)}"

@@ -13,6 +13,7 @@ from catalog.records.selection import Selection
 from catalog.records.subset import SubsetView
 from catalog.records.view import View
 from catalog.storage.shard import Record
+from catalog.storage.shard_list import ShardList
 
 _READ_AHEAD = 1024  # Iteration locates this many records at once.
 
@@ -23,6 +24,7 @@ class Records(Sequence[Record]):
     def __init__(self, name: str, view: View) -> None:
         self.name = name
         self.view = view
+        self.shards = ShardList(view.shards)
 
     def __len__(self) -> int:
         return len(self.view)
@@ -52,7 +54,7 @@ class Records(Sequence[Record]):
         return f"<{len(self):,} records of {self.name}>"
 
     def select(self, indices: Indices) -> Selection:
-        return Selection(self.name, self.view.shards, self.view.locate(indices), indices)
+        return Selection(self.name, self.shards, self.view.locate(indices), indices)
 
     def fingerprint(self) -> str:
         """Equal for the same records of the same files, under any name and in any folder."""

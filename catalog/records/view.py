@@ -29,17 +29,6 @@ class View(Protocol):
         """
 
 
-def group_by_part(starts: Indices, positions: Indices) -> Iterator[tuple[int, Indices, Indices]]:
-    """Sorts positions into consecutive parts that begin at `starts`.
-
-    Yields each part that was hit, the slots of `positions` in it, and their offsets within it.
-    """
-    parts = starts.searchsorted(positions, side="right") - 1
-    offsets = positions - starts[parts]
-    for part, slots in group_equal(parts):
-        yield part, slots, offsets[slots]
-
-
 def group_equal(values: Indices) -> Iterator[tuple[int, Indices]]:
     """Each distinct value, with the slots that hold it."""
     order = values.argsort(kind="stable")

@@ -1,6 +1,8 @@
 """Writes files so that a reader sees either all of one or nothing."""
 
+import glob
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,13 +11,16 @@ from typing import BinaryIO
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears at `path` once the block ends. Needs one writer at a time.
+    """A file that appears at `path` once the block ends.
 
-    The draft's name is fixed, so that the next attempt reuses what a killed one left behind.
+    Drafts that killed writers left are removed. A writer that still runs thereby fails at its
+    end, so two writers can never mix their bytes.
     """
-    draft = path.with_name(f".{path.name}.partial")
+    for stale in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        stale.unlink(missing_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        with draft.open("wb") as file:
+        with draft.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from catalog.errors import DataError
 from catalog.rng import derive
 from catalog.storage.identity import content_digest, stamp
 from catalog.storage.ipc import MappedFile
+from catalog.storage.pixels import PixelChunks, locate_chunks
 
 Record = dict[str, Any]
 
@@ -31,31 +34,35 @@ class Shard:
     columns: dict[str, str]  #: Record fields, and the columns that hold them.
     images: Path | None  #: Where image paths start, if the table holds paths and not images.
     numbered_ids: bool  #: Whether "COCO_val2014_000000000042.jpg" is the id 42.
+    pixel_size: tuple[int, int] | None  #: If its images are ready pixels.
+    size_columns: tuple[str, ...]  #: Where such images' original heights and widths are, if at all.
 
     _stamp: tuple[int, int, int] | None = field(default=None, init=False)
     _digest: str | None = field(default=None, init=False)
-    _table: pa.Table | None = field(default=None, init=False, repr=False)
+    _sizes: NDArray[np.int64] | None = field(default=None, init=False, repr=False)
+    _mapped: list[pa.Table] = field(default_factory=list, init=False, repr=False)
     # Looking a column up costs time in proportion to its chunks, so each is kept.
     _kept: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_table": None, "_kept": {}}
+        return vars(self) | {"_mapped": [], "_sizes": None, "_kept": {}}
 
     def attach(self, table: pa.Table) -> None:
         """Use `table`, which was just mapped from `path`."""
         self._stamp = stamp(self.path)
-        self._table = table
+        self._mapped = [table]
 
     @property
     def table(self) -> pa.Table:
-        if self._table is None:
+        if not self._mapped:
             if not self.path.exists() or stamp(self.path) != self._stamp:
                 raise DataError(
                     f"{self.dataset}: {self.path} was changed or removed after the dataset was "
                     "opened. Open the dataset again."
                 )
-            self._table = MappedFile(self.path).table()
-        return self._table
+            # If threads race here, all must use the first mapping, since addresses point into it.
+            self._mapped.append(MappedFile(self.path).table())
+        return self._mapped[0]
 
     def column(self, name: str) -> pa.ChunkedArray:
         if name not in self._kept:
@@ -93,10 +100,24 @@ class Shard:
         name = (self.column("image")[row].as_py() or "").replace("\\", "/")
         return name if name.startswith("/") else f"{self.images}/{name}"
 
-    def embedded_image(self, row: int) -> memoryview:
-        """The encoded image, straight from the mapping; empty for a null."""
+    def embedded_image(self, row: int) -> memoryview | NDArray[np.uint8]:
+        """`[H, W, 3]` pixels, or the encoded image straight from the mapping (empty for a null)."""
         cell = self.column("image")[row]
+        if self.pixel_size and cell.is_valid:
+            return np.stack(list(cell.to_numpy()), axis=2)
         return memoryview(cell.as_buffer() if cell.is_valid else b"").cast("B")
+
+    def pixel_chunks(self) -> PixelChunks:
+        try:
+            return locate_chunks(self.column("image"))
+        except DataError as error:
+            raise DataError(f"{self.dataset}: cannot use {self.path}: {error}") from None
+
+    def stored_sizes(self) -> NDArray[np.int64] | None:
+        """`[2, rows]`: a copy, which is nothing beside the pixels."""
+        if self._sizes is None and self.size_columns:
+            self._sizes = np.array([self.table[name].to_numpy() for name in self.size_columns])
+        return self._sizes
 
     def _image_id(self, value: Any) -> Any:
         if self.numbered_ids and isinstance(value, str) and (match := _NUMBERED.fullmatch(value)):

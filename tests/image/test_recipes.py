@@ -36,7 +36,7 @@ def test_real_photographs_are_within_one_level_of_pillow(real_data, recipe, inte
 def test_center_crop_agrees_with_torchvision_at_any_shape(height, width, size, margin):
     picture = photo(height, (width, height))
     window = CenterCrop((size, size), size + margin).window([], height, width)
-    pixels = resize(np.array(picture), window, (size, size), "bilinear")
+    pixels = resize(np.array(picture), window, "bilinear")
     expected = transforms.CenterCrop(size)(transforms.Resize(size + margin)(picture))
     assert np.abs(pixels.astype(int) - np.asarray(expected)).max() <= 2
 
@@ -49,7 +49,7 @@ def test_a_random_crop_is_cut_first_and_then_resized(height, width, key):
     assert 0 <= columns.start < columns.start + columns.length <= width
     box = rows.start, columns.start, rows.length, columns.length
     expected = transforms.functional.resized_crop(picture, *box, (24, 32))
-    pixels = resize(np.array(picture), window, (24, 32), "bilinear")
+    pixels = resize(np.array(picture), window, "bilinear")
     assert np.abs(pixels.astype(int) - np.asarray(expected)).max() <= 2
 
 

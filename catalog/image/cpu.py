@@ -1,0 +1,63 @@
+"""From one stored image to its output pixels, decoding no more than those need."""
+
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from catalog.image.decode import Pixels, decode, decode_jpeg
+from catalog.image.geometry import Span, Window
+from catalog.image.header import Encoded, JpegHeader, read_header, turns
+from catalog.image.resize import resize
+
+#: A reduced decode must leave this many pixels for each output pixel. With fewer, the
+#: decoder's coarse filter moves detailed photographs more than one level from Pillow's result.
+_OVERSAMPLING = {"bilinear": 3, "bicubic": 4, "lanczos": 4}
+_BLOCK_ROWS = 16
+
+
+def render(
+    image: Encoded | Pixels, place: Callable[[int, int], Window], interpolation: str
+) -> Pixels:
+    """The window that `place` picks, given the image's upright height and width.
+
+    Raises ValueError with the reason if the image is unreadable.
+    """
+    if not isinstance(image, np.ndarray):
+        if header := read_header(image):
+            window = place(*header.upright_size)
+            with suppress(ValueError):  # Then `decode` has the last word.
+                return _render_jpeg(image, header, window, interpolation)
+        image = decode(image)
+    return resize(image, place(*image.shape[:2]), interpolation)
+
+
+def _render_jpeg(data: Encoded, header: JpegHeader, window: Window, interpolation: str) -> Pixels:
+    factor = _reduction(window, interpolation)
+    rows = (int(window.rows.start + window.rows.length) // _BLOCK_ROWS + 2) * _BLOCK_ROWS
+    if rows < header.height and header.height_at and header.is_whole and header.orientation == 1:
+        # Told that the image ends just below the window, the decoder skips the rest. It then
+        # finds bytes left over, which is no damage.
+        shortened = bytearray(data)
+        struct.pack_into(">H", shortened, header.height_at, rows)
+        pixels = decode_jpeg(shortened, header._replace(height=rows), factor, strict=False)
+    else:
+        pixels = decode_jpeg(data, header, factor)
+    if factor > 1:
+        _, *reversed_ = turns(header.orientation)
+        window = Window(*map(_reduced, window, header.upright_size, reversed_, (factor, factor)))
+    return resize(pixels, window, interpolation)
+
+
+def _reduction(window: Window, interpolation: str) -> int:
+    """By how much JPEG's own scaling may shrink the image while it decodes."""
+    ratio = min(span.length / span.resized for span in window)
+    spare = ratio / _OVERSAMPLING.get(interpolation, np.inf)
+    return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
+
+
+def _reduced(span: Span, length: int, is_reversed: bool, factor: int) -> Span:
+    # The last reduced pixel may stand for fewer originals; reversing puts it first.
+    start = span.start + (-length % factor if is_reversed else 0)
+    return span._replace(start=start / factor, length=span.length / factor)

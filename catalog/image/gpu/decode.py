@@ -1,0 +1,38 @@
+"""Decodes many JPEGs at once with TorchCodec, which uses nvJPEG on a CUDA device."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchcodec.decoders import decode_jpeg
+
+from catalog.image.header import Encoded, JpegHeader
+
+
+def as_stored(data: Encoded, header: JpegHeader) -> Tensor:
+    """The file's bytes without any orientation. The kernel turns the image, as the CPU would."""
+    if header.turning:
+        stripped = bytearray(data)
+        for segment in reversed(header.turning):
+            del stripped[segment]
+        return torch.frombuffer(stripped, dtype=torch.uint8)
+    # torch warns about read-only memory, though the decoder only reads.
+    array = np.frombuffer(data, np.uint8)
+    layout = array.__array_interface__ | {"data": (array.__array_interface__["data"][0], False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=layout, owner=array)))
+
+
+def decode_all(files: Sequence[Tensor], device: torch.device) -> list[Tensor | None]:
+    """uint8 `[3, H, W]` on `device` for each file, or None for one that the decoder refuses."""
+    try:
+        return list(decode_jpeg(list(files), mode="RGB", device=device))
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        if len(files) == 1:
+            return [None]
+    # One bad file fails the whole call, so halve until it stands alone.
+    half = len(files) // 2
+    return decode_all(files[:half], device) + decode_all(files[half:], device)

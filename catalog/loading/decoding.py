@@ -1,0 +1,74 @@
+"""Chooses between decoding on the CPU and on the GPU."""
+
+import logging
+from functools import cache
+
+import numpy as np
+import simplejpeg
+import torch
+
+from catalog.errors import ConfigError, require_choice
+from catalog.image.pipeline import RecipePipeline
+from catalog.image.target import Target
+from catalog.mappers.base import Mapper
+from catalog.mappers.image import ImageMapper
+
+_log = logging.getLogger("catalog")
+
+#: `auto` stays on the CPU until `make test-gpu` has passed on real hardware.
+_AUTO_TAKES_GPU = False
+
+
+def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: bool) -> Target:
+    decode = require_choice("decode", decode, ("auto", "cpu", "gpu"))
+    if decode == "cpu" or (decode == "auto" and device.type != "cuda"):
+        return Target(device)
+    obstacles = _device_obstacles(device) + _job_obstacles(mapper, processes)
+    if decode == "gpu":
+        if obstacles:
+            raise ConfigError(f'decode="gpu" needs {"; and ".join(obstacles)}.')
+        return Target(device, decodes=True)
+    if not obstacles and not _AUTO_TAKES_GPU:
+        obstacles = ['decode="gpu", since that path has not yet been tested on a GPU']
+    _announce("; and ".join(obstacles))
+    return Target(device, decodes=not obstacles)
+
+
+@cache
+def _announce(obstacles: str) -> None:
+    if obstacles:
+        _log.warning("catalog: decoding on the CPU. Decoding on the GPU needs %s.", obstacles)
+    else:
+        _log.info("catalog: decoding on the GPU.")
+
+
+def _job_obstacles(mapper: Mapper, processes: bool) -> list[str]:
+    obstacles = ['worker_type="thread"'] if processes else []
+    pipeline = mapper.images if isinstance(mapper, ImageMapper) and mapper.maps_batches else None
+    if not isinstance(pipeline, RecipePipeline):
+        obstacles.append("a built-in image mapper with a recipe, not a transform or your own code")
+    elif pipeline.recipe.interpolation not in ("bilinear", "bicubic"):
+        obstacles.append("bilinear or bicubic interpolation")
+    return obstacles
+
+
+def _device_obstacles(device: torch.device) -> list[str]:
+    if device.type != "cuda":
+        return [f'device="cuda", not "{device}"']
+    return list(filter(None, [_library_obstacle(device)]))
+
+
+@cache
+def _library_obstacle(device: torch.device) -> str | None:
+    """Tries the decoder, or a missing nvJPEG would look like a dataset of refused files."""
+    try:
+        import triton  # noqa: F401
+        from torchcodec.decoders import decode_jpeg
+
+        decode_jpeg([simplejpeg.encode_jpeg(np.zeros((16, 16, 3), np.uint8))], device=device)
+    except (ImportError, OSError, RuntimeError) as error:
+        return (
+            'Triton and TorchCodec with nvJPEG, on torch 2.11 or later: pip install ".[gpu]" '
+            f"({str(error).strip().splitlines()[0]})"
+        )
+    return None
