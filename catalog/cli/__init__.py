@@ -8,6 +8,7 @@ import typer
 
 from catalog.cli.demo import demo
 from catalog.cli.listing import list_datasets
+from catalog.cli.pack import pack
 from catalog.errors import CatalogError
 from catalog.progress import printable
 
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 app.command("list")(list_datasets)
 app.command()(demo)
+app.command()(pack)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

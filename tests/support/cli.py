@@ -3,6 +3,7 @@
 import contextlib
 import io
 
+import catalog
 from catalog.cli import main
 
 
@@ -15,3 +16,11 @@ def invoke(*arguments):
             if end.code:
                 raise
     return output.getvalue()
+
+
+def pack(name, folder, *options):
+    """Packs `name`, loads the printed entry, and returns that entry's name."""
+    entry = folder.with_name(f"{folder.name}.yaml")
+    entry.write_text(invoke("pack", name, folder, *options))
+    [packed] = catalog.load_yaml(entry)
+    return packed

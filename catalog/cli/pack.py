@@ -1,0 +1,97 @@
+"""`catalog pack`: write a dataset as Arrow shards."""
+
+from __future__ import annotations
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from catalog.config.entry import Entry
+from catalog.config.writing import entry_as_yaml, settings_of
+from catalog.errors import ConfigError, require_choice
+from catalog.progress import printable, progress
+from catalog.registry.access import entry_of, get
+
+if TYPE_CHECKING:
+    from catalog.packing.images import Files, ReadyPixels
+
+_log = logging.getLogger("catalog")
+
+
+def pack(
+    name: Annotated[str, Argument(help="The dataset.")],
+    out_dir: Annotated[Path, Argument(help="The folder for its shards.")],
+    stem: Annotated[str | None, Option("--name", help="The file stem. Default: NAME.")] = None,
+    max_side: Annotated[int | None, Option(min=1, help="Reduce larger images to JPEGs.")] = None,
+    quality: Annotated[int | None, Option(min=1, max=100, help="Of those. Default: 90.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Store ready pixels.")] = False,
+    size: Annotated[int | None, Option(min=1, help="Their side. Default: 224.")] = None,
+    recipe: Annotated[str | None, Option(help="stretch (the default) or center_crop.")] = None,
+    shard_size: Annotated[int, Option(min=1, help="Images in a shard.")] = 10_000,
+    workers: Annotated[int | None, Option(min=0, help="Default: one a core.")] = None,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
+) -> None:
+    """Write a dataset as Arrow shards and print their YAML entry. Run it again to continue."""
+    from catalog.loading.machine import default_workers
+    from catalog.packing.plan import plan_shards, refuse_overwrites
+    from catalog.packing.rows import RowMaker
+    from catalog.packing.writing import read_skipped, write_shard
+
+    entry = entry_of(name)
+    rows = RowMaker.of(get(name), _storage(entry, max_side, quality, raw, size, recipe))
+    stem = (stem or name.replace("/", "_")).removesuffix(".arrow")
+    shards = plan_shards(rows, out_dir.expanduser().absolute(), stem, shard_size)
+    refuse_overwrites(rows, shards, force=force)
+
+    # torchrun's variables suffice: ranks write different files and need not talk.
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    own = shards[rank::ranks]
+    to_write = [shard for shard in own if force or not shard.is_written()]
+    workers = default_workers() if workers is None else workers
+    with progress(f"Packing {name}", sum(len(s.span) for s in to_write), "records") as advance:
+        for shard in to_write:
+            write_shard(rows, shard, workers=workers, skip_bad=skip_bad, advance=advance)
+    skipped = [item for shard in own for item in read_skipped(shard)]
+    for item in skipped:
+        _log.warning("Left out: %s", printable(item.reason))
+    _log.info("Wrote %d shard(s); %d were there already.", len(to_write), len(own) - len(to_write))
+
+    if rank == 0:
+        numbers = f"_{{0..{len(shards) - 1}}}" if shards[1:] else ""
+        files = [str(shards[0].path.with_name(f"{stem}{numbers}.arrow"))]
+        keys: dict[str, Any] = {"source": {"format": "arrow", "files": files}} | settings_of(entry)
+        if raw:
+            keys["mapper"] = entry.mapper | {"size": size or 224}
+        if ranks == 1 or not skip_bad:
+            keys["expect"] = len(rows.records) - sum(item.records for item in skipped) or None
+        print(entry_as_yaml(f"{name}_packed", keys), end="")
+
+
+def _storage(
+    entry: Entry,
+    max_side: int | None,
+    quality: int | None,
+    raw: bool,
+    size: int | None,
+    recipe: str | None,
+) -> Files | ReadyPixels:
+    from catalog.image.recipes import build_recipe
+    from catalog.packing.images import Files, ReadyPixels
+
+    if raw and max_side:
+        raise ConfigError("--raw and --max-side exclude each other. With --raw, use --size.")
+    if quality and not max_side:
+        raise ConfigError("--quality goes with --max-side only.")
+    if not raw:
+        if size or recipe:
+            raise ConfigError("--size and --recipe go with --raw only.")
+        return Files(max_side, quality or Files.quality)
+    recipe = require_choice("recipe", recipe or "stretch", ("stretch", "center_crop"))
+    interpolation = entry.mapper.get("interpolation", "bilinear")
+    return ReadyPixels(
+        build_recipe(recipe, size=size or 224, interpolation=interpolation, train=False)
+    )

@@ -1,0 +1,1 @@
+"""Writes any dataset with images as ViLT-compatible Arrow shards."""

@@ -1,0 +1,87 @@
+"""What needs a CUDA device. From a bare checkout: python -m pytest tests/gpu"""
+
+from itertools import islice
+
+import pytest
+import torch
+
+from catalog import build_loader
+from tests.support.cli import pack
+from tests.support.compare import assert_same
+from tests.support.data import encoded, photo
+from tests.support.gpu import assert_like_the_cpu, awkward_images, register_images
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+#: nvJPEG and libjpeg-turbo restore subsampled colour differently, which shows in tiny images.
+TINY_IMAGE_LEVELS = 3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("recipe", ["stretch", "center_crop", "random_resized_crop"])
+def test_awkward_images_come_out_as_on_the_cpu(arrow_dataset, recipe, dtype):
+    name = register_images(arrow_dataset, awkward_images())
+    options = {"recipe": recipe, "dtype": dtype, "normalize": dtype != "uint8", "size": 32}
+    assert_like_the_cpu(name, "cuda", TINY_IMAGE_LEVELS, batch_size=13, **options)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_real_photographs_come_out_as_on_the_cpu(real_data, interpolation):
+    options = {"batch_size": 100, "interpolation": interpolation}
+    assert_like_the_cpu("coco_captions_val2017", "cuda", 1.5, **options)
+
+
+def test_bad_files_spare_their_batch(arrow_dataset):
+    images = awkward_images()
+    images[1], images[4] = images[1][:-200], b"not an image"
+    name = register_images(arrow_dataset, images)
+    assert_like_the_cpu(name, "cuda", TINY_IMAGE_LEVELS, batch_size=13, max_bad=2)
+
+
+@pytest.mark.parametrize("worker_type", ["thread", "process"])
+def test_copied_batches_equal_the_cpus_while_the_gpu_is_busy(captions, worker_type):
+    busy = torch.ones(4096, 4096, device="cuda")
+    options = {"batch_size": 2, "normalize": True}
+    copies = []
+    for batch in build_loader(
+        captions, device="cuda", decode="cpu", worker_type=worker_type, **options
+    ):
+        busy @ busy
+        copies.append(batch["image"].clone())
+        assert batch["tokens"]["input_ids"].is_cuda
+    expected = [batch["image"] for batch in build_loader(captions, **options)]
+    assert_same([copy.cpu() for copy in copies], expected)
+
+
+def test_any_number_of_workers_and_a_resume_give_the_same_bits(captions):
+    options = {"batch_size": 3, "device": "cuda", "decode": "gpu"}
+    whole = list(build_loader(captions, workers=0, **options))
+    stopped, resumed = (build_loader(captions, workers=3, **options) for _ in range(2))
+    first = list(islice(stopped, 4))
+    resumed.load_state_dict(stopped.state_dict())
+    assert_same(first + list(resumed), whole)
+
+
+def test_ready_pixels_arrive_unchanged(captions, tmp_path):
+    options = {"batch_size": 9, "recipe": "stretch"}
+    name = pack(captions, tmp_path / "raw", "--raw", "--size", 16)
+    arrived = [batch["image"].cpu() for batch in build_loader(name, device="cuda", **options)]
+    assert_same(arrived, [batch["image"] for batch in build_loader(name, **options)])
+
+
+def test_device_memory_is_bounded_for_large_photographs(arrow_dataset):
+    name = register_images(arrow_dataset, [encoded(photo(0, (4000, 3000)))] * 64)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    list(build_loader(name, batch_size=64, device="cuda", decode="gpu", workers=1))
+    assert torch.cuda.max_memory_allocated() - before < 450e6
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_a_rank_uses_its_own_device(captions):
+    with torch.cuda.device(1):
+        loader = build_loader(captions, batch_size=3, device="cuda", decode="gpu")
+    before = torch.cuda.memory_allocated(0)
+    batch = next(iter(loader))
+    assert batch["image"].device == batch["index"].device == torch.device("cuda", 1)
+    assert torch.cuda.memory_allocated(0) == before
