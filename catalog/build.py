@@ -12,6 +12,7 @@ from catalog.errors import ConfigError
 from catalog.plugins import DEFAULT_MAPPERS, MAPPERS
 from catalog.registry.access import entry_of, get, metadata
 from catalog.registry.layering import check_plugins
+from catalog.registry.opened import Opener
 
 if TYPE_CHECKING:
     import torch
@@ -121,7 +122,11 @@ def _mapper(
             options = merge_mapper(merge_mapper(default, entry.mapper), choice)
             options = merge_mapper(options, overrides)
             factory = MAPPERS.get(options.pop("type"), "mapper")
-            context = {"train": train, "metadata": metadata(entry.name)}
+            context = {
+                "train": train,
+                "metadata": metadata(entry.name),
+                "open_records": Opener(entry.bare()),
+            }
             choice = construct(factory, options, context, also_valid)
         elif overrides:
             raise ConfigError(

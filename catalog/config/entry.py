@@ -35,11 +35,20 @@ class Concat:
 
 
 @dataclass(frozen=True)
+class Mix:
+    members: tuple["Entry", ...]
+    weights: tuple[int, ...]
+
+
+Data = Source | Subset | Concat | Mix
+
+
+@dataclass(frozen=True)
 class Entry:
     """Stands alone, so that another process can open it without any registration."""
 
     name: str
-    data: Source | Subset | Concat
+    data: Data
     description: str
     role: Role
     per: Per
@@ -68,7 +77,7 @@ class Entry:
         return replace(self.with_members(Entry.bare), mapper={}, metadata={})
 
 
-def members_of(data: Source | Subset | Concat) -> tuple[Entry, ...]:
+def members_of(data: Data) -> tuple[Entry, ...]:
     if isinstance(data, Source):
         return ()
     return (data.of,) if isinstance(data, Subset) else data.members

@@ -1,16 +1,19 @@
 """Links declarations to their roots and members, and decides what derived entries inherit."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from catalog.config.declarations import Declaration
-from catalog.config.entry import Concat, Entry, Source, Subset, members_of
+from catalog.config.entry import Concat, Data, Entry, Mix, Source, Subset, members_of
 from catalog.config.roots import Root, RootedPath
 from catalog.config.schema import PathSpec, Per, RootSpec, SourceSpec, SubsetSpec
 from catalog.config.typed import convert
 from catalog.errors import ConfigError, suggest
 
+_FINEST_SHARE = 10**8  # Products of weights must fit 64 bits.
 _COMPUTED_METADATA = {"name": "the entry's name", "evaluator_type": "`evaluator`", "role": "`role`"}
 
 
@@ -44,11 +47,14 @@ class _Linker:
 
     def _link(self, declaration: Declaration, trail: tuple[str, ...]) -> Entry:
         spec = declaration.spec
-        data: Source | Subset | Concat
+        data: Data
         if spec.source:
             data = self._source(spec.source, declaration)
         elif spec.subset:
             data = self._subset(spec.subset, declaration, trail)
+        elif spec.mix:
+            weights = _whole_weights(spec.mix.values(), declaration.where)
+            data = Mix(tuple(self.entry(member, trail) for member in spec.mix), weights)
         else:
             data = Concat(tuple(self.entry(member, trail) for member in spec.concat or ()))
 
@@ -118,6 +124,16 @@ def merge_mapper(base: dict[str, Any], given: str | Mapping[str, Any] | None) ->
         if base.get("type", options["type"]) != options["type"]:
             return options
     return base | options
+
+
+def _whole_weights(weights: Iterable[float], where: str) -> tuple[int, ...]:
+    """The smallest whole numbers in the same proportion. 0.333333333333 counts as a third."""
+    exact = [Fraction(str(weight)) for weight in weights]
+    shares = [(weight / max(exact)).limit_denominator(_FINEST_SHARE) for weight in exact]
+    if not all(shares):
+        raise ConfigError(f"{where}: its weights differ by more than {_FINEST_SHARE:,} times.")
+    scale = min(math.lcm(*(share.denominator for share in shares)), _FINEST_SHARE)
+    return tuple(round(share * scale) for share in shares)
 
 
 def _agreed(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ Role = Literal["train", "eval"]
 Per = Literal["caption", "image"]
 _Text = Annotated[str, Meta(min_length=1)]
 _Count = Annotated[int, Meta(ge=1)]
+_Weight = Annotated[float, Meta(gt=0, le=1e18)]
 
 
 class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -60,6 +61,7 @@ class EntrySpec(Spec, frozen=True):
     source: SourceSpec | None = None
     subset: SubsetSpec | None = None
     concat: Annotated[tuple[_Text, ...], Meta(min_length=1)] | None = None
+    mix: Annotated[dict[str, _Weight], Meta(min_length=1)] | None = None
     description: str = ""
     role: Role | None = None
     per: Per | None = None
@@ -71,7 +73,7 @@ class EntrySpec(Spec, frozen=True):
     override: bool = False
 
     def __post_init__(self) -> None:
-        require_one(self, "source", "subset", "concat")
+        require_one(self, "source", "subset", "concat", "mix")
 
 
 class FileSpec(Spec, frozen=True):

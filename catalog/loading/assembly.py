@@ -46,7 +46,7 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader
     workers = _workers(mapper, options)
     max_bad = require_count("max_bad", options.max_bad, 0)
     if isinstance(mapper, BatchMapper):
-        mapper.finder.remember(records.shards)
+        mapper.bind(records)
     job = Job(
         records=records,
         mapper=mapper,

@@ -8,6 +8,7 @@ import torch
 from catalog.image.target import CPU, Target
 from catalog.mappers.collation import Batch, Sample, collate, rows_of
 from catalog.mappers.finder import ShardFinder
+from catalog.records import Records
 from catalog.records.selection import OneRecord, Selection
 from catalog.rng import Stream
 from catalog.storage.shard import Record
@@ -38,6 +39,10 @@ class BatchMapper(Mapper):
     @abstractmethod
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         """Any tensor may already be on the target's device; the loader moves the others."""
+
+    def bind(self, records: Records) -> None:
+        """A loader calls this once, before its workers start, with the records that it maps."""
+        self.finder.remember(records.shards)
 
     @property
     def collates_as_it_maps(self) -> bool:

@@ -29,7 +29,7 @@ def construct(
     named, takes_any = _parameters(factory)
     for key in options:
         if key not in named and not takes_any:
-            known = {*named, *other_options} - {"metadata"}
+            known = {*named, *other_options} - {"metadata", "open_records"}
             hint = suggest(_UPSTREAM_NAMES.get(key, key), known)
             raise ConfigError(f'unknown option "{key}". {hint}')
     return factory(**{key: value for key, value in context.items() if key in named} | options)

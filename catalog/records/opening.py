@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from catalog.config.entry import Concat, Entry, Source, Subset
+from catalog.config.entry import Concat, Entry, Mix, Source, Subset
 from catalog.config.files import find_files
 from catalog.config.roots import RootedPath
 from catalog.errors import DataError, abridge
@@ -10,6 +10,7 @@ from catalog.formats.shards import open_shards
 from catalog.permutation import Indices
 from catalog.records.concat import ConcatView
 from catalog.records.index_file import read_indices
+from catalog.records.mix import MixView
 from catalog.records.rows import RowView
 from catalog.records.subset import Sample, SubsetView
 from catalog.records.view import View
@@ -21,6 +22,8 @@ def open_view(entry: Entry) -> View:
             return _open_source(entry, source)
         case Concat(members):
             return ConcatView([open_view(member) for member in members])
+        case Mix(members, weights):
+            return MixView([open_view(member) for member in members], weights)
         case Subset() as subset:
             parent = open_view(subset.of)
             return SubsetView(parent, _choose(entry, subset, len(parent)))
