@@ -5,7 +5,7 @@ PYTEST_FLAGS ?= -q -n 2
 BIN := .venv/bin
 D2 := .venv-detectron2
 
-.PHONY: setup demo test test-gpu test-detectron2 lint benchmark
+.PHONY: setup demo test test-gpu test-detectron2 test-reference lint benchmark
 
 setup: .venv/.installed
 
@@ -22,6 +22,9 @@ test: setup
 
 test-gpu: setup
 	$(BIN)/python -m pytest -q tests/gpu
+
+test-reference: setup
+	$(BIN)/python -m pytest -q -m reference
 
 lint: setup
 	$(BIN)/ruff check .

@@ -17,6 +17,8 @@ from catalog.errors import (
     StateError,
     UnknownNameError,
 )
+from catalog.evaluation import build_evaluator, evaluate
+from catalog.plugins import EVALUATORS as _EVALUATORS
 from catalog.plugins import FORMATS as _FORMATS
 from catalog.plugins import MAPPERS as _MAPPERS
 from catalog.registry.access import get, load_yaml, metadata, names, register
@@ -33,17 +35,21 @@ __all__ = [
     "MissingDataError",
     "StateError",
     "UnknownNameError",
+    "build_evaluator",
     "build_loader",
     "build_mapper",
+    "evaluate",
     "get",
     "load_yaml",
     "metadata",
     "names",
     "register",
+    "register_evaluator",
     "register_format",
     "register_mapper",
 ]
 
+register_evaluator = _EVALUATORS.register
 register_format = _FORMATS.register
 register_mapper = _MAPPERS.register
 

@@ -1,4 +1,4 @@
-"""The formats and mappers that an entry can name: ours, and those that users add."""
+"""The formats, mappers and evaluators that an entry can name: ours, and those that users add."""
 
 import pkgutil
 from collections.abc import Callable
@@ -62,6 +62,14 @@ FORMATS = Plugins(
     },
 )
 MAPPERS = Plugins("mapper", {"image_text": "catalog.mappers.image_text:ImageTextMapper"})
+EVALUATORS = Plugins(
+    "evaluator",
+    {
+        "captioning": "catalog.evaluators.captioning:CaptioningEvaluator",
+        "classification": "catalog.evaluators.classification:ClassificationEvaluator",
+        "retrieval": "catalog.evaluators.retrieval:RetrievalEvaluator",
+    },
+)
 
 #: The mapper that each evaluator tag picks.
 DEFAULT_MAPPERS = {"retrieval": "image_text", "captioning": "image_text"}

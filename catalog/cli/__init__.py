@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from catalog.cli.demo import demo
+from catalog.cli.evaluate import evaluate_model
 from catalog.cli.listing import list_datasets
 from catalog.cli.pack import pack
 from catalog.errors import CatalogError
@@ -19,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("list")(list_datasets)
+app.command("eval")(evaluate_model)
 app.command()(demo)
 app.command()(pack)
 

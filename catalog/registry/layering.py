@@ -7,8 +7,8 @@ from catalog.config.declarations import Declaration, Layer
 from catalog.config.entry import Entry, Source
 from catalog.config.linking import link
 from catalog.config.schema import RootSpec
-from catalog.errors import ConfigError, abridge, require_choice
-from catalog.plugins import DEFAULT_MAPPERS, FORMATS, MAPPERS
+from catalog.errors import ConfigError, abridge
+from catalog.plugins import EVALUATORS, FORMATS, MAPPERS
 from catalog.registry.catalogs import DatasetCatalog, MetadataCatalog
 from catalog.registry.metadata import EntryMetadata, metadata_of
 from catalog.registry.opened import Opener
@@ -70,10 +70,7 @@ def check_plugins(entry: Entry) -> None:
     if "type" in entry.mapper:
         MAPPERS.check(entry.mapper["type"], entry.where)
     if entry.evaluator:
-        try:
-            require_choice("evaluator", entry.evaluator, DEFAULT_MAPPERS)
-        except ConfigError as error:
-            raise ConfigError(f"{entry.where}: {error}") from None
+        EVALUATORS.check(entry.evaluator, entry.where)
 
 
 def _add_roots(layer: Layer, roots: dict[str, RootSpec]) -> None:
