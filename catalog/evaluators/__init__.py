@@ -1,0 +1,1 @@
+"""Evaluators turn a model's outputs into metrics. One file a metric family."""

@@ -1,0 +1,107 @@
+"""Tells samples apart, so that each counts once however often and wherever it was delivered."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from catalog.errors import DataError
+from catalog.evaluators.fields import Fields, PredictionError, plain
+
+Prediction = TypeVar("Prediction")
+Id = int | str
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """What the inputs say of a sample. Our loader gives it all; other loaders may give none."""
+
+    id: Id | None
+    image: Hashable  #: Where the image is stored. Unlike ids, these never collide.
+    index: int | None
+    captions: tuple[str, ...] | None  #: Without an index, these tell an image's records apart.
+
+    def __str__(self) -> str:
+        if self.index is None:
+            return "a sample" if self.id is None else f"the sample with the id {self.id!r}"
+        return f"record {self.index}" + ("" if self.id is None else f" (id {self.id!r})")
+
+
+@dataclass(frozen=True, slots=True)
+class Scored(Generic[Prediction]):
+    identity: Identity
+    prediction: Prediction
+
+
+def identify(sample: Fields, output_id: Any) -> Identity:
+    given, claimed = as_id(sample.get("image_id", sample.get("video_id"))), as_id(output_id)
+    if None not in (given, claimed) and str(given) != str(claimed):
+        raise PredictionError(
+            f"the output for the id {given!r} has the id {claimed!r}. "
+            "Return the outputs in the order of the inputs."
+        )
+    index, captions = plain(sample.get("index")), sample.get("captions")
+    return Identity(
+        id=claimed if given is None else given,
+        image=_image(sample),
+        index=index,
+        captions=tuple(captions) if index is None and captions is not None else None,
+    )
+
+
+def as_id(value: Any) -> Id | None:
+    """An id, also from a tensor or from a list of one."""
+    value = plain(value)
+    if isinstance(value, list | tuple) and len(value) == 1:
+        return as_id(value[0])
+    if value is None or isinstance(value, int | str):
+        return value
+    raise PredictionError(f"{value!r:.60} is not an id. Give one whole number or one string.")
+
+
+def distinct(
+    samples: Iterable[Scored[Prediction]], alike: Callable[[Prediction, Prediction], bool]
+) -> list[Scored[Prediction]]:
+    """Each sample once, in the split's order. Those without any identity all count."""
+    kept: dict[Hashable, Scored[Prediction]] = {}
+    for position, sample in enumerate(samples):
+        who = sample.identity
+        first = kept.setdefault(position if who == _NOBODY else who, sample)
+        has_only_id = who.image is None and who.index is None and who.captions is None
+        if first is not sample and has_only_id and not alike(first.prediction, sample.prediction):
+            raise PredictionError(
+                f"the id {who.id!r} came twice, with different predictions. If these are two "
+                'images, give each its own id; if not, keep "index" in the inputs.'
+            )
+    return sorted(kept.values(), key=lambda sample: sample.identity.index or 0)
+
+
+def by_image(samples: Iterable[Scored[Prediction]]) -> list[list[Scored[Prediction]]]:
+    """The samples of each image. A split with `per: caption` has several."""
+    groups: dict[Hashable, list[Scored[Prediction]]] = {}
+    for position, sample in enumerate(samples):
+        who = sample.identity
+        key = (who.id, None) if who.id is not None else (None, who.image)
+        group = groups.setdefault(position if key == (None, None) else key, [])
+        if group and group[0].identity.image != who.image:
+            raise shared_id(who.id, group[0].identity.index, who.index)
+        group.append(sample)
+    return list(groups.values())
+
+
+def shared_id(id_: Id | None, one: int | None, other: int | None) -> DataError:
+    records = "" if None in (one, other) else f" (records {one} and {other})"
+    return DataError(
+        f"two different images have the id {id_!r}{records}. "
+        "Give each its own id, or evaluate their sources apart."
+    )
+
+
+def _image(sample: Fields) -> Hashable:
+    if "image_key" in sample:
+        return plain(sample["image_key"])
+    if "cur_id" in sample:
+        return sample.get("dataset"), plain(sample.get("arr_id")), plain(sample["cur_id"])
+    return sample.get("file_name")
+
+
+_NOBODY = Identity(None, None, None, None)
