@@ -1,0 +1,85 @@
+"""`catalog eval`: a published model's score on a split."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from catalog.errors import ConfigError
+from catalog.evaluation import evaluate
+from catalog.registry.access import entry_of, get
+
+
+def evaluate_model(
+    name: Annotated[str, typer.Argument(help="A split with the evaluator tag 'retrieval'.")],
+    model: Annotated[str, typer.Option(help="A dual encoder: a Hugging Face name or a folder.")],
+    device: Annotated[
+        str | None, typer.Option(help="Default: this rank's GPU if there is one, else the CPU.")
+    ] = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="Images at once, per process.")] = 32,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+) -> None:
+    """Score a model on a split, with the model's own preprocessing. Runs under torchrun too."""
+    if (tag := entry_of(name).evaluator) != "retrieval":
+        raise ConfigError(
+            f"{name}: its evaluator is {tag or 'not set'}, but a dual encoder is scored by "
+            "retrieval. Choose a split that `catalog list` shows with that evaluator."
+        )
+    with _stdout_to_stderr(), _torchrun_group() as is_main:
+        metrics = _score(name, model, device, batch_size)
+    if is_main:
+        print(json.dumps(metrics) if as_json else "\n".join(_lines(metrics)))
+
+
+def _score(name: str, model_name: str, device: str | None, batch_size: int) -> dict[str, Any]:
+    import torch
+
+    from catalog.evaluators.ranks import Ranks
+    from catalog.loading.transfer import resolve_device
+    from catalog.models import DualEncoder
+
+    with Ranks().together():
+        get(name)  # Missing data should not have to wait for the model's download.
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        own_gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        place = resolve_device(own_gpu if device == "cuda" else device)
+        model = DualEncoder(model_name).to(place)
+    return evaluate(name, model, batch_size=batch_size, mapper=model.mapper)
+
+
+@contextmanager
+def _torchrun_group() -> Iterator[bool]:
+    """Joins the other ranks, if torchrun started any. Yields whether this is the main one."""
+    import torch.distributed as dist
+
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield True
+        return
+    dist.init_process_group("gloo")  # Only predictions travel, and they are on the CPU.
+    try:
+        yield dist.get_rank() == 0
+    finally:
+        dist.destroy_process_group()
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Down to the file descriptor, since gloo greets on stdout from C++."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _lines(metrics: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in metrics.items():
+        yield from _lines(value) if isinstance(value, Mapping) else [f"{key:<6}{value:8.3f}"]
