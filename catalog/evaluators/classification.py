@@ -1,0 +1,57 @@
+"""The `classification` evaluator: top-1 and top-5 accuracy."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from catalog.evaluators.base import Evaluator, Metrics
+from catalog.evaluators.fields import (
+    Fields,
+    PredictionError,
+    floats,
+    plain,
+    require,
+    require_length,
+)
+from catalog.evaluators.identity import Scored
+
+
+class _Placing(NamedTuple):
+    class_id: int
+    rivals: int  #: Wrong classes that score at least as high as the right one.
+    classes: int
+
+
+class ClassificationEvaluator(Evaluator[_Placing]):
+    """Inputs carry `class_id` and outputs `pred_class`. A tied wrong class outranks the right."""
+
+    def _split(
+        self, outputs: Fields, inputs: Fields | Sequence[Fields], samples: Sequence[Fields]
+    ) -> Sequence[Fields]:
+        logits = floats(require(outputs, "pred_class"), "pred_class", "samples", "classes")
+        require_length('rows in "pred_class"', len(logits), len(samples))
+        return [{"pred_class": row} for row in logits]
+
+    def _read(self, sample: Fields, output: Fields) -> _Placing:
+        logits = floats(require(output, "pred_class"), "pred_class", "classes")
+        # Single logits of minus infinity are fine: that is how classes are masked.
+        if not np.isfinite(logits.max()):
+            raise PredictionError(
+                '"pred_class" holds NaN or infinity. Check the weights and the precision.'
+            )
+        class_id = plain(require(sample, "class_id"))
+        if not isinstance(class_id, int) or not 0 <= class_id < len(logits):
+            raise PredictionError(
+                f'"class_id" is {class_id!r:.60}, but "pred_class" scores the classes 0 to '
+                f"{len(logits) - 1}. Use a model with this dataset's classes."
+            )
+        return _Placing(class_id, int((logits >= logits[class_id]).sum()) - 1, len(logits))
+
+    def _score(self, samples: list[Scored[_Placing]]) -> Metrics:
+        if len(widths := {sample.prediction.classes for sample in samples}) > 1:
+            raise PredictionError(
+                f'"pred_class" comes in the lengths {sorted(widths)}. Score every class each time.'
+            )
+        rivals = np.array([sample.prediction.rivals for sample in samples])
+        return {"class": {f"top{k}": 100 * int((rivals < k).sum()) / len(rivals) for k in (1, 5)}}

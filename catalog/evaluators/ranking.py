@@ -1,0 +1,85 @@
+"""Ranks queries and a gallery against each other by cosine, block by block and exactly.
+
+A float matrix product rounds differently with the block's shape, the library and the device,
+which would decide ties at random. So unit vectors are rounded to multiples of 2**-26. Every
+product and partial sum is then a multiple of 2**-52 below 2, which float64 holds exactly, and
+the order of the additions no longer matters.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.evaluators.fields import Floats
+
+_GRID = 2.0**26
+#: Scores this close are tied: float32 embeddings, and the grid, resolve nothing finer.
+_TIE = 2.0**-23
+#: Rows and columns of one block of scores. Counts within one must fit an int16.
+_BLOCK = {"cpu": 1024, "cuda": 4096}
+
+
+class Rivals(NamedTuple):
+    """How many wrong candidates score at least as high as the best right one."""
+
+    of_queries: Tensor
+    of_gallery: Tensor
+
+
+def count_rivals(
+    queries: Sequence[Sequence[Floats]], gallery: Sequence[Floats], device: torch.device
+) -> Rivals:
+    """`queries[i]` are the `[n, D]` arrays that belong to `gallery[i]`.
+
+    That is `[views, D]`, and scores as the mean over its views. Only the gallery is held whole.
+    """
+    size = _BLOCK[device.type]
+    items = torch.empty(len(gallery), gallery[0].shape[1], dtype=torch.float64, device=device)
+    for start in range(0, len(items), size):
+        views = unit(np.stack(gallery[start : start + size]))
+        items[start : start + size] = _on_grid(views.mean(axis=1))
+    counts = torch.tensor([sum(map(len, own)) for own in queries], device=device)
+    owners = torch.repeat_interleave(counts)
+
+    right = items.new_empty(len(owners))
+    for rows, block in _blocks(queries, size, device):
+        right[rows] = (block * items[owners[rows]]).sum(dim=1)
+    query_bar = right - _TIE
+    item_bar = items.new_empty(len(items)).scatter_reduce(
+        0, owners, query_bar, "amax", include_self=False
+    )
+
+    # The right candidates reach the bar too, so the counts start below zero.
+    of_queries = torch.full_like(owners, -1)
+    of_gallery = -owners[right >= item_bar[owners]].bincount(minlength=len(items))
+    for rows, block in _blocks(queries, size, device):
+        for start in range(0, len(items), size):
+            columns = slice(start, start + size)
+            scores = block @ items[columns].T
+            of_queries[rows] += (scores >= query_bar[rows, None]).sum(dim=1, dtype=torch.int16)
+            of_gallery[columns] += (scores >= item_bar[columns]).sum(dim=0, dtype=torch.int16)
+    return Rivals(of_queries.cpu(), of_gallery.cpu())
+
+
+def unit(vectors: Floats) -> Floats:
+    """float64 vectors of length 1 along the last axis."""
+    # Scaled first, so that no square overflows or vanishes.
+    scaled = vectors.astype(np.float64) / np.abs(vectors).max(axis=-1, keepdims=True)
+    return scaled / np.linalg.norm(scaled, axis=-1, keepdims=True)
+
+
+def _on_grid(vectors: Floats) -> Tensor:
+    return torch.from_numpy(np.rint(vectors * _GRID) / _GRID)
+
+
+def _blocks(
+    queries: Sequence[Sequence[Floats]], size: int, device: torch.device
+) -> Iterator[tuple[slice, Tensor]]:
+    rows, start = chain.from_iterable(chain.from_iterable(queries)), 0
+    while block := list(islice(rows, size)):
+        yield slice(start, start + len(block)), _on_grid(unit(np.stack(block))).to(device)
+        start += len(block)
