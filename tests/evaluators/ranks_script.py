@@ -1,0 +1,146 @@
+"""What each rank of test_ranks.py runs. It saves its outcomes in the folder that it is given."""
+
+import json
+import sys
+import zlib
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import catalog
+
+
+def embedding(seed):
+    return torch.randn(6, generator=torch.Generator().manual_seed(zlib.crc32(str(seed).encode())))
+
+
+def model(batch):
+    images = torch.stack([embedding(id_) for id_ in batch["image_id"]])
+    texts = torch.stack([embedding(text) for own in batch["captions"] for text in own])
+    return {
+        "image_embeds": images,
+        "text_embeds": (images[batch["caption_rows"]] + texts).bfloat16(),
+        "captioning_text": [f"picture {id_ // 2 * 2} caption" for id_ in batch["image_id"]],
+    }
+
+
+class Normalised(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(6)
+
+    def forward(self, batch):
+        outputs = model(batch)
+        return outputs | {"image_embeds": self.norm(outputs["image_embeds"])}
+
+
+class Counter:
+    """A user's evaluator in detectron2's manner."""
+
+    def reset(self):
+        self.count = torch.tensor(0)
+
+    def process(self, inputs, outputs):
+        self.count += len(inputs["index"])
+
+    def evaluate(self):
+        dist.reduce(self.count, 0)
+        return {"count": int(self.count)} if dist.get_rank() == 0 else None
+
+
+class Choking(Counter):
+    def process(self, inputs, outputs):
+        if dist.get_rank() == 1:
+            raise KeyError("choked")
+
+
+class StubbornError(Exception):
+    """It pickles, but does not unpickle."""
+
+    def __init__(self, *, reason):
+        super().__init__(reason)
+
+
+def on_rank(rank, replacement):
+    return replacement if dist.get_rank() == rank else model
+
+
+def raising(error):
+    def fail(batch):
+        raise error
+
+    return fail
+
+
+def with_nan(batch):
+    return model(batch) | {"image_embeds": torch.full((len(batch["index"]), 6), torch.nan)}
+
+
+def evaluate(name, model=model, **options):
+    return catalog.evaluate(name, model, batch_size=4, size=8, **options)
+
+
+def by_hand(name, model=model):
+    """As detectron2's inference_on_dataset does it."""
+    evaluator = catalog.build_evaluator(name)
+    for batch in catalog.build_loader(name, batch_size=4, size=8):
+        evaluator.process(batch, model(batch))
+    return evaluator.evaluate()
+
+
+def padded_labels(rank, ranks):
+    """More samples for each rank than one message holds."""
+    logits = torch.randn(5001, 8, generator=torch.Generator().manual_seed(0))
+    index = torch.tensor([*torch.utils.data.DistributedSampler(logits, ranks, rank)])
+    evaluator = catalog.build_evaluator("many", type="classification")
+    evaluator.process({"index": index, "class_id": index % 8}, {"pred_class": logits[index]})
+    return evaluator.evaluate()
+
+
+def outcome(run):
+    try:
+        return run()
+    except Exception as error:
+        notes = "".join(getattr(error, "__notes__", []))
+        return {"type": type(error).__name__, "message": str(error), "notes": notes}
+
+
+def main(folder):
+    dist.init_process_group("gloo")
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    catalog.register_evaluator(Counter)
+    catalog.load_yaml(folder / "datasets.yaml")
+    runs = {
+        "model fails": lambda: evaluate("many", on_rank(1, raising(ZeroDivisionError("boom")))),
+        "odd error": lambda: evaluate("many", on_rank(1, raising(StubbornError(reason="odd")))),
+        "loader fails": lambda: evaluate("damaged"),
+        "process fails": lambda: evaluate("many", evaluator=Choking()),
+        "setup fails": lambda: evaluate("mistyped" if rank == 1 else "many"),
+        "scoring fails": lambda: evaluate("clashing"),
+        "nan": lambda: evaluate("many", on_rank(1, with_nan)),
+        "nan by hand": lambda: by_hand("many", on_rank(1, with_nan)),
+        # These follow the failures, to show that those leave the ranks in step.
+        "many": lambda: evaluate("many"),
+        "few": lambda: evaluate("few"),
+        "per_caption": lambda: evaluate("per_caption"),
+        "captioning": lambda: evaluate(
+            "many", evaluator="captioning", output_dir=folder / f"{rank}"
+        ),
+        "own evaluator": lambda: evaluate("many", evaluator="counter"),
+        "by hand": lambda: by_hand("many"),
+        "padded": lambda: padded_labels(rank, ranks),
+        "alone": lambda: evaluate("many", distributed=False) if rank == 1 else None,
+    }
+    for name in ("few", "many"):
+        wrapped = DistributedDataParallel(Normalised())
+        wrapped.module.norm.running_mean.fill_(5 * rank)
+        runs[f"wrapped {name}"] = lambda name=name, wrapped=wrapped: evaluate(name, wrapped)
+    outcomes = {name: outcome(run) for name, run in runs.items()}
+    (folder / f"{rank}.json").write_text(json.dumps(outcomes))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
