@@ -24,6 +24,7 @@ from catalog.plugins import MAPPERS as _MAPPERS
 from catalog.registry.access import get, load_yaml, metadata, names, register
 from catalog.registry.access import register_discovered as _register_discovered
 from catalog.registry.catalogs import DatasetCatalog, MetadataCatalog
+from catalog.search import build_search_loaders
 
 __all__ = [
     "BadRecordError",
@@ -38,6 +39,7 @@ __all__ = [
     "build_evaluator",
     "build_loader",
     "build_mapper",
+    "build_search_loaders",
     "evaluate",
     "get",
     "load_yaml",

@@ -10,7 +10,7 @@ from catalog.config.entry import Entry
 from catalog.config.linking import merge_mapper
 from catalog.errors import ConfigError
 from catalog.plugins import DEFAULT_MAPPERS, MAPPERS
-from catalog.registry.access import entry_of, get, metadata
+from catalog.registry.access import entry_of, metadata
 from catalog.registry.layering import check_plugins
 from catalog.registry.opened import Opener
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import torch
 
     from catalog.loading import Loader
+    from catalog.loading.loader import Setup
     from catalog.mappers import Mapper
 
 MapperChoice = str | Mapping[str, Any] | Callable[..., Any] | None
@@ -33,11 +34,12 @@ def build_mapper(name: str, *, train: bool | None = None, **options: Any) -> Map
 
 
 def build_loader(
-    name: str,
+    name: str | Entry | Mapping[str, str],
     *,
-    batch_size: int,
+    batch_size: int | Mapping[str, int],
     device: str | int | torch.device = "cpu",
     decode: str = "auto",
+    resident_bytes: int = 2**31,
     train: bool | None = None,
     shuffle: bool | None = None,
     drop_last: bool | None = None,
@@ -57,9 +59,11 @@ def build_loader(
     """A loader whose batches depend only on the data, the options, `seed` and the epoch.
 
     Args:
-        batch_size: Records in each batch of this process.
+        name: A dataset, or a dict of them for a joint loader, which yields a dict of batches.
+        batch_size: Records in each batch of this process; for a joint loader, perhaps a dict.
         device: Where the tensors arrive.
         decode: Where JPEGs are decoded and resized: "auto", "cpu" or "gpu".
+        resident_bytes: A dataset of ready pixels up to this size is kept whole on the device.
         train: Shuffle, augment and drop the last partial batch. Default: the entry's role.
         shuffle, drop_last: Override those parts of `train`.
         workers: Default: this rank's share of the usable cores. 0 works in the caller's thread.
@@ -73,31 +77,44 @@ def build_loader(
         mapper: A mapper's name, a dict of options as in YAML, or any callable on a record.
         mapper_options: Options for the mapper, such as `size` or `tokenizer`.
     """
-    from catalog.loading.assembly import LoaderOptions, assemble
+    from catalog.loading import Loader
+    from catalog.loading.assembly import LoaderOptions, assemble, join
 
-    entry = entry_of(name)
-    options = LoaderOptions(
-        batch_size=batch_size,
-        device=device,
-        decode=decode,
-        train=_is_training(entry, train),
-        shuffle=shuffle,
-        drop_last=drop_last,
-        seed=seed,
-        workers=workers,
-        worker_type=worker_type,
-        start_method=start_method,
-        prefetch=prefetch,
-        rank=rank,
-        world_size=world_size,
-        collate=collate,
-        infinite=infinite,
-        max_bad=max_bad,
-    )
-    built = _mapper(entry, options.train, mapper, mapper_options, also_valid=vars(options))
-    records = get(name)
-    with _naming(entry):
-        return assemble(records, built, options)
+    def set_up(one: str | Entry, size: Any) -> Setup:
+        entry = one if isinstance(one, Entry) else entry_of(one)
+        options = LoaderOptions(
+            batch_size=size,
+            device=device,
+            decode=decode,
+            resident_bytes=resident_bytes,
+            train=_is_training(entry, train),
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            workers=workers,
+            worker_type=worker_type,
+            start_method=start_method,
+            prefetch=prefetch,
+            rank=rank,
+            world_size=world_size,
+            collate=collate,
+            infinite=infinite,
+            max_bad=max_bad,
+        )
+        built = _mapper(entry, options.train, mapper, mapper_options, also_valid=vars(options))
+        records = Opener(entry)()
+        with _naming(entry):
+            return assemble(records, built, options)
+
+    if not isinstance(name, Mapping):
+        return Loader(set_up(name, batch_size))
+    sizes = batch_size if isinstance(batch_size, Mapping) else dict.fromkeys(name, batch_size)
+    if not name or sizes.keys() != name.keys() or not all(isinstance(key, str) for key in name):
+        raise ConfigError(
+            f"A joint loader needs the same text keys for its names, {list(name)}, and for its "
+            f"batch sizes, {list(sizes)}. Give one batch_size for all, or one for each key."
+        )
+    return join({key: set_up(one, sizes[key]) for key, one in name.items()})
 
 
 def _is_training(entry: Entry, train: bool | None) -> bool:

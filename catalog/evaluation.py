@@ -16,6 +16,8 @@ from catalog.registry.access import entry_of, metadata
 if TYPE_CHECKING:
     import torch
 
+    from catalog.evaluators.ranks import Ranks
+
 #: Loader options that could make a score miss samples, or depend on the number of ranks.
 _FIXED = ("train", "drop_last", "infinite", "max_bad", "rank", "world_size")
 
@@ -91,7 +93,7 @@ def evaluate(
         distributed: False evaluates the whole split in this process, without the other ranks.
         loader_options: Options for `build_loader`, such as `size`, `mapper` or `collate`.
     """
-    from catalog.evaluators.inference import device_of, inference
+    from catalog.evaluators.inference import device_of
     from catalog.evaluators.ranks import Ranks
 
     ranks = Ranks(distributed)
@@ -107,10 +109,19 @@ def evaluate(
             world_size=ranks.count,
             **loader_options,
         )
+    with loader:
+        return run_evaluation(name, model, loader, scorer, ranks)
+
+
+def run_evaluation(
+    name: str, model: Callable[[Any], Any], loader: Any, scorer: Evaluator, ranks: Ranks
+) -> dict[str, Any]:
+    """The loop of `evaluate`, for any loader that holds this rank's share."""
+    from catalog.evaluators.inference import inference
+
     with (
         ranks.together(),
         inference(model, among_ranks=ranks.count > 1) as forward,
-        loader,
         progress(name, len(loader), "batches") as advance,
     ):
         scorer.reset()

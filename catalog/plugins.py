@@ -61,7 +61,13 @@ FORMATS = Plugins(
         "demo": "catalog.formats.demo:draw_demo",
     },
 )
-MAPPERS = Plugins("mapper", {"image_text": "catalog.mappers.image_text:ImageTextMapper"})
+MAPPERS = Plugins(
+    "mapper",
+    {
+        "classification": "catalog.mappers.classification:ClassificationMapper",
+        "image_text": "catalog.mappers.image_text:ImageTextMapper",
+    },
+)
 EVALUATORS = Plugins(
     "evaluator",
     {
@@ -72,4 +78,8 @@ EVALUATORS = Plugins(
 )
 
 #: The mapper that each evaluator tag picks.
-DEFAULT_MAPPERS = {"retrieval": "image_text", "captioning": "image_text"}
+DEFAULT_MAPPERS = {
+    "retrieval": "image_text",
+    "captioning": "image_text",
+    "classification": "classification",
+}

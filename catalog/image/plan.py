@@ -6,12 +6,18 @@ import numpy as np
 
 from catalog.image.cpu import render
 from catalog.image.decode import Pixels
-from catalog.image.geometry import Stretch, Window
+from catalog.image.geometry import Geometry, Stretch, Window
 from catalog.image.header import Encoded
 from catalog.image.recipes import Recipe
 from catalog.permutation import Indices
 from catalog.records.selection import Selection
 from catalog.rng import Stream
+
+
+def is_identity(geometry: Geometry) -> bool:
+    """Whether it leaves an image that already has its size as it is."""
+    size = geometry.size
+    return not geometry.draws and geometry.window([], *size) == Stretch(size).window([], *size)
 
 
 class Plan:
@@ -24,12 +30,6 @@ class Plan:
         self._draws = rng.fork("crop").uniform(recipe.geometry.draws)
         self._sizes = np.empty((2, len(selection)), np.int64)
         self._sizes.T[:] = self.size
-        #: Whether every image is stored as the very pixels that the geometry would give.
-        self.keeps_ready_pixels = (
-            selection.shards.pixel_size == self.size
-            and not recipe.geometry.draws
-            and recipe.geometry.window([], *self.size) == Stretch(self.size).window([], *self.size)
-        )
 
     def window(self, slot: int, height: int, width: int) -> Window:
         """The window of a slot whose upright image has this size, which is noted too."""

@@ -1,80 +1,131 @@
-"""Recipes: what happens to an image between decoding and normalising."""
+"""Recipes: what happens to an image between decoding and the model."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
-
 from catalog.config.typed import plain
-from catalog.errors import ConfigError, require_choice, require_count
-from catalog.image.geometry import CenterCrop, Geometry, RandomResizedCrop, Size, Stretch
+from catalog.errors import ConfigError, require_choice, suggest
+from catalog.image.geometry import Geometry
+from catalog.image.normalize import Normalize
+from catalog.image.presets import PRESETS, Draft, Frame
 from catalog.image.resize import INTERPOLATIONS
+from catalog.image.steps import STEPS, Crop, Cutout, Flip, PadCrop, Step
+from catalog.image.steps.options import require_size
+
+#: A preset's name, or a list: a preset first if wanted, then steps.
+RecipeChoice = str | Sequence[Any]
 
 
 @dataclass(frozen=True)
 class Recipe:
     geometry: Geometry
     interpolation: str = "bilinear"
-    flip: float = 0.0  #: The probability of mirroring left to right.
-
-
-def _stretch(size: Size, train: bool, *, flip: float = 0.0) -> tuple[Geometry, float]:
-    return Stretch(size), flip
-
-
-def _center_crop(
-    size: Size, train: bool, *, resize: int | None = None, flip: float = 0.0
-) -> tuple[Geometry, float]:
-    return CenterCrop(size, require_count("resize", resize or max(size), max(size))), flip
-
-
-def _random_resized_crop(
-    size: Size,
-    train: bool,
-    *,
-    img_scale: Sequence[float] = (0.08, 1.0),
-    img_ratio: Sequence[float] = (3 / 4, 4 / 3),
-    resize: int | None = None,
-    flip: float = 0.5,
-) -> tuple[Geometry, float]:
-    crop = RandomResizedCrop(size, _range("img_scale", img_scale), _range("img_ratio", img_ratio))
-    return (crop, flip) if train else _center_crop(size, train, resize=resize or max(size) + 32)
-
-
-_PRESETS: dict[str, Callable[..., tuple[Geometry, float]]] = {
-    "stretch": _stretch,
-    "center_crop": _center_crop,
-    "random_resized_crop": _random_resized_crop,
-}
+    flip: float = 0.0  #: The probability of a flip, which costs nothing while resizing.
+    steps: tuple[Step[Any], ...] = ()
 
 
 def build_recipe(
-    name: str, *, size: Any, interpolation: str, train: bool, **settings: Any
+    choice: RecipeChoice,
+    *,
+    size: Any,
+    interpolation: str,
+    train: bool,
+    normalize: Normalize | None = None,
+    cutout: int | None = None,
+    **settings: Any,
 ) -> Recipe:
-    """A preset. `settings` that are None keep the preset's default; evaluation never flips."""
-    preset = _PRESETS[require_choice("recipe", name, _PRESETS)]
-    given = {key: value for key, value in settings.items() if value is not None}
-    if unused := given.keys() - (preset.__kwdefaults__ or {}).keys():
-        raise ConfigError(f'the recipe "{name}" does not use {", ".join(sorted(unused))}.')
-    geometry, flip = preset(_size(size), train, **given)
-    if isinstance(flip, bool) or not isinstance(flip, int | float) or not 0 <= flip <= 1:
-        raise ConfigError(f"flip must be a probability, such as 0.5 or 0; not {flip!r}.")
+    """`settings` are the preset's options; those that are None keep its defaults."""
     interpolation = require_choice("interpolation", interpolation, INTERPOLATIONS)
-    return Recipe(geometry, interpolation, flip if train else 0.0)
+    frame = Frame(
+        None if size is None else require_size("size", plain(size)), interpolation, normalize
+    )
+    draft = _draft(
+        choice, frame, {key: value for key, value in settings.items() if value is not None}
+    )
+    # AutoDL's configurations say -1 for no Cutout.
+    steps = [*draft.steps, *([Cutout(cutout)] if cutout and cutout != -1 else [])]
+    _check_order(steps, normalize)
+    steps = [step for step in steps if step != Flip(0)]
+    if not train:
+        kept = tuple(filter(None, map(_in_evaluation, steps)))
+        return Recipe(draft.evaluation or draft.geometry, interpolation, 0.0, kept)
+    if steps and type(first := steps[0]) is Flip:
+        return Recipe(draft.geometry, interpolation, first.p, tuple(steps[1:]))
+    return Recipe(draft.geometry, interpolation, 0.0, tuple(steps))
 
 
-def _size(size: Any) -> Size:
-    sides = plain(size)
-    height, width = sides if isinstance(sides, list) and len(sides) == 2 else (size, size)
-    return require_count("size", height, 1), require_count("size", width, 1)
+def _draft(choice: RecipeChoice, frame: Frame, settings: dict[str, Any]) -> Draft:
+    if isinstance(choice, str):
+        name = require_choice("recipe", choice, PRESETS)
+        return _call(PRESETS[name], f'the recipe "{name}"', settings, frame)
+    if not isinstance(choice, Sequence):
+        raise ConfigError(f"recipe must be a preset's name or a list of steps, not {choice!r}.")
+    items = [item if isinstance(item, Step) else _named(item) for item in choice]
+    name, own = "stretch", {}
+    if items and isinstance(items[0], tuple) and items[0][0] in PRESETS:
+        name, own = items[0]
+        del items[0]
+    if not isinstance(own, Mapping):
+        raise ConfigError(f'the options of "{name}" must be a mapping, not {own!r}.')
+    if "size" in own:
+        own = dict(own)
+        frame = replace(frame, size=require_size("size", own.pop("size")))
+    # In a list, a flip happens only where it is written.
+    return _draft(name, frame, {"flip": 0.0, **own, **settings}).then(*map(_step, items))
 
 
-def _range(name: str, value: Sequence[float]) -> tuple[float, float]:
+def _named(item: Any) -> tuple[str, Any]:
+    """`name` or `{name: options}`."""
+    if isinstance(item, str):
+        item = {item: {}}
+    if not isinstance(item, Mapping) or len(item) != 1:
+        raise ConfigError(
+            f"{item!r} is no step. Write a name, {{name: {{option: value}}}}, or a step object."
+        )
+    [(name, options)] = item.items()
+    return require_choice("step", name, [*PRESETS, *STEPS]), {} if options is None else plain(
+        options
+    )
+
+
+def _step(item: Step[Any] | tuple[str, Any]) -> Step[Any]:
+    if not isinstance(item, tuple):
+        return item
+    name, options = item
+    if name in PRESETS:
+        raise ConfigError(f'"{name}" resizes the image, so it must come first in the recipe.')
+    if isinstance(options, Mapping):
+        return _call(STEPS[name], f'the step "{name}"', options)
+    return _call(STEPS[name], f'the step "{name}"', {}, options)
+
+
+def _call(factory: Callable[..., Any], what: str, options: Mapping[str, Any], *first: Any) -> Any:
+    signature = inspect.signature(factory)
+    known = list(signature.parameters)[len(first) :]
+    for key in options.keys() - known:
+        raise ConfigError(f"{what} does not use {key}. {suggest(key, known)}")
     try:
-        low, high = msgspec.convert(plain(value), tuple[float, float])
-        if 0 < low <= high:
-            return low, high
-    except msgspec.ValidationError:
-        pass
-    raise ConfigError(f"{name} must be two positive numbers, the smaller first; not {value!r}.")
+        signature.bind(*first, **options)
+    except TypeError as error:
+        raise ConfigError(f"{what} is {error}.") from None
+    return factory(*first, **options)
+
+
+def _check_order(steps: list[Step[Any]], normalize: Normalize | None) -> None:
+    late = None
+    for step in steps:
+        name = type(step).__name__
+        if step.normalized and normalize is None:
+            raise ConfigError(f"{name} works on normalised pixels. Pass normalize=True.")
+        if late and not step.normalized:
+            raise ConfigError(f"{late} follows normalisation, so it must come after {name}.")
+        late = name if step.normalized else late
+
+
+def _in_evaluation(step: Step[Any]) -> Step[Any] | None:
+    """Evaluation keeps only what decides the size, and takes it from the centre."""
+    if isinstance(step, PadCrop) and step.size:
+        return Crop(step.size)
+    return step if isinstance(step, Crop) else None

@@ -2,31 +2,39 @@
 
 import multiprocessing
 import operator
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import torch
 
 from catalog.errors import ConfigError, require_choice, require_count
-from catalog.loading.decoding import choose_target
+from catalog.image.pipeline import RecipePipeline
+from catalog.image.resident import ResidentPixels
+from catalog.image.target import CPU, Target
+from catalog.loading.decoding import choose_target, recipe_pipeline
 from catalog.loading.job import Job
-from catalog.loading.loader import Loader
+from catalog.loading.joint import JointWork
+from catalog.loading.loader import Loader, Setup
 from catalog.loading.machine import default_workers, place_in_world
-from catalog.loading.order import Order
+from catalog.loading.order import MixOrder, Order
+from catalog.loading.search import SearchWork
 from catalog.loading.transfer import resolve_device
 from catalog.loading.workers import Workers
 from catalog.mappers.base import BatchMapper, Mapper
 from catalog.records import Records
+from catalog.records.mix import MixView
 
 _GPU_FEEDERS = 2  # One prepares a batch while the other waits for the decoder.
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderOptions:
-    """The arguments of `build_loader`, as given."""
+    """The arguments of `build_loader` for one dataset, as given."""
 
     batch_size: int
     device: str | int | torch.device
     decode: str
+    resident_bytes: int
     train: bool
     shuffle: bool | None
     drop_last: bool | None
@@ -42,20 +50,67 @@ class LoaderOptions:
     max_bad: int
 
 
-def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader:
-    workers = _workers(mapper, options)
+def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Setup:
+    processes = (
+        require_choice("worker_type", options.worker_type, ("thread", "process")) != "thread"
+    )
+    target = choose_target(options.decode, resolve_device(options.device), mapper, processes)
+    workers = _workers(target, processes, options)
     max_bad = require_count("max_bad", options.max_bad, 0)
+    order = _order(records, options)
     if isinstance(mapper, BatchMapper):
         mapper.bind(records)
+    # Where it can, user code gets CPU tensors, whichever kind of worker runs it.
+    has_user_code = not (isinstance(mapper, BatchMapper) and mapper.collates_as_it_maps)
+    if processes or (has_user_code and not target.decodes):
+        target = CPU
     job = Job(
         records=records,
         mapper=mapper,
-        order=_order(records, options),
+        order=order,
+        target=_with_resident(target, records, recipe_pipeline(mapper), options.resident_bytes),
         collate=options.collate,
         may_replace=options.train and max_bad > 0,
-        seeds_globals=workers.processes,
+        seeds_globals=processes,
     )
-    return Loader(job, workers, infinite=options.infinite, max_bad=max_bad)
+    return Setup(work=job, workers=workers, infinite=options.infinite, max_bad=max_bad)
+
+
+def join(setups: Mapping[str, Setup]) -> Loader:
+    """One loader for several datasets whose options differ at most in the batch size."""
+    jobs = {key: _job_of(setup) for key, setup in setups.items()}
+    if len({job.order.train for job in jobs.values()}) > 1:
+        raise ConfigError(
+            f"the datasets for {', '.join(jobs)} have different roles. Pass train=True or False."
+        )
+    work = JointWork(jobs).with_seed(next(iter(jobs.values())).order.seed)
+    return Loader(replace(max(setups.values(), key=lambda s: s.workers.count), work=work))
+
+
+def pair(train: Loader, valid: Loader) -> Loader:
+    """The search loader: `train`'s batches, with records of `valid` under `train`'s mapper."""
+    own, other = _job_of(train._setup), _job_of(valid._setup)
+    if isinstance(own.mapper, BatchMapper):
+        own.mapper.bind(other.records)
+    return Loader(replace(train._setup, work=SearchWork(own, replace(other, mapper=own.mapper))))
+
+
+def _job_of(setup: Setup) -> Job:
+    assert isinstance(setup.work, Job)
+    return setup.work
+
+
+def _with_resident(
+    target: Target, records: Records, pipeline: RecipePipeline | None, budget: int
+) -> Target:
+    budget = require_count("resident_bytes", budget, 0)
+    if target.device.type == "cpu" or not (
+        pipeline and pipeline.keeps_ready_pixels(records.shards)
+    ):
+        return target
+    if not ResidentPixels.fits(records.shards, budget):
+        return target
+    return target._replace(resident=ResidentPixels(records.shards, target.device))
 
 
 def _order(records: Records, options: LoaderOptions) -> Order:
@@ -80,14 +135,12 @@ def _order(records: Records, options: LoaderOptions) -> Order:
             f"its {order.size:,} records do not fill one batch of {order.batch_size} "
             f"for {world_size} rank(s). {remedy}."
         )
+    if order.train and isinstance(records.view, MixView):
+        return MixOrder(**vars(order), mix=records.view)
     return order
 
 
-def _workers(mapper: Mapper, options: LoaderOptions) -> Workers:
-    processes = (
-        require_choice("worker_type", options.worker_type, ("thread", "process")) != "thread"
-    )
-    target = choose_target(options.decode, resolve_device(options.device), mapper, processes)
+def _workers(target: Target, processes: bool, options: LoaderOptions) -> Workers:
     count = options.workers
     if count is None:
         count = min(default_workers(), _GPU_FEEDERS) if target.decodes else default_workers()
@@ -101,5 +154,5 @@ def _workers(mapper: Mapper, options: LoaderOptions) -> Workers:
         processes=processes,
         start_method=method,
         prefetch=require_count("prefetch", ahead, 1),
-        target=target,
+        device=target.device,
     )

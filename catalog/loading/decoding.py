@@ -34,6 +34,12 @@ def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: 
     return Target(device, decodes=not obstacles)
 
 
+def recipe_pipeline(mapper: Mapper) -> RecipePipeline | None:
+    """The pipeline that gets whole batches of images, if the mapper has one."""
+    pipeline = mapper.images if isinstance(mapper, ImageMapper) and mapper.maps_batches else None
+    return pipeline if isinstance(pipeline, RecipePipeline) else None
+
+
 @cache
 def _announce(obstacles: str) -> None:
     if obstacles:
@@ -44,8 +50,7 @@ def _announce(obstacles: str) -> None:
 
 def _job_obstacles(mapper: Mapper, processes: bool) -> list[str]:
     obstacles = ['worker_type="thread"'] if processes else []
-    pipeline = mapper.images if isinstance(mapper, ImageMapper) and mapper.maps_batches else None
-    if not isinstance(pipeline, RecipePipeline):
+    if not (pipeline := recipe_pipeline(mapper)):
         obstacles.append("a built-in image mapper with a recipe, not a transform or your own code")
     elif pipeline.recipe.interpolation not in ("bilinear", "bicubic"):
         obstacles.append("bilinear or bicubic interpolation")

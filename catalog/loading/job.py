@@ -1,19 +1,22 @@
-"""Makes one batch from its epoch and step. It keeps no state, so any worker can make any batch."""
+"""Makes one dataset's batch for an epoch and a step, replacing unreadable records if allowed."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import NamedTuple
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 
 from catalog.errors import BadRecordError, ConfigError
-from catalog.image.target import CPU, Target
+from catalog.image.target import Target
 from catalog.loading.order import Order
 from catalog.loading.seeding import global_generators_restored, seed_global_generators
+from catalog.loading.state import State
+from catalog.loading.work import Made, Step
 from catalog.mappers.base import BatchMapper, Mapper
-from catalog.mappers.collation import Batch, Sample
+from catalog.mappers.collation import Sample
 from catalog.mappers.function import takes_key
+from catalog.permutation import Indices
 from catalog.records import Records
 from catalog.records.selection import Selection
 from catalog.rng import Stream
@@ -23,14 +26,7 @@ from catalog.stopping import checkpoint
 _ATTEMPTS = 32
 
 
-class Step(NamedTuple):
-    epoch: int
-    step: int
-
-
-class Made(NamedTuple):
-    batch: Batch | list[Sample]
-    replaced: list[BadRecordError]
+_Rejected = dict[int, BadRecordError]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,35 +34,58 @@ class Job:
     records: Records
     mapper: Mapper
     order: Order
+    target: Target
     collate: bool
     may_replace: bool
     #: Whether to seed the global generators for each record. Threads cannot: they share them.
     seeds_globals: bool
 
-    def __call__(self, step: Step, target: Target = CPU) -> Made:
-        indices, rng = self.order.batch(*step)
-        selection = self.records.select(indices)
-        mapper = self.mapper
-        if not (isinstance(mapper, BatchMapper) and mapper.maps_batches):
-            return self._finish(*self._map_each(selection, rng), rng, CPU)
+    @property
+    def batch_size(self) -> int:
+        return self.order.batch_size
 
-        # Where it can, user code gets CPU tensors, whichever kind of worker runs it.
-        target = target if mapper.collates_as_it_maps or target.decodes else CPU
-        batch, rejected = self._map_whole(mapper, selection, rng, target)
-        if self.collate and mapper.collates_as_it_maps and not rejected:
-            return Made(batch, [])
-        return self._finish(mapper.split(batch, selection), rejected, rng, target)
+    @property
+    def steps(self) -> int:
+        return self.order.steps
 
-    def _map_whole(
-        self, mapper: BatchMapper, selection: Selection, rng: Stream, target: Target
-    ) -> tuple[Batch, dict[int, BadRecordError]]:
-        selection.rejected = {}
-        batch = mapper.map_batch(selection, rng, target)
-        return {"index": torch.from_numpy(selection.indices)} | batch, selection.rejected
+    def first_state(self) -> State:
+        return State(
+            dataset=self.records.name,
+            records=self.order.size,
+            fingerprint=self.records.fingerprint(),
+            global_batch=self.order.global_batch,
+            train=self.order.train,
+            shuffle=self.order.shuffle,
+            drop_last=self.order.drop_last,
+            seed=self.order.seed,
+            epoch=0,
+            step=0,
+        )
 
-    def _map_each(
-        self, selection: Selection, rng: Stream
-    ) -> tuple[list[Sample], dict[int, BadRecordError]]:
+    def with_seed(self, seed: int) -> Self:
+        return replace(self, order=replace(self.order, seed=seed))
+
+    def __call__(self, step: Step) -> Made:
+        return self.make(*self.order.batch(*step))
+
+    def make(self, indices: Indices, rng: Stream) -> Made:
+        selection, mapper = self.records.select(indices), self.mapper
+        if isinstance(mapper, BatchMapper) and mapper.maps_batches:
+            rejected: _Rejected = {}
+            selection.rejected = rejected
+            batch = mapper.map_batch(selection, rng, self.target)
+            batch = {"index": torch.from_numpy(indices)} | batch
+            if self.collate and mapper.collates_as_it_maps and not rejected:
+                return Made(batch, [])
+            samples = mapper.split(batch, selection)
+        else:
+            samples, rejected = self._map_each(selection, rng)
+        for slot, error in sorted(rejected.items()):
+            samples[slot] = self._substitute(int(indices[slot]), rng[[slot]], error)
+        replaced = [rejected[slot] for slot in sorted(rejected)]
+        return Made(mapper.collate(samples) if self.collate else samples, replaced)
+
+    def _map_each(self, selection: Selection, rng: Stream) -> tuple[list[Sample], _Rejected]:
         samples: list[Sample] = [{} for _ in selection.records]
         rejected = {}
         keyed = takes_key(self.mapper)
@@ -92,38 +111,20 @@ class Job:
                 samples[slot] = {**sample, "index": int(selection.indices[slot])}
         return samples, rejected
 
-    def _finish(
-        self,
-        samples: list[Sample],
-        rejected: dict[int, BadRecordError],
-        rng: Stream,
-        target: Target,
-    ) -> Made:
-        replaced = []
-        for slot, error in sorted(rejected.items()):
-            if not self.may_replace:
-                raise error.with_advice(self._advice())
-            samples[slot] = self._substitute(rng[[slot]], error, target)
-            replaced.append(error)
-        return Made(self.mapper.collate(samples) if self.collate else samples, replaced)
-
-    def _substitute(self, rng: Stream, error: BadRecordError, target: Target) -> Sample:
+    def _substitute(self, index: int, rng: Stream, error: BadRecordError) -> Sample:
         """A readable record that the unreadable one's key selects."""
+        if not self.may_replace:
+            more = (
+                "Training can substitute up to max_bad."
+                if self.order.train
+                else "Evaluation never substitutes."
+            )
+            raise error.with_advice(f"{error.advice} {more}")
+        strict = replace(self, collate=False, may_replace=False)
         for attempt in range(_ATTEMPTS):
             draw = rng.fork(f"substitute {attempt}")
-            selection = self.records.select(draw.fork("index").integers(len(self.records))[0])
-            if isinstance(self.mapper, BatchMapper) and self.mapper.maps_batches:
-                batch, rejected = self._map_whole(self.mapper, selection, draw, target)
-                samples = self.mapper.split(batch, selection)
-            else:
-                samples, rejected = self._map_each(selection, draw)
-            if not rejected:
-                return samples[0]
+            with suppress(BadRecordError):
+                return strict.make(self.order.substitute(index, draw.fork("index")), draw).batch[0]
         raise error.with_advice(
             f"So are {_ATTEMPTS} other records drawn at random. Check the entry's paths and root."
         )
-
-    def _advice(self) -> str:
-        if self.order.train:
-            return "Repair it, leave it out with a `subset`, or allow substitutes with max_bad."
-        return "Repair it, or leave it out with a `subset`. Evaluation never substitutes."

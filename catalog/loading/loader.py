@@ -4,20 +4,27 @@ import logging
 import weakref
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import msgspec
 
 from catalog.errors import BadRecordError, require_count
-from catalog.loading.job import Job, Step
-from catalog.loading.state import State, read_state
+from catalog.loading.state import read_state
+from catalog.loading.work import Step, Work
 from catalog.loading.workers import Workers
-from catalog.mappers.base import Mapper
 from catalog.progress import printable
-from catalog.records import Records
 
 _log = logging.getLogger("catalog")
+_Generators = weakref.WeakSet[Generator[Any, None, None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    work: Work
+    workers: Workers
+    infinite: bool
+    max_bad: int
 
 
 class Loader:
@@ -26,30 +33,29 @@ class Loader:
     Workers live only while a `for` loop runs. Build one with `catalog.build_loader`.
     """
 
-    def __init__(self, job: Job, workers: Workers, *, infinite: bool, max_bad: int) -> None:
-        self._job = job
-        self._workers = workers
-        self._infinite = infinite
-        self._max_bad = max_bad
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
         # Taken now, so that it describes the files that are mapped even if they are replaced.
-        self._fingerprint = job.records.fingerprint()
+        self._first = setup.work.first_state()
         self._next = Step(0, 0)
         self._epoch_was_set = False
+        self._moves = 0
         self._replaced = 0
         # Weak, so that leaving a loop drops the last reference and thereby ends the workers.
-        self._iterators: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+        self._iterators, self._runs = _Generators(), _Generators()
 
     @property
-    def dataset(self) -> Records:
-        return self._job.records
+    def dataset(self) -> Any:
+        """The records. In a joint loader, this and the next two are dicts."""
+        return self._setup.work.records
 
     @property
-    def mapper(self) -> Mapper:
-        return self._job.mapper
+    def mapper(self) -> Any:
+        return self._setup.work.mapper
 
     @property
-    def batch_size(self) -> int:
-        return self._job.order.batch_size
+    def batch_size(self) -> Any:
+        return self._setup.work.batch_size
 
     @property
     def epoch(self) -> int:
@@ -62,11 +68,11 @@ class Loader:
 
     def __len__(self) -> int:
         """This rank's batches in one whole epoch."""
-        return self._job.order.steps
+        return self._setup.work.steps
 
     def __iter__(self) -> Iterator[Any]:
         """Training goes on from the last delivered batch; evaluation starts at the beginning."""
-        if self._job.order.train:
+        if self._first.train:
             self.close()  # Two loops cannot share one position.
         iterator = self._batches()
         self._iterators.add(iterator)
@@ -79,7 +85,7 @@ class Loader:
         self.close()
 
     def close(self) -> None:
-        """End the workers of any unfinished iterator. A later `for` starts new ones."""
+        """End any unfinished iterator and its workers. A later `for` starts new ones."""
         for iterator in list(self._iterators):
             iterator.close()
 
@@ -91,42 +97,39 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Counts delivered batches only, not those that workers have made ahead."""
-        return msgspec.structs.asdict(self._state())
+        return msgspec.to_builtins(self._first) | self._next._asdict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue with the batch after `state`, under its seed, or raise StateError."""
-        saved = read_state(state, self._state())
-        if saved.seed != self._job.order.seed:
-            _log.info("%s: continuing with the saved seed, %d", self.dataset.name, saved.seed)
-            self._job = replace(self._job, order=replace(self._job.order, seed=saved.seed))
+        saved = read_state(state, self._first)
+        if saved.seed != self._first.seed:
+            _log.info("%s: continuing with the saved seed, %d", self._first.dataset, saved.seed)
+            self._setup = replace(self._setup, work=self._setup.work.with_seed(saved.seed))
+            self._first = msgspec.structs.replace(self._first, seed=saved.seed)
         # A last partial batch that fed fewer ranks may not exist for this many.
-        self._move_to(Step(saved.epoch, min(saved.step, len(self))))
+        self._move_to(Step(saved.epoch, min(saved.step, len(self)) if saved.train else 0))
 
     def _move_to(self, step: Step) -> None:
-        self.close()
+        """Iterators follow, since trainers make theirs before they load a checkpoint."""
+        for run in list(self._runs):
+            run.close()
         self._next, self._replaced, self._epoch_was_set = step, 0, False
-
-    def _state(self) -> State:
-        order = self._job.order
-        return State(
-            dataset=self.dataset.name,
-            records=order.size,
-            fingerprint=self._fingerprint,
-            global_batch=order.global_batch,
-            train=order.train,
-            shuffle=order.shuffle,
-            drop_last=order.drop_last,
-            seed=order.seed,
-            epoch=self._next.epoch,
-            step=self._next.step,
-        )
+        self._moves += 1
 
     def _batches(self) -> Generator[Any, None, None]:
-        train = self._job.order.train
+        moves = None
+        while moves != self._moves:
+            moves = self._moves
+            self._runs.add(run := self._run())
+            yield from run
+
+    def _run(self) -> Generator[Any, None, None]:
+        setup, train = self._setup, self._first.train
         # Some trainers take len(loader) batches and never ask for the end of the epoch.
         if train and self._next.step == len(self) and not self._epoch_was_set:
             self._next = Step(self.epoch + 1, 0)
-        with closing(self._workers.run(self._job, self._steps(self._next))) as results:
+        steps = _steps(self._next, len(self), setup.infinite)
+        with closing(setup.workers.run(setup.work, steps, self._first.dataset)) as results:
             for step, (batch, replaced) in results:
                 if train:
                     self._count(step, replaced)
@@ -135,22 +138,24 @@ class Loader:
         if train:
             self._next, self._epoch_was_set = Step(self.epoch + 1, 0), False
 
-    def _steps(self, first: Step) -> Iterator[Step]:
-        epoch, start = first
-        while True:
-            yield from (Step(epoch, step) for step in range(start, len(self)))
-            if not self._infinite or not len(self):
-                return
-            epoch, start = epoch + 1, 0
-
     def _count(self, step: Step, replaced: list[BadRecordError]) -> None:
         """Counted on delivery, so that the budget runs out at the same batch in every run."""
-        before = self._replaced if step.step else 0
-        if before + len(replaced) > self._max_bad:
-            raise replaced[self._max_bad - before].with_advice(
-                f"That is more than max_bad={self._max_bad} in epoch {step.epoch}. "
+        before, budget = self._replaced if step.step else 0, self._setup.max_bad
+        if before + len(replaced) > budget:
+            raise replaced[budget - before].with_advice(
+                f"That is more than max_bad={budget} in epoch {step.epoch}. "
                 "Repair the data, or raise max_bad."
             )
         for number, error in enumerate(replaced, before + 1):
-            _log.warning("%s Replaced it (%d of %d).", printable(error), number, self._max_bad)
+            problem = printable(error.with_advice(""))
+            _log.warning("%s Replaced it (%d of %d).", problem, number, budget)
         self._replaced = before + len(replaced)
+
+
+def _steps(first: Step, per_epoch: int, infinite: bool) -> Iterator[Step]:
+    epoch, start = first
+    while True:
+        yield from (Step(epoch, step) for step in range(start, per_epoch))
+        if not infinite or not per_epoch:
+            return
+        epoch, start = epoch + 1, 0

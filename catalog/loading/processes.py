@@ -17,7 +17,7 @@ import torch
 
 from catalog.errors import CatalogError, ConfigError
 from catalog.loading.channel import pack, receive, send
-from catalog.loading.job import Job, Made, Step
+from catalog.loading.work import Made, Step, Work
 from catalog.stopping import checkpoint
 
 _POLL_SECONDS = 0.05
@@ -26,7 +26,7 @@ _SOCKET_BUFFER = 4 << 20
 
 @contextmanager
 def worker_processes(
-    job: Job, count: int, start_method: str | None
+    job: Work, dataset: str, count: int, start_method: str | None
 ) -> Iterator[Callable[[Step], Made]]:
     """Yields a function that makes a batch in a free process. `count` threads may call it."""
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
@@ -40,15 +40,15 @@ def worker_processes(
 
     with ExitStack() as stack:
         for _ in range(count):
-            worker = _Worker(job, start_method)
+            worker = _Worker(job, dataset, start_method)
             stack.callback(worker.close)
             idle.put(worker)
         yield make
 
 
 class _Worker:
-    def __init__(self, job: Job, start_method: str | None) -> None:
-        self._dataset = job.records.name
+    def __init__(self, job: Work, dataset: str, start_method: str | None) -> None:
+        self._dataset = dataset
         self._channel, theirs = socket.socketpair()
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         context: Any = multiprocessing.get_context(start_method)
@@ -91,7 +91,7 @@ class _Worker:
             raise EOFError
 
 
-def _serve(job: Job, channel: socket.socket) -> None:
+def _serve(job: Work, channel: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     torch.set_num_threads(1)

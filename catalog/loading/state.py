@@ -17,9 +17,10 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
 
     version: int = VERSION
     dataset: str
-    records: int
-    fingerprint: str
-    global_batch: int
+    # For several datasets, these three have a value for each.
+    records: int | dict[str, int]
+    fingerprint: str | dict[str, str]
+    global_batch: int | dict[str, int]
     train: bool
     shuffle: bool
     drop_last: bool
@@ -52,8 +53,8 @@ def read_state(saved: Any, own: State) -> State:
 def _mismatch(saved: State, own: State) -> str | None:
     if saved.records != own.records:
         return (
-            f'the state is from other data: "{saved.dataset}" with {saved.records:,} records, '
-            f"not {own.records:,}"
+            f'the state is from other data: "{saved.dataset}" with {saved.records} records, '
+            f"not {own.records}"
         )
     if saved.fingerprint != own.fingerprint:
         return (

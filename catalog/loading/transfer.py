@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from catalog.errors import ConfigError
-from catalog.loading.job import Made
+from catalog.loading.work import Made
 
 #: A batch on its way, and the event that marks its arrival.
 Sent = tuple[Made, torch.cuda.Event | None]

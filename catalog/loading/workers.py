@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from catalog.image.target import Target
-from catalog.loading.job import Job, Made, Step
+import torch
+
 from catalog.loading.processes import worker_processes
 from catalog.loading.threads import prefetch
 from catalog.loading.transfer import Sent, Transfer
+from catalog.loading.work import Made, Step, Work
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,12 +19,14 @@ class Workers:
     processes: bool
     start_method: str | None
     prefetch: int  #: Batches that are in work or waiting.
-    target: Target
+    device: torch.device
 
-    def run(self, job: Job, steps: Iterable[Step]) -> Generator[tuple[Step, Made], None, None]:
+    def run(
+        self, job: Work, steps: Iterable[Step], name: str
+    ) -> Generator[tuple[Step, Made], None, None]:
         """Each step with its batch, in order. Closing the generator ends every worker."""
-        transfer = Transfer(self.target.device)
-        with self._maker(job) as make:
+        transfer = Transfer(self.device)
+        with self._maker(job, name) as make:
 
             def work(step: Step) -> tuple[Step, Sent]:
                 return step, transfer.send(partial(make, step))
@@ -32,7 +35,7 @@ class Workers:
                 for step, sent in results:
                     yield step, transfer.receive(sent)
 
-    def _maker(self, job: Job) -> AbstractContextManager[Callable[[Step], Made]]:
+    def _maker(self, job: Work, name: str) -> AbstractContextManager[Callable[[Step], Made]]:
         if self.processes and self.count:
-            return worker_processes(job, self.count, self.start_method)
-        return nullcontext(partial(job, target=self.target))
+            return worker_processes(job, name, self.count, self.start_method)
+        return nullcontext(job)

@@ -8,7 +8,7 @@ import torch
 from catalog.errors import ConfigError
 from catalog.image.normalize import build_normalize
 from catalog.image.pipeline import RecipePipeline
-from catalog.image.recipes import build_recipe
+from catalog.image.recipes import RecipeChoice, build_recipe
 from catalog.image.transform import Transform, TransformPipeline
 from catalog.mappers.base import BatchMapper
 
@@ -19,13 +19,19 @@ class ImageMapper(BatchMapper):
         *,
         train: bool = False,
         metadata: Any = None,
-        recipe: str = "stretch",
-        size: int | Sequence[int] = 224,
+        recipe: RecipeChoice = "stretch",
+        size: int | Sequence[int] | None = None,
         interpolation: str = "bilinear",
         resize: int | None = None,
         img_scale: Sequence[float] | None = None,
         img_ratio: Sequence[float] | None = None,
         flip: float | None = None,
+        cutout: int | None = None,
+        color_jitter: float | Sequence[float] | None = None,
+        auto_augment: str | None = None,
+        re_prob: float | None = None,
+        re_mode: str | None = None,
+        re_count: int | None = None,
         normalize: bool | Sequence[Any] = False,
         dtype: str | torch.dtype | None = None,
         transform: Transform | None = None,
@@ -39,10 +45,17 @@ class ImageMapper(BatchMapper):
                 size=size,
                 interpolation=interpolation,
                 train=train,
+                normalize=last_step,
                 resize=resize,
                 img_scale=img_scale,
                 img_ratio=img_ratio,
                 flip=flip,
+                cutout=cutout,
+                color_jitter=color_jitter,
+                auto_augment=auto_augment,
+                re_prob=re_prob,
+                re_mode=re_mode,
+                re_count=re_count,
             )
             self.images = RecipePipeline(steps, last_step)
         elif callable(transform):

@@ -1,5 +1,6 @@
-"""Published models, adapted to our batches and evaluators. One file a kind of model."""
+"""Models that fit our batches and evaluators. One file a kind of model."""
 
 from catalog.models.dual_encoder import DualEncoder
+from catalog.models.small import SmallDualEncoder
 
-__all__ = ["DualEncoder"]
+__all__ = ["DualEncoder", "SmallDualEncoder"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ from catalog.storage.shard_list import ShardList
 
 #: An encoded file, or ready `[H, W, 3]` pixels.
 StoredImage = bytes | memoryview | NDArray[np.uint8]
+
+_columns: WeakKeyDictionary[Shard, dict[str, Indices]] = WeakKeyDictionary()
 
 
 class Selection:
@@ -42,6 +45,13 @@ class Selection:
 
     def image_keys(self) -> Indices:
         return self.shards.image_keys(self.places[:, 0], self.places[:, 1])
+
+    def integers(self, field: str) -> Indices:
+        """One field of all records, read by column."""
+        values = np.empty(len(self), np.int64)
+        for number, slots in group_equal(self.places[:, 0]):
+            values[slots] = _integers(self.shards[number], field)[self.places[slots, 1]]
+        return values
 
     def pixel_addresses(self) -> Indices:
         return self.shards.pixel_addresses(self.places[:, 0], self.places[:, 1])
@@ -119,5 +129,27 @@ class OneRecord(Selection):
             return super().image_keys()
         return np.array([derive(str(self.records[0]["file_name"])) >> 1])
 
+    def integers(self, field: str) -> Indices:
+        if not isinstance(value := self.records[0].get(field), int | np.integer):
+            raise _no_integers(self.dataset, field)
+        return np.array([value], np.int64)
+
     def name(self, slot: int) -> str:
         return f"{self.dataset}: {self._file(slot)}"
+
+
+def _integers(shard: Shard, field: str) -> Indices:
+    known = _columns.setdefault(shard, {})
+    if field not in known:
+        values = shard.column(field).to_numpy() if field in shard.columns else None
+        if values is None or values.dtype.kind not in "iu":  # Nulls make it a float array.
+            raise _no_integers(shard.dataset, field)
+        known[field] = values
+    return known[field]
+
+
+def _no_integers(dataset: str, field: str) -> DataError:
+    return DataError(
+        f'{dataset}: this mapper needs a whole number "{field}" in every record. '
+        f"Name its column, as in `columns: {{{field}: NAME}}`, or use another mapper."
+    )

@@ -1,0 +1,167 @@
+"""The recipes that have names. Each function's keyword arguments are the options that it uses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from catalog.config.typed import plain
+from catalog.errors import ConfigError, require_count
+from catalog.image.geometry import CenterCrop, Geometry, RandomResizedCrop, Size, Stretch
+from catalog.image.normalize import IMAGENET, Normalize
+from catalog.image.steps import (
+    ColorJitter,
+    Flip,
+    Lighting,
+    PadCrop,
+    RandAugment,
+    RandomErasing,
+    Step,
+)
+
+_SCALE, _RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a recipe is built for."""
+
+    size: Size | None  #: None leaves the size to the recipe.
+    interpolation: str
+    normalize: Normalize | None
+
+    def size_or(self, side: int = 224) -> Size:
+        return self.size or (side, side)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A recipe as in training."""
+
+    geometry: Geometry
+    steps: tuple[Step[Any], ...] = ()
+    evaluation: Geometry | None = None  #: Stands in for a random geometry.
+
+    def then(self, *steps: Step[Any]) -> "Draft":
+        return Draft(self.geometry, (*self.steps, *steps), self.evaluation)
+
+
+def _stretch(frame: Frame, *, flip: float = 0.0) -> Draft:
+    return Draft(Stretch(frame.size_or()), (Flip(flip),))
+
+
+def _center_crop(frame: Frame, *, resize: int | None = None, flip: float = 0.0) -> Draft:
+    size = frame.size_or()
+    short_side = require_count("resize", resize or max(size), max(size))
+    return Draft(CenterCrop(size, short_side), (Flip(flip),))
+
+
+def _random_resized_crop(
+    frame: Frame,
+    *,
+    img_scale: Sequence[float] = _SCALE,
+    img_ratio: Sequence[float] = _RATIO,
+    resize: int | None = None,
+    flip: float = 0.5,
+) -> Draft:
+    size = frame.size_or()
+    crop = RandomResizedCrop(size, _range("img_scale", img_scale), _range("img_ratio", img_ratio))
+    centre = _center_crop(frame, resize=resize or max(size) + 32).geometry
+    return Draft(crop, (Flip(flip),), centre)
+
+
+def _imagenet_crop(
+    frame: Frame,
+    *,
+    img_scale: Sequence[float] = (0.2, 1.0),
+    img_ratio: Sequence[float] = _RATIO,
+    resize: int | None = None,
+    flip: float = 0.5,
+) -> Draft:
+    resize = resize or 256 * max(frame.size_or()) // 224
+    return _random_resized_crop(
+        frame, img_scale=img_scale, img_ratio=img_ratio, resize=resize, flip=flip
+    )
+
+
+def _imagenet_1k(
+    frame: Frame,
+    *,
+    img_scale: Sequence[float] = _SCALE,
+    resize: int | None = None,
+    flip: float = 0.5,
+) -> Draft:
+    # AutoDL flips last. Colour does not depend on position, so flipping first is the same.
+    crop = _imagenet_crop(frame, img_scale=img_scale, resize=resize, flip=flip)
+    return crop.then(ColorJitter(0.4, 0.4, 0.4, 0.2), Lighting(0.1))
+
+
+def _deit(
+    frame: Frame,
+    *,
+    img_scale: Sequence[float] = _SCALE,
+    img_ratio: Sequence[float] = _RATIO,
+    resize: int | None = None,
+    flip: float = 0.5,
+    color_jitter: float | Sequence[float] = 0.4,
+    auto_augment: str = "rand-m9-mstd0.5-inc1",
+    re_prob: float | None = None,
+    re_mode: str = "pixel",
+    re_count: int = 1,
+) -> Draft:
+    """timm's training recipe."""
+    draft = _imagenet_crop(
+        frame, img_scale=img_scale, img_ratio=img_ratio, resize=resize, flip=flip
+    )
+    policy = "" if str(auto_augment).lower() in ("none", "false") else auto_augment
+    if policy:
+        mean = frame.normalize.mean if frame.normalize else IMAGENET[0]
+        red, green, blue = (max(0, round(255 * channel)) for channel in mean)
+        interpolation = frame.interpolation.replace("lanczos", "bicubic")
+        draft = draft.then(RandAugment(policy, interpolation, (red, green, blue)))
+    if color_jitter and (not policy or "3a" in policy):
+        strengths = plain(color_jitter)
+        draft = draft.then(
+            ColorJitter(*strengths if isinstance(strengths, list) else [strengths] * 3)
+        )
+    if re_prob is None:
+        re_prob = 0.25 if frame.normalize else 0  # Like timm, which erases only normalised pixels.
+    return draft.then(RandomErasing(re_prob, re_mode, re_count)) if re_prob else draft
+
+
+def _shifted(side: int, padding: int, margin: int = 0) -> Callable[..., Draft]:
+    """The whole image at its size plus `margin`; then flip, pad, and crop to the size."""
+
+    def preset(frame: Frame, *, flip: float = 0.5) -> Draft:
+        height, width = size = frame.size_or(side)
+        return Draft(
+            Stretch((height + margin, width + margin)), (Flip(flip), PadCrop(padding, size))
+        )
+
+    return preset
+
+
+PRESETS: dict[str, Callable[..., Draft]] = {
+    "stretch": _stretch,
+    "center_crop": _center_crop,
+    "random_resized_crop": _random_resized_crop,
+    "deit": _deit,
+    "cifar": _shifted(32, padding=4),
+    "imagenet16": _shifted(16, padding=2),
+    "imagenet_1k": _imagenet_1k,
+    "imagenet_1k_s": _imagenet_crop,
+    "tiered_imagenet": _shifted(80, padding=4, margin=4),
+    "aircraft": _shifted(224, padding=0),
+    "oxford_flowers": _shifted(224, padding=0),
+}
+
+
+def _range(name: str, value: Sequence[float]) -> tuple[float, float]:
+    try:
+        low, high = msgspec.convert(plain(value), tuple[float, float])
+        if 0 < low <= high:
+            return low, high
+    except msgspec.ValidationError:
+        pass
+    raise ConfigError(f"{name} must be two positive numbers, the smaller first; not {value!r}.")

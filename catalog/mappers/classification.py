@@ -1,0 +1,38 @@
+"""The `classification` mapper: an image and its class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from catalog.image.recipes import RecipeChoice
+from catalog.image.target import Target
+from catalog.mappers.base import ADDRESS
+from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.image import ImageMapper
+from catalog.records.selection import Selection
+from catalog.rng import Stream
+
+
+class ClassificationMapper(ImageMapper):
+    """Works on whole columns, so ready pixels pass through no Python for each image."""
+
+    def __init__(
+        self,
+        *,
+        recipe: RecipeChoice = "random_resized_crop",
+        normalize: bool | Sequence[Any] | None = None,
+        **image_options: Any,
+    ) -> None:
+        if normalize is None:  # A transform usually normalises by itself.
+            normalize = image_options.get("transform") is None
+        super().__init__(recipe=recipe, normalize=normalize, **image_options)
+
+    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+        class_ids = torch.from_numpy(selection.integers("class_id"))
+        pixels = self.images.load(selection, rng, target).pixels
+        height, width = (torch.full_like(class_ids, side) for side in pixels.shape[-2:])
+        return {"image": pixels, "class_id": class_ids, "height": height, "width": width}
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        return collate(samples, without=ADDRESS | {"image_id", "class_name"})
