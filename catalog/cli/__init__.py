@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
+from catalog.cli.bench import bench
 from catalog.cli.demo import demo
 from catalog.cli.evaluate import evaluate_model
 from catalog.cli.listing import list_datasets
@@ -23,6 +24,7 @@ app.command("list")(list_datasets)
 app.command("eval")(evaluate_model)
 app.command()(demo)
 app.command()(pack)
+app.command()(bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -17,23 +17,33 @@ _OVERSAMPLING = {"bilinear": 3, "bicubic": 4, "lanczos": 4}
 _BLOCK_ROWS = 16
 
 
-def render(
-    image: Encoded | Pixels, place: Callable[[int, int], Window], interpolation: str
-) -> Pixels:
+Place = Callable[[int, int], Window]
+
+
+def render(image: Encoded | Pixels, place: Place, interpolation: str) -> Pixels:
     """The window that `place` picks, given the image's upright height and width.
 
     Raises ValueError with the reason if the image is unreadable.
     """
+    return resize(*decode_for_window(image, place, interpolation), interpolation)
+
+
+def decode_for_window(
+    image: Encoded | Pixels, place: Place, interpolation: str
+) -> tuple[Pixels, Window]:
+    """Enough of the image for its window, and where the window lies in that."""
     if not isinstance(image, np.ndarray):
         if header := read_header(image):
             window = place(*header.upright_size)
             with suppress(ValueError):  # Then `decode` has the last word.
-                return _render_jpeg(image, header, window, interpolation)
+                return _decode_part(image, header, window, interpolation)
         image = decode(image)
-    return resize(image, place(*image.shape[:2]), interpolation)
+    return image, place(*image.shape[:2])
 
 
-def _render_jpeg(data: Encoded, header: JpegHeader, window: Window, interpolation: str) -> Pixels:
+def _decode_part(
+    data: Encoded, header: JpegHeader, window: Window, interpolation: str
+) -> tuple[Pixels, Window]:
     factor = _reduction(window, interpolation)
     rows = (int(window.rows.start + window.rows.length) // _BLOCK_ROWS + 2) * _BLOCK_ROWS
     if rows < header.height and header.height_at and header.is_whole and header.orientation == 1:
@@ -47,7 +57,7 @@ def _render_jpeg(data: Encoded, header: JpegHeader, window: Window, interpolatio
     if factor > 1:
         _, *reversed_ = turns(header.orientation)
         window = Window(*map(_reduced, window, header.upright_size, reversed_, (factor, factor)))
-    return resize(pixels, window, interpolation)
+    return pixels, window
 
 
 def _reduction(window: Window, interpolation: str) -> int:

@@ -1,0 +1,97 @@
+"""`catalog bench`: how fast a dataset loads on this machine, and what holds it back."""
+
+import json
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from catalog.build import build_loader
+from catalog.progress import progress
+
+_STEPS_BESIDE = 6
+
+
+def bench(
+    name: Annotated[str, Argument(help="The dataset.")],
+    batch_size: Annotated[int, Option(min=1)] = 32,
+    device: Annotated[str, Option(help="Where the batches arrive.")] = "cpu",
+    decode: Annotated[str, Option(help="auto, cpu or gpu.")] = "auto",
+    workers: Annotated[int | None, Option(min=0, help="Default: one a core.")] = None,
+    worker_type: Annotated[str, Option(help="thread or process.")] = "thread",
+    recipe: Annotated[str | None, Option(help="Default: the entry's.")] = None,
+    size: Annotated[int | None, Option(min=1, help="Default: the entry's.")] = None,
+    tokenizer: Annotated[str | None, Option(help="Default: the entry's.")] = None,
+    seconds: Annotated[float, Option(min=0.01, help="The length of each of three passes.")] = 2,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Measure a dataset's loader, alone and beside a training step, and name the bottleneck."""
+    from catalog.loading.transfer import resolve_device
+    from catalog.measuring.meter import megabytes, peak_megabytes, time_pass
+    from catalog.measuring.stages import ADVICE, stage_seconds
+    from catalog.measuring.training import train_beside
+
+    place, idle = resolve_device(device), megabytes()
+    given = {"recipe": recipe, "size": size, "tokenizer": tokenizer}
+    loader = build_loader(
+        name,
+        batch_size=batch_size,
+        device=place,
+        decode=decode,
+        workers=workers,
+        worker_type=worker_type,
+        infinite=True,
+        drop_last=False,
+        mapper={key: value for key, value in given.items() if value is not None},
+    )
+
+    def for_a_while() -> Iterator[Any]:
+        end = time.perf_counter() + seconds
+        for batch in loader:
+            yield batch
+            if time.perf_counter() > end:
+                return
+
+    with loader, progress(f"Measuring {name}", 6, "parts") as advance:
+
+        def part(result: Any) -> Any:
+            advance(1)
+            return result
+
+        stages = part(stage_seconds(loader.dataset, loader.mapper, batch_size, place))
+        peak = part(peak_megabytes(for_a_while()))
+        passes = [asdict(part(time_pass(for_a_while(), place))) for _ in range(3)]
+        figures: dict[str, Any] = {
+            key: statistics.median(p[key] for p in passes) for key in passes[0]
+        }
+        # Slower than the loader even when that has only the cores which the step leaves.
+        step = 3 * batch_size / figures["images_per_second"]
+        figures |= asdict(part(train_beside(loader, place, step, _STEPS_BESIDE)))
+
+    figures |= {
+        "peak_memory_mb": max(peak - idle, 0),
+        "step_seconds": step,
+        "stage_ms": {stage: 1000 * cost for stage, cost in stages.items()},
+        "bottleneck": max(stages, key=stages.get),
+    }
+    print(json.dumps(figures, indent=2) if as_json else _report(figures, ADVICE))
+
+
+def _report(figures: dict[str, Any], advice: dict[str, str]) -> str:
+    stages = figures["stage_ms"]
+    lines = [
+        f"Speed          {figures['images_per_second']:,.0f} images/s",
+        f"Cores used     {figures['cores']:.1f}",
+        f"Peak memory    {figures['peak_memory_mb']:,.0f} MB",
+        f"First batch    {figures['first_batch_seconds']:.2f} s",
+        f"Beside a training step of {figures['step_seconds']:.2f} s, that step waits "
+        f"{figures['wait']:.1%} of its time and slows by {figures['slow_down']:.1%}.",
+        "",
+        "For each record, on one CPU core:",
+        *(f"  {s:<22}{ms:8.3f} ms {ms / sum(stages.values()):5.0%}" for s, ms in stages.items()),
+        f"Bottleneck: {figures['bottleneck']}. {advice[figures['bottleneck']]}",
+    ]
+    return "\n".join(lines)
