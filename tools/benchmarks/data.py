@@ -1,0 +1,78 @@
+"""Writes the files that the contestants read. Each maker fills one folder."""
+
+import io
+from collections.abc import Callable
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+import catalog
+from catalog.storage.pixels import pixel_array
+
+SHARD = "data.arrow"
+Pairs = list[tuple[bytes, str]]
+
+
+def make_photos(folder: Path, source: str, count: int) -> None:
+    """`count` real photographs with one caption each, repeated if the source has fewer."""
+    _write_pairs(folder, _photographs(source, count))
+
+
+def make_large(folder: Path, source: str, count: int) -> None:
+    """12-megapixel JPEGs, each a mosaic of real photographs, so that their detail is real."""
+    tiles = cycle(_photographs(source, 200))
+    pairs = []
+    for _ in range(4):
+        mosaic = Image.new("RGB", (4032, 3024))
+        for top in range(0, mosaic.height, 420):
+            for left in range(0, mosaic.width, 480):
+                data, caption = next(tiles)
+                mosaic.paste(Image.open(io.BytesIO(data)), (left, top))
+        mosaic.save(file := io.BytesIO(), "JPEG", quality=90)
+        pairs.append((file.getvalue(), caption))
+    _write_pairs(folder, list(islice(cycle(pairs), max(count // 32, 8))))
+
+
+def make_cifar(folder: Path, source: str, count: int) -> None:
+    """50,000 images of noise. Their content changes nothing about the work."""
+    rng = np.random.default_rng(0)
+    images = pixel_array(rng.integers(0, 256, (50_000, 3, 32, 32), np.uint8))
+    labels = rng.integers(10, size=50_000)
+    write_table(
+        folder / SHARD, pa.table({"image": images, "caption": ["x"] * 50_000, "class_id": labels})
+    )
+
+
+def read_table(folder: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(folder / SHARD))).read_all()
+
+
+def read_pairs(folder: Path) -> Pairs:
+    return [(row["image"], row["caption"][0]) for row in read_table(folder).to_pylist()]
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    with pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table)
+
+
+def _photographs(source: str, count: int) -> Pairs:
+    records = catalog.get(source)[:count]
+    images = (image for _, image in records.select(np.arange(len(records))).images())
+    pairs = [(bytes(image), r["captions"][0]) for image, r in zip(images, records, strict=True)]
+    return list(islice(cycle(pairs), count))
+
+
+def _write_pairs(folder: Path, pairs: Pairs) -> None:
+    columns = {"image": [image for image, _ in pairs], "caption": [[text] for _, text in pairs]}
+    write_table(folder / SHARD, pa.table(columns | {"image_id": range(len(pairs))}))
+
+
+MAKERS: dict[str, Callable[[Path, str, int], None]] = {
+    "photos": make_photos,
+    "large": make_large,
+    "cifar": make_cifar,
+}
