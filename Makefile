@@ -1,6 +1,6 @@
 PYTHON ?= python3
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
-PYTEST_FLAGS ?= -q -n 2
+PYTEST_FLAGS ?= -q -n 2 --dist loadgroup
 
 BIN := .venv/bin
 D2 := .venv-detectron2

@@ -135,9 +135,8 @@ def _shifted(side: int, padding: int, margin: int = 0) -> Callable[..., Draft]:
 
     def preset(frame: Frame, *, flip: float = 0.5) -> Draft:
         height, width = size = frame.size_or(side)
-        return Draft(
-            Stretch((height + margin, width + margin)), (Flip(flip), PadCrop(padding, size))
-        )
+        whole = Draft(Stretch((height + margin, width + margin)), (Flip(flip),))
+        return whole.then(PadCrop(padding, size)) if padding else whole
 
     return preset
 

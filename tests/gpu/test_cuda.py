@@ -85,3 +85,12 @@ def test_a_rank_uses_its_own_device(captions):
     batch = next(iter(loader))
     assert batch["image"].device == batch["index"].device == torch.device("cuda", 1)
     assert torch.cuda.memory_allocated(0) == before
+
+
+@pytest.mark.parametrize("recipe", ["deit", "imagenet_1k", "cifar"])
+def test_steps_on_the_device_agree_with_the_cpu(captions, recipe):
+    options = {"batch_size": 27, "recipe": recipe, "normalize": True, "cutout": 4, "size": 64}
+    [ours], [expected] = (
+        build_loader(captions, device=d, decode="cpu", **options) for d in ("cuda", "cpu")
+    )
+    assert (ours["image"].cpu() - expected["image"]).abs().mean() < 0.01

@@ -1,4 +1,3 @@
-import json
 import random
 from itertools import islice
 
@@ -9,7 +8,6 @@ from torchvision import transforms
 
 from catalog import build_loader
 from tests.support.compare import assert_same, indices
-from tests.support.processes import torchrun
 
 
 @pytest.mark.parametrize(
@@ -119,18 +117,3 @@ def test_random_user_code_is_reproducible_with_processes(captions, code):
 def test_each_record_seeds_user_code_differently(captions):
     [batch] = build_loader(captions, batch_size=27, mapper=jitter, worker_type="process")
     assert len(batch["draws"].unique()) == 81
-
-
-def test_ranks_come_from_torch_distributed(captions, tmp_path):
-    (tmp_path / "rank.py").write_text(
-        "import json, pathlib, catalog, torch.distributed as dist\n"
-        "dist.init_process_group('gloo')\n"
-        "batch = next(iter(catalog.build_loader('demo_val', batch_size=3, train=True)))\n"
-        "pathlib.Path(f'{dist.get_rank()}.json').write_text(json.dumps(batch['index'].tolist()))\n"
-        "dist.destroy_process_group()\n"
-    )
-    torchrun(2, "rank.py", cwd=tmp_path)
-    parts = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
-    assert parts[0] + parts[1] == indices(
-        islice(build_loader("demo_val", batch_size=6, train=True), 1)
-    )

@@ -78,3 +78,12 @@ def test_a_state_that_does_not_fit_is_refused(arrow_dataset, rows, options, chan
     other = arrow_dataset(rows, name="other", role="train")
     with pytest.raises(catalog.StateError, match=f"^other: .*{reason}"):
         resumed(other, state | change, **{"batch_size": 2} | options)
+
+
+@pytest.mark.parametrize("started", [0, 1])
+def test_an_iterator_follows_a_state_that_is_loaded_later(captions, started):
+    loader = build_loader(captions, batch_size=4)
+    batches = iter(loader)
+    list(islice(batches, started))
+    loader.load_state_dict(state_after(captions, 3, batch_size=4))
+    assert_same(list(batches), list(build_loader(captions, batch_size=4))[3:])

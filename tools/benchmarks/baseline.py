@@ -82,9 +82,7 @@ def collate(samples: Sequence[Sample]) -> dict[str, Any]:
 
 def finish(images: Tensor, captions: Sequence[str]) -> dict[str, Any]:
     """Everyone gets our tokenizer, which is the fastest that gives CLIP's ids."""
-    return {"index": torch.arange(len(images)), "image": images} | _TOKENIZER.tokenize(
-        captions
-    )
+    return {"index": torch.arange(len(images)), "image": images} | _TOKENIZER.tokenize(captions)
 
 
 def crops(setting: Setting) -> bool:

@@ -1,0 +1,122 @@
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import catalog
+from catalog import build_loader
+from catalog.records.mix import MixView
+from tests.support.compare import assert_same, indices
+from tests.support.data import photo_rows
+
+
+class Sized:
+    shards = ()
+
+    def __init__(self, size):
+        self.size = size
+
+    def __len__(self):
+        return self.size
+
+
+members = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 9)), min_size=1, max_size=5)
+
+
+@given(members, st.integers(0, 10**15))
+def test_any_period_holds_the_weights_exactly_and_turns_count_up(members, start):
+    sizes, weights = zip(*members, strict=True)
+    mix = MixView([*map(Sized, sizes)], weights)
+    positions = start + np.arange(3 * sum(weights))
+    owners, turns = mix.turns(positions)
+    assert np.bincount(owners[: sum(weights)]).tolist() == list(weights)
+    for member in range(len(members)):
+        own = turns[owners == member]
+        assert (np.diff(own) == 1).all()
+        assert (mix.position(member, own) == positions[owners == member]).all()
+
+
+@given(members)
+def test_an_epoch_is_the_fewest_periods_that_show_every_member_whole(members):
+    sizes, weights = zip(*members, strict=True)
+    mix = MixView([*map(Sized, sizes)], weights)
+    counts = np.bincount(mix.turns(np.arange(len(mix)))[0])
+    assert (counts >= sizes).all()
+    assert (counts - weights < sizes).any()
+
+
+@pytest.fixture
+def mix(arrow_dataset):
+    """Three records of `big` (11 in all) for each of `small` (3 in all)."""
+    entry = {"role": "train", "mapper": {"recipe": "random_resized_crop", "size": 8}}
+    arrow_dataset(photo_rows(11), name="big", **entry)
+    arrow_dataset(photo_rows(3, first=100), name="small", **entry)
+    catalog.register("mix", mix={"big": 0.75, "small": 0.25})
+    return "mix"
+
+
+def test_its_records_are_in_proportion_too(mix):
+    assert Counter(record["dataset"] for record in catalog.get(mix)) == {"big": 12, "small": 4}
+    assert {record["image_id"] for record in catalog.get(mix)} == {*range(11), 100, 101, 102}
+
+
+@pytest.mark.parametrize(
+    "options", [{"batch_size": 4}, {"batch_size": 5}, {"batch_size": 5, "drop_last": False}]
+)
+def test_each_member_passes_through_all_its_records_before_it_repeats(mix, options):
+    batches = list(islice(build_loader(mix, infinite=True, **options), 24))
+    ids = [id_ for batch in batches for id_ in batch["image_id"]]
+    assert ids == [catalog.get(mix)[index]["image_id"] for index in indices(batches)]
+    assert all(sum(id_ >= 100 for id_ in ids[n : n + 4]) == 1 for n in range(len(ids) - 3))
+    for own in (range(11), range(100, 103)):
+        drawn = [id_ for id_ in ids if id_ in own]
+        passes = [tuple(drawn[n : n + len(own)]) for n in range(0, 6 * len(own), len(own))]
+        assert all(sorted(each) == list(own) for each in passes)
+        assert len(set(passes)) > 1
+
+
+def test_each_pass_has_fresh_augmentation_even_within_one_batch(mix):
+    [batch] = build_loader(mix, batch_size=16)
+    assert len(set(batch["image_id"])) == 14
+    assert len(batch["image"].unique(dim=0)) == 16
+
+
+def test_a_mix_resumes_exactly_on_other_ranks_and_refuses_other_weights(mix):
+    whole = list(islice(build_loader(mix, batch_size=6, infinite=True), 9))
+    stopped = build_loader(mix, batch_size=6, infinite=True)
+    list(islice(stopped, 5))
+    for rank in range(2):
+        resumed = build_loader(mix, batch_size=3, infinite=True, rank=rank, world_size=2)
+        resumed.load_state_dict(stopped.state_dict())
+        expected = [batch["image"][3 * rank :][:3] for batch in whole[5:]]
+        assert_same([batch["image"] for batch in islice(resumed, 4)], expected)
+    catalog.register("other", mix={"big": 11, "small": 5})
+    with pytest.raises(catalog.StateError, match="other data"):
+        build_loader("other", batch_size=6).load_state_dict(stopped.state_dict())
+
+
+def test_a_substitute_comes_from_the_same_member(mix, arrow_dataset):
+    rows = photo_rows(3, first=100)
+    rows[0]["image"] = b"damaged"
+    arrow_dataset(rows, name="small", role="train", override=True)
+    for batch in islice(build_loader(mix, batch_size=4, infinite=True, max_bad=9, size=8), 12):
+        assert sum(id_ > 100 for id_ in batch["image_id"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("weights", "whole"), [((6, 2), (3, 1)), ((0.1, 0.25), (2, 5)), ((1 / 3, 2 / 3), (1, 2))]
+)
+def test_weights_are_reduced_to_whole_numbers(mix, weights, whole):
+    name = "weighted"
+    catalog.register(name, mix=dict(zip(("big", "small"), weights, strict=True)))
+    first = Counter(record["dataset"] for record in catalog.get(name)[: sum(whole)])
+    assert (first["big"], first["small"]) == whole
+
+
+@pytest.mark.parametrize("weight", [0, -1, float("nan"), float("inf"), "3", 1e-12])
+def test_a_senseless_weight_is_refused(mix, weight):
+    with pytest.raises(catalog.ConfigError, match='entry "bad"'):
+        catalog.register("bad", mix={"big": 1, "small": weight})

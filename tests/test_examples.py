@@ -1,0 +1,25 @@
+import ast
+import runpy
+
+import pytest
+
+from catalog.registry.catalogs import HAS_DETECTRON2
+from tests.support.data import CHECKOUT
+from tests.support.processes import run, torchrun
+
+EXAMPLES = CHECKOUT / "examples"
+pytestmark = pytest.mark.skipif(HAS_DETECTRON2, reason="these examples do not use detectron2")
+
+
+def test_own_data(capsys):
+    runpy.run_path(EXAMPLES / "own_data.py", run_name="__main__")
+    assert capsys.readouterr().out.count("torch.Size([2, 3, 32, 32])") == 2
+
+
+def test_plain_training_learns_and_resumes_under_torchrun(tmp_path):
+    script = EXAMPLES / "train.py"
+    assert len(script.read_text().splitlines()) < 80
+    run(script, "--steps", 100, cwd=tmp_path)
+    progress, metrics = torchrun(2, script, "--steps", 120, cwd=tmp_path).stdout.splitlines()[-2:]
+    assert progress.startswith("step 120")
+    assert ast.literal_eval(metrics)["recall"]["ir10"] > 40  # Chance is 5.
