@@ -1,0 +1,33 @@
+"""Tables that are computed from a dataset's records, once, into the cache."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from catalog.permutation import Indices
+from catalog.records.sequence import Records
+from catalog.storage.cache import Rows, cached_table
+from catalog.storage.identity import stamp
+from catalog.storage.ipc import MappedFile
+
+
+def derived_table(records: Records, key: object, build: Callable[[], Rows]) -> pa.Table:
+    """What `build` gives, mapped. `key` lists all that it depends on beside the records."""
+    # The fingerprint only samples large files, so it could miss an edit.
+    files = [(shard.path, stamp(shard.path), shard.images) for shard in records.shards]
+    path = cached_table([key, records.fingerprint(), files], build, f"Caching {records.name}")
+    return MappedFile(path).table()
+
+
+def text_keys(texts: Iterable[str]) -> Indices:
+    """A 64-bit hash of each text, the same in every process."""
+    encoded = (text.encode(errors="surrogatepass") for text in texts)
+    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
+    return np.frombuffer(digests, "<i8")
+
+
+def runs(positions: range, length: int) -> list[range]:
+    """`positions`, cut into consecutive ranges of `length`."""
+    return [positions[start : start + length] for start in range(0, len(positions), length)]
