@@ -66,6 +66,7 @@ MAPPERS = Plugins(
     {
         "classification": "catalog.mappers.classification:ClassificationMapper",
         "image_text": "catalog.mappers.image_text:ImageTextMapper",
+        "noun_prompts": "catalog.mappers.noun_prompts:NounPromptsMapper",
     },
 )
 EVALUATORS = Plugins(

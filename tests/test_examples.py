@@ -23,3 +23,8 @@ def test_plain_training_learns_and_resumes_under_torchrun(tmp_path):
     progress, metrics = torchrun(2, script, "--steps", 120, cwd=tmp_path).stdout.splitlines()[-2:]
     assert progress.startswith("step 120")
     assert ast.literal_eval(metrics)["recall"]["ir10"] > 40  # Chance is 5.
+
+
+def test_the_search_learns(capsys):
+    runpy.run_path(EXAMPLES / "search.py", run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 60

@@ -63,6 +63,7 @@ def _draft(choice: RecipeChoice, frame: Frame, settings: dict[str, Any]) -> Draf
     if not isinstance(choice, Sequence):
         raise ConfigError(f"recipe must be a preset's name or a list of steps, not {choice!r}.")
     items = [item if isinstance(item, Step) else _named(item) for item in choice]
+    own: Any
     name, own = "stretch", {}
     if items and isinstance(items[0], tuple) and items[0][0] in PRESETS:
         name, own = items[0]

@@ -1,4 +1,3 @@
-
 import pytest
 import torch
 from timm.data import create_transform

@@ -6,13 +6,7 @@ import pytest
 from PIL import Image
 
 import catalog
-from catalog.mappers.noun_prompts import NounPromptsMapper
 from tests.support.data import write_shard
-
-
-@pytest.fixture(autouse=True)
-def _registered(_registry):
-    catalog.register_mapper("noun_prompts")(NounPromptsMapper)
 
 
 @pytest.fixture(autouse=True)
