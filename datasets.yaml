@@ -18,6 +18,34 @@ datasets:
     source: {format: demo, split: val}
     evaluator: retrieval
     expect: 200
+  demo_classes_train:
+    description: Drawn 32x32 pictures of one coloured shape, in ten classes
+    source: {format: demo, split: classes_train}
+    role: train
+    evaluator: classification
+    expect: 4000
+    mapper: {size: 32, recipe: stretch}
+    metadata: &demo_classes
+      num_classes: 10
+      input_shape: [1, 3, 32, 32]
+      mean: [0.5, 0.5, 0.5]
+      std: [0.25, 0.25, 0.25]
+  demo_classes_val:
+    description: Drawn pictures that demo_classes_train does not hold
+    source: {format: demo, split: classes_val}
+    evaluator: classification
+    expect: 500
+    mapper: {size: 32, recipe: stretch}
+    metadata: *demo_classes
+  demo_classes_search_train:
+    description: The first half of demo_classes_train, for a search's weights
+    subset: {of: demo_classes_train, first: 2000}
+    expect: 2000
+  demo_classes_search_valid:
+    description: The second half of demo_classes_train, for a search's architecture
+    subset: {of: demo_classes_train, last: 2000}
+    role: eval
+    expect: 2000
 
   # COCO captions in the official layout.
   coco_captions_train2017:
@@ -142,3 +170,383 @@ datasets:
     expect: 5000
     metadata: *references
     obtain: *vilt
+
+  # Classification. `mean` and `std` are on the 0-1 scale.
+  cifar10_train:
+    description: CIFAR-10, training images
+    source: {format: cifar, root: data, files: ["cifar-10-batches-py/data_batch_{1..5}"]}
+    role: train
+    evaluator: classification
+    expect: 50000
+    mapper: {recipe: cifar}
+    metadata: &cifar10
+      num_classes: 10
+      input_shape: [1, 3, 32, 32]
+      mean: [0.49137255, 0.48235294, 0.44666667]
+      std: [0.24705882, 0.24352941, 0.26156863]
+    obtain: &cifar10_source >-
+      Download the Python version of CIFAR-10 from https://www.cs.toronto.edu/~kriz/cifar.html
+      and unpack it in that root, which makes the folder cifar-10-batches-py.
+  cifar10_test:
+    description: CIFAR-10, test images
+    source: {format: cifar, root: data, files: [cifar-10-batches-py/test_batch]}
+    evaluator: classification
+    expect: 10000
+    mapper: {recipe: cifar}
+    metadata: *cifar10
+    obtain: *cifar10_source
+  cifar100_train:
+    description: CIFAR-100, training images
+    source: {format: cifar, root: data, files: [cifar-100-python/train]}
+    role: train
+    evaluator: classification
+    expect: 50000
+    mapper: {recipe: cifar}
+    metadata: &cifar100
+      num_classes: 100
+      input_shape: [1, 3, 32, 32]
+      mean: [0.50705882, 0.48666667, 0.44078431]
+      std: [0.26745098, 0.25647059, 0.27607843]
+    obtain: &cifar100_source >-
+      Download the Python version of CIFAR-100 from https://www.cs.toronto.edu/~kriz/cifar.html
+      and unpack it in that root, which makes the folder cifar-100-python.
+  cifar100_test:
+    description: CIFAR-100, test images
+    source: {format: cifar, root: data, files: [cifar-100-python/test]}
+    evaluator: classification
+    expect: 10000
+    mapper: {recipe: cifar}
+    metadata: *cifar100
+    obtain: *cifar100_source
+  imagenet16_train:
+    description: ImageNet at 16x16, training images
+    source: {format: imagenet16, root: data, files: ["ImageNet16/train_data_batch_{1..10}"]}
+    role: train
+    evaluator: classification
+    expect: 1281167
+    mapper: {recipe: imagenet16}
+    metadata: &imagenet16
+      num_classes: 1000
+      input_shape: [1, 3, 16, 16]
+      mean: [0.48109804, 0.4574902, 0.40788235]
+      std: [0.24792157, 0.24023529, 0.2552549]
+    obtain: &imagenet16_source >-
+      https://github.com/D-X-Y/NAS-Bench-201 links to ImageNet16. Put its eleven pickles into the
+      folder ImageNet16 below that root. For class names, add map_clsloc.txt from
+      https://github.com/PatrykChrabaszcz/Imagenet32_Scripts.
+  imagenet16_test:
+    description: ImageNet at 16x16, test images
+    source: {format: imagenet16, root: data, files: [ImageNet16/val_data]}
+    evaluator: classification
+    expect: 50000
+    mapper: {recipe: imagenet16}
+    metadata: *imagenet16
+    obtain: *imagenet16_source
+  imagenet16_120_train:
+    description: The first 120 classes of ImageNet at 16x16, training images
+    source:
+      format: imagenet16
+      root: data
+      files: ["ImageNet16/train_data_batch_{1..10}"]
+      options: {first_classes: 120}
+    role: train
+    evaluator: classification
+    expect: 151700
+    mapper: {recipe: imagenet16}
+    metadata: &imagenet16_120 {<<: *imagenet16, num_classes: 120}
+    obtain: *imagenet16_source
+  imagenet16_120_test:
+    description: The first 120 classes of ImageNet at 16x16, test images
+    source:
+      format: imagenet16
+      root: data
+      files: [ImageNet16/val_data]
+      options: {first_classes: 120}
+    evaluator: classification
+    expect: 6000
+    mapper: {recipe: imagenet16}
+    metadata: *imagenet16_120
+    obtain: *imagenet16_source
+  imagenet16_150_train:
+    description: The first 150 classes of ImageNet at 16x16, training images
+    source:
+      format: imagenet16
+      root: data
+      files: ["ImageNet16/train_data_batch_{1..10}"]
+      options: {first_classes: 150}
+    role: train
+    evaluator: classification
+    expect: 190272
+    mapper: {recipe: imagenet16}
+    metadata: &imagenet16_150 {<<: *imagenet16, num_classes: 150}
+    obtain: *imagenet16_source
+  imagenet16_150_test:
+    description: The first 150 classes of ImageNet at 16x16, test images
+    source:
+      format: imagenet16
+      root: data
+      files: [ImageNet16/val_data]
+      options: {first_classes: 150}
+    evaluator: classification
+    expect: 7500
+    mapper: {recipe: imagenet16}
+    metadata: *imagenet16_150
+    obtain: *imagenet16_source
+  imagenet16_200_train:
+    description: The first 200 classes of ImageNet at 16x16, training images
+    source:
+      format: imagenet16
+      root: data
+      files: ["ImageNet16/train_data_batch_{1..10}"]
+      options: {first_classes: 200}
+    role: train
+    evaluator: classification
+    expect: 254775
+    mapper: {recipe: imagenet16}
+    metadata: &imagenet16_200 {<<: *imagenet16, num_classes: 200}
+    obtain: *imagenet16_source
+  imagenet16_200_test:
+    description: The first 200 classes of ImageNet at 16x16, test images
+    source:
+      format: imagenet16
+      root: data
+      files: [ImageNet16/val_data]
+      options: {first_classes: 200}
+    evaluator: classification
+    expect: 10000
+    mapper: {recipe: imagenet16}
+    metadata: *imagenet16_200
+    obtain: *imagenet16_source
+  imagenet_1k_train:
+    description: ImageNet (ILSVRC2012), training images
+    source: {format: folder, root: data, images: imagenet/train, classes: imagenet_1k}
+    role: train
+    evaluator: classification
+    expect: 1281167
+    mapper: {recipe: imagenet_1k}
+    metadata: &imagenet
+      num_classes: 1000
+      input_shape: [1, 3, 224, 224]
+      mean: [0.485, 0.456, 0.406]
+      std: [0.229, 0.224, 0.225]
+    obtain: &imagenet_source >-
+      Download ILSVRC2012 from https://image-net.org/download and sort its images into
+      imagenet/train/WORDNET_ID and imagenet/val/WORDNET_ID below that root.
+  imagenet_1k_s_train:
+    description: imagenet_1k_train with milder crops and no colour changes
+    source: {format: folder, root: data, images: imagenet/train, classes: imagenet_1k}
+    role: train
+    evaluator: classification
+    expect: 1281167
+    mapper: {recipe: imagenet_1k_s}
+    metadata: *imagenet
+    obtain: *imagenet_source
+  imagenet_1k_val:
+    description: ImageNet (ILSVRC2012), validation images
+    source: {format: folder, root: data, images: imagenet/val, classes: imagenet_1k}
+    evaluator: classification
+    expect: 50000
+    mapper: {recipe: imagenet_1k}
+    metadata: *imagenet
+    obtain: *imagenet_source
+  imagenet_val:
+    description: ImageNet's validation images as X-Decoder loads them, in uint8
+    source: {format: folder, root: data, images: imagenet/val, classes: imagenet_1k}
+    evaluator: classification
+    expect: 50000
+    mapper: {recipe: center_crop, interpolation: bicubic, normalize: false}
+    metadata:
+      <<: *imagenet
+      dirname: {root: data, path: imagenet}
+      year: 2012
+      split: val
+    obtain: *imagenet_source
+  tiered_imagenet_train:
+    description: tieredImageNet, training classes
+    source: {format: folder, root: data, images: tiered_imagenet/train}
+    role: train
+    evaluator: classification
+    expect: 448695
+    mapper: {recipe: tiered_imagenet}
+    metadata: {<<: *imagenet, num_classes: 351, input_shape: [1, 3, 80, 80]}
+    obtain: &tiered_source >-
+      https://github.com/renmengye/few-shot-ssl-public lists the ImageNet classes of each split.
+      Put or link their folders into tiered_imagenet/train, val and test below that root.
+  tiered_imagenet_val:
+    description: tieredImageNet, validation classes
+    source: {format: folder, root: data, images: tiered_imagenet/val}
+    evaluator: classification
+    expect: 124261
+    mapper: {recipe: tiered_imagenet}
+    metadata: {<<: *imagenet, num_classes: 97, input_shape: [1, 3, 80, 80]}
+    obtain: *tiered_source
+  tiered_imagenet_test:
+    description: tieredImageNet, test classes
+    source: {format: folder, root: data, images: tiered_imagenet/test}
+    evaluator: classification
+    expect: 206209
+    mapper: {recipe: tiered_imagenet}
+    metadata: {<<: *imagenet, num_classes: 160, input_shape: [1, 3, 80, 80]}
+    obtain: *tiered_source
+  aircraft_train:
+    description: FGVC-Aircraft variants, training images
+    source:
+      format: aircraft
+      root: data
+      files: [fgvc-aircraft-2013b/data/images_variant_train.txt]
+      images: fgvc-aircraft-2013b/data/images
+    role: train
+    evaluator: classification
+    expect: 3334
+    mapper: {recipe: aircraft}
+    metadata: &aircraft
+      num_classes: 100
+      input_shape: [1, 3, 224, 224]
+      mean: [0.4785, 0.5100, 0.5338]
+      std: [0.1845, 0.1830, 0.2060]
+    obtain: &aircraft_source >-
+      Download fgvc-aircraft-2013b.tar.gz from https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/
+      and unpack it in that root.
+  aircraft_val:
+    description: FGVC-Aircraft variants, validation images
+    source:
+      format: aircraft
+      root: data
+      files: [fgvc-aircraft-2013b/data/images_variant_val.txt]
+      images: fgvc-aircraft-2013b/data/images
+    evaluator: classification
+    expect: 3333
+    mapper: {recipe: aircraft}
+    metadata: *aircraft
+    obtain: *aircraft_source
+  aircraft_trainval:
+    description: FGVC-Aircraft variants, training and validation images
+    source:
+      format: aircraft
+      root: data
+      files: ["fgvc-aircraft-2013b/data/images_variant_{train,val}.txt"]
+      images: fgvc-aircraft-2013b/data/images
+    role: train
+    evaluator: classification
+    expect: 6667
+    mapper: {recipe: aircraft}
+    metadata: *aircraft
+    obtain: *aircraft_source
+  aircraft_test:
+    description: FGVC-Aircraft variants, test images
+    source:
+      format: aircraft
+      root: data
+      files: [fgvc-aircraft-2013b/data/images_variant_test.txt]
+      images: fgvc-aircraft-2013b/data/images
+    evaluator: classification
+    expect: 3333
+    mapper: {recipe: aircraft}
+    metadata: *aircraft
+    obtain: *aircraft_source
+  oxford_flowers_train:
+    description: Oxford 102 Flowers, training images
+    source:
+      format: flowers102
+      root: data
+      files: [flowers-102/imagelabels.mat, flowers-102/setid.mat]
+      images: flowers-102/jpg
+      split: train
+    role: train
+    evaluator: classification
+    expect: 1020
+    mapper: {recipe: oxford_flowers}
+    metadata: &flowers
+      num_classes: 102
+      input_shape: [1, 3, 224, 224]
+      mean: [0.4811, 0.4492, 0.3957]
+      std: [0.2260, 0.2231, 0.2249]
+    obtain: &flowers_source >-
+      Download 102flowers.tgz, imagelabels.mat and setid.mat from
+      https://www.robots.ox.ac.uk/~vgg/data/flowers/102/ into the folder flowers-102 below that
+      root, and unpack the archive there.
+  oxford_flowers_val:
+    description: Oxford 102 Flowers, validation images
+    source:
+      format: flowers102
+      root: data
+      files: [flowers-102/imagelabels.mat, flowers-102/setid.mat]
+      images: flowers-102/jpg
+      split: val
+    evaluator: classification
+    expect: 1020
+    mapper: {recipe: oxford_flowers}
+    metadata: *flowers
+    obtain: *flowers_source
+  oxford_flowers_test:
+    description: Oxford 102 Flowers, test images
+    source:
+      format: flowers102
+      root: data
+      files: [flowers-102/imagelabels.mat, flowers-102/setid.mat]
+      images: flowers-102/jpg
+      split: test
+    evaluator: classification
+    expect: 6149
+    mapper: {recipe: oxford_flowers}
+    metadata: *flowers
+    obtain: *flowers_source
+
+  # NAS-Bench-201's parts for architecture search.
+  cifar10_search_train:
+    description: The half of cifar10_train for a search's weights
+    subset:
+      of: cifar10_train
+      root: data
+      indices: nas-benchmark/cifar-split.txt
+      key: train
+    expect: 25000
+    obtain: &splits_source >-
+      Copy the split files from configs/nas-benchmark in https://github.com/D-X-Y/AutoDL-Projects
+      into the folder nas-benchmark below that root.
+  cifar10_search_valid:
+    description: The half of cifar10_train for a search's architecture
+    subset:
+      of: cifar10_train
+      root: data
+      indices: nas-benchmark/cifar-split.txt
+      key: valid
+    role: eval
+    expect: 25000
+    obtain: *splits_source
+  cifar100_search_valid:
+    description: The half of cifar100_test for a search's architecture
+    subset:
+      of: cifar100_test
+      root: data
+      indices: nas-benchmark/cifar100-test-split.txt
+      key: xvalid
+    expect: 5000
+    obtain: *splits_source
+  cifar100_search_test:
+    description: The half of cifar100_test that is reserved for final scores
+    subset:
+      of: cifar100_test
+      root: data
+      indices: nas-benchmark/cifar100-test-split.txt
+      key: xtest
+    expect: 5000
+    obtain: *splits_source
+  imagenet16_120_search_valid:
+    description: The half of imagenet16_120_test for a search's architecture
+    subset:
+      of: imagenet16_120_test
+      root: data
+      indices: nas-benchmark/imagenet-16-120-test-split.txt
+      key: xvalid
+    expect: 3000
+    obtain: *splits_source
+  imagenet16_120_search_test:
+    description: The half of imagenet16_120_test that is reserved for final scores
+    subset:
+      of: imagenet16_120_test
+      root: data
+      indices: nas-benchmark/imagenet-16-120-test-split.txt
+      key: xtest
+    expect: 3000
+    obtain: *splits_source

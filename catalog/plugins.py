@@ -56,9 +56,14 @@ class Plugins:
 FORMATS = Plugins(
     "format",
     {
+        "aircraft": "catalog.formats.aircraft:AIRCRAFT",
         "arrow": "catalog.formats.arrow:open_arrow",
-        "coco": "catalog.formats.coco:read_coco",
-        "demo": "catalog.formats.demo:draw_demo",
+        "cifar": "catalog.formats.cifar:CIFAR",
+        "coco": "catalog.formats.coco:COCO",
+        "demo": "catalog.formats.demo:DEMO",
+        "flowers102": "catalog.formats.flowers102:FLOWERS102",
+        "folder": "catalog.formats.folder:FOLDER",
+        "imagenet16": "catalog.formats.imagenet16:IMAGENET16",
     },
 )
 MAPPERS = Plugins(

@@ -1,11 +1,13 @@
 """A resolved entry: linked to its roots and members, with every setting decided."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from catalog.config.roots import Root, RootedPath
 from catalog.config.schema import Per, Role
+from catalog.errors import ConfigError, DataError, MissingDataError
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,11 @@ class Source:
     columns: dict[str, str]
     split: str | None
     options: dict[str, Any]
+    features: str | None = None
+    #: Names, labels with their names, a file, or the name of a well-known list.
+    classes: tuple[str, ...] | dict[str, str] | RootedPath | str | None = None
+    header: bool | None = None
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Subset:
     first: int | None
     fraction: float | None
     seed: int
+    last: int | None = None
 
 
 @dataclass(frozen=True)
@@ -81,3 +89,15 @@ def members_of(data: Data) -> tuple[Entry, ...]:
     if isinstance(data, Source):
         return ()
     return (data.of,) if isinstance(data, Subset) else data.members
+
+
+@contextmanager
+def naming_entry(entry: Entry) -> Iterator[None]:
+    """Adds the dataset to errors from code that knows only its files."""
+    try:
+        yield
+    except DataError as error:
+        kind = MissingDataError if isinstance(error, MissingDataError) else DataError
+        raise kind(f"{entry.name}: {error}") from error.__cause__
+    except ConfigError as error:
+        raise ConfigError(f"{entry.where}: {error}") from None

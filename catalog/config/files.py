@@ -8,7 +8,7 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from catalog.config.entry import Entry, Source, Subset
+from catalog.config.entry import Entry, Source, Subset, naming_entry
 from catalog.config.roots import Root, RootedPath, portable
 from catalog.errors import ConfigError, MissingDataError, abridge
 
@@ -27,14 +27,16 @@ class Survey:
 
 
 def survey(entry: Entry) -> Survey:
-    """Look for the files and image folders of `entry` and its members, without opening any."""
+    """Look for the files and folders of `entry` and its members, without opening any."""
     result = Survey()
     for part in entry.walk():
         if isinstance(part.data, Source):
             for pattern in part.data.files:
                 _look_for(part, part.data.root, pattern, result)
-            if part.data.images:
-                result.look(part.data.root.join(part.data.images))
+            for folder in filter(None, (part.data.images, part.data.features)):
+                result.look(part.data.root.join(folder))
+            if isinstance(part.data.classes, RootedPath):
+                result.look(Path(part.data.classes()))
         elif isinstance(part.data, Subset) and isinstance(part.data.indices, RootedPath):
             result.look(Path(part.data.indices()))
     return result
@@ -49,10 +51,23 @@ def find_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Path
     except MissingDataError as error:
         raise MissingDataError(f"{entry.name}: {error}") from None
     if result.missing:
-        paths = abridge([str(path) for path in result.missing])
-        message = f"{entry.name}: cannot find {paths}\n{root.explain()}\n{entry.obtain}"
-        raise MissingDataError(message.strip())
+        raise _missing(entry, root, result.missing)
     return result.found
+
+
+def require_path(entry: Entry, root: Root, name: str) -> Path:
+    """One file or folder, whose name is no pattern; an error if it is missing."""
+    with naming_entry(entry):
+        path = root.join(name)
+    if not path.exists():
+        raise _missing(entry, root, [path])
+    return path
+
+
+def _missing(entry: Entry, root: Root, paths: list[Path]) -> MissingDataError:
+    listed = abridge([str(path) for path in paths])
+    message = f"{entry.name}: cannot find {listed}\n{root.explain()}\n{entry.obtain}"
+    return MissingDataError(message.strip())
 
 
 def _look_for(entry: Entry, root: Root, pattern: str, result: Survey) -> None:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from msgspec.structs import asdict
+
 from catalog.config.declarations import Declaration
 from catalog.config.entry import Concat, Data, Entry, Mix, Source, Subset, members_of
 from catalog.config.roots import Root, RootedPath
-from catalog.config.schema import PathSpec, Per, RootSpec, SourceSpec, SubsetSpec
+from catalog.config.schema import IMAGENET_CLASSES, PathSpec, Per, RootSpec, SourceSpec, SubsetSpec
 from catalog.config.typed import convert
 from catalog.errors import ConfigError, suggest
 
@@ -81,13 +83,17 @@ class _Linker:
         if not files and spec.format in {"arrow", "coco"}:
             raise ConfigError(f"{declaration.where}: the format {spec.format} needs `files`.")
         root = self._root(spec.root, declaration)
-        return Source(spec.format, root, files, spec.images, spec.columns, spec.split, spec.options)
+        is_file = isinstance(spec.classes, str) and spec.classes != IMAGENET_CLASSES
+        classes = RootedPath(root, str(spec.classes)) if is_file else spec.classes
+        return Source(**asdict(spec) | {"root": root, "files": files, "classes": classes})
 
     def _subset(self, spec: SubsetSpec, declaration: Declaration, trail: tuple[str, ...]) -> Subset:
         root = self._root(spec.root, declaration)
         indices = RootedPath(root, spec.indices) if isinstance(spec.indices, str) else spec.indices
         parent = self.entry(spec.of, trail)
-        return Subset(parent, indices, spec.key, spec.first, spec.fraction, spec.seed or 0)
+        return Subset(
+            parent, indices, spec.key, spec.first, spec.fraction, spec.seed or 0, spec.last
+        )
 
     def _root(self, name: str | None, declaration: Declaration) -> Root:
         if name is None:

@@ -5,11 +5,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 VERSION = 1
+IMAGENET_CLASSES = "imagenet_1k"  #: As a value of `classes`, this names a list and not a file.
 
 Role = Literal["train", "eval"]
 Per = Literal["caption", "image"]
 _Text = Annotated[str, Meta(min_length=1)]
 _Count = Annotated[int, Meta(ge=1)]
+_Names = Annotated[tuple[_Text, ...], Meta(min_length=1)]
+_NamedLabels = Annotated[dict[str, _Text], Meta(min_length=1)]
 _Weight = Annotated[float, Meta(gt=0, le=1e18)]
 
 
@@ -37,7 +40,19 @@ class SourceSpec(Spec, frozen=True):
     images: _Text | None = None
     columns: dict[str, _Text] = {}
     split: _Text | None = None
+    features: _Text | None = None
+    classes: _Text | _Names | _NamedLabels | None = None
+    header: bool | None = None
+    encoding: _Text | None = None
     options: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f'unknown encoding "{self.encoding}". Use a name such as utf-16 or cp1252'
+            ) from None
 
 
 class SubsetSpec(Spec, frozen=True):
@@ -46,11 +61,12 @@ class SubsetSpec(Spec, frozen=True):
     root: _Text | None = None
     key: _Text | None = None
     first: _Count | None = None
+    last: _Count | None = None
     fraction: Annotated[float, Meta(gt=0, le=1)] | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        require_one(self, "indices", "first", "fraction")
+        require_one(self, "indices", "first", "last", "fraction")
         if self.seed is not None and self.fraction is None:
             raise ValueError("`seed` goes with `fraction` only")
         if (self.root or self.key) and not isinstance(self.indices, str):

@@ -6,8 +6,9 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
+from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError
-from catalog.formats.source_files import SourceFiles
+from catalog.formats.format import Format
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -67,3 +68,6 @@ def _parse(path: Path) -> _CaptionFile:
             f"cannot read {path} as COCO captions: {error}. "
             "It must be a whole JSON file in the layout of captions_val2017.json."
         ) from None
+
+
+COCO = Format(read=read_coco, needs=("files",), takes=("images",), options={})

@@ -34,6 +34,7 @@ _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
         lambda kind: is_text(kind.value_type if is_list(kind) else kind),
         "text or lists of text",
     ),
+    "class_id": (pa.types.is_integer, "integers"),
     "image_id": (lambda kind: is_text(kind) or pa.types.is_integer(kind), "text or integers"),
 }
 

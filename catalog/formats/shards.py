@@ -2,18 +2,21 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
-from catalog.config.entry import Entry, Source
-from catalog.config.files import find_files
+from catalog.config.entry import Entry, Source, naming_entry
+from catalog.config.files import require_path
+from catalog.config.source_files import SourceFiles, resolve
 from catalog.errors import ConfigError, DataError
 from catalog.formats.columns import is_text, match_columns
+from catalog.formats.format import Format
 from catalog.formats.packed import SIZE_COLUMNS, read_label
-from catalog.formats.source_files import SourceFiles
 from catalog.plugins import FORMATS
-from catalog.storage.cache import Rows, cached_table
+from catalog.rng import derive
+from catalog.storage.cache import cached_table
 from catalog.storage.identity import stamp
 from catalog.storage.ipc import MappedFile
 from catalog.storage.pixels import pixel_size
@@ -21,32 +24,49 @@ from catalog.storage.shard import Shard
 
 
 def open_shards(entry: Entry, source: Source) -> list[Shard]:
-    read = FORMATS.get(source.format, entry.where)
-    paths = tuple(find_files(entry, source.root, source.files))
-    files = SourceFiles(paths, source.root.join(source.images or ""), source.split, source.options)
-    shards: list[Shard] = []
-    try:
+    plugin = FORMATS.get(source.format, entry.where)
+    kind = plugin if isinstance(plugin, Format) else Format(read=plugin)
+    with naming_entry(entry):
+        kind.check(source)
+    if source.images and kind.survey:
+        require_path(entry, source.root, source.images)
+    files = resolve(entry, source)
+    with naming_entry(entry):
         if source.format == "arrow":
-            if source.split or source.options:
-                raise ConfigError("the format arrow takes neither `split` nor `options`.")
-            for path in paths:
-                shards.append(_shard(entry.name, source, files, read(path), (path,), shards))
-        else:
-            index = MappedFile(_index(entry.name, source.format, files, read))
-            shards.append(_shard(entry.name, source, files, index, paths, shards))
-    except DataError as error:
-        raise DataError(f"{entry.name}: {error}") from error.__cause__
-    except ConfigError as error:
-        raise ConfigError(f"{entry.where}: {error}") from None
-    return shards
+            return _open_in_place(entry.name, source, files, plugin)
+        return [_open_indexed(entry.name, source, files, kind)]
 
 
-def _index(name: str, kind: str, files: SourceFiles, read: Callable[[SourceFiles], Rows]) -> Path:
+def _open_in_place(
+    name: str, source: Source, files: SourceFiles, read: Callable[[Path], MappedFile]
+) -> list[Shard]:
+    if source.split or source.options or source.encoding or source.header is not None:
+        raise ConfigError(
+            "the format arrow takes neither `split` nor `options`, `header` or `encoding`."
+        )
+    shards = _Shards(name, source, files, source.columns, _variant(source))
+    opened: list[Shard] = []
+    for path in files.files:
+        opened.append(shards.make(read(path), (path,), opened))
+    return opened
+
+
+def _open_indexed(name: str, source: Source, files: SourceFiles, kind: Format) -> Shard:
+    if files.classes is None and kind.find_classes:
+        files = replace(files, classes=kind.find_classes(files))
+    variant = _variant(
+        source,
+        classes=files.classes and derive(*files.classes.labels),
+        found=kind.survey and kind.survey(files),
+    )
     stamps = [(path.resolve(), stamp(path)) for path in files.files]
     # The demo reads no folder, so one table serves every installation.
-    folder = None if kind == "demo" else files.images
-    key = [kind, _code_of(read), stamps, folder, files.split, files.options]
-    return cached_table(key, lambda: read(files), f"Indexing {name}")
+    folder = None if source.format == "demo" else files.images
+    names = files.classes and files.classes.names
+    key = [variant, kind.version, _code_of(kind.read), stamps, folder, files.options, names]
+    index = MappedFile(cached_table(key, lambda: kind.read(files), f"Indexing {name}"))
+    columns = {} if kind.names_fields else source.columns
+    return _Shards(name, source, files, columns, variant).make(index, files.files, [])
 
 
 def _code_of(read: Callable[..., object]) -> str:
@@ -58,48 +78,54 @@ def _code_of(read: Callable[..., object]) -> str:
         return repr(code and (code.co_code, code.co_consts, code.co_names))
 
 
-def _shard(
-    name: str,
-    source: Source,
-    files: SourceFiles,
-    file: MappedFile,
-    origins: tuple[Path, ...],
-    earlier: list[Shard],
-) -> Shard:
-    table = file.table()
-    in_place = source.format == "arrow"
-    try:
-        label = read_label(table.schema)
-        given = {name: name for name in (label.fields if label else ())} | source.columns
-        required = ("image", "caption") if in_place and not label else ()
-        # Writers give an empty table's columns any type, or none at all.
-        columns = (
-            match_columns(table.schema, given, required, keep_others=not in_place)
-            if table.num_rows
-            else {}
+@dataclass(frozen=True)
+class _Shards:
+    """What the shards of one source have in common."""
+
+    name: str
+    source: Source
+    files: SourceFiles
+    columns: dict[str, str]
+    variant: str
+
+    def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
+        table = file.table()
+        in_place = self.source.format == "arrow"
+        try:
+            label = read_label(table.schema)
+            given = {name: name for name in (label.fields if label else ())} | self.columns
+            needed = ("image",) if "class_id" in given else ("image", "caption")
+            required = needed if in_place and not label else ()
+            # Writers give an empty table's columns any type, or none at all.
+            columns = (
+                match_columns(table.schema, given, required, keep_others=not in_place)
+                if table.num_rows
+                else {}
+            )
+        except DataError as error:
+            raise DataError(f"cannot use {next(iter(origins), 'its table')}: {error}") from None
+        image = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
+        ready = pixel_size(image)
+        has_sizes = ready and set(SIZE_COLUMNS) <= set(table.column_names)
+        shard = Shard(
+            dataset=self.name,
+            number=len(earlier),
+            first_row=earlier[-1].first_row + earlier[-1].table.num_rows if earlier else 0,
+            path=file.path,
+            origins=origins,
+            variant=self.variant,
+            columns=columns,
+            images=self.files.images if is_text(image) else None,
+            numbered_ids=label.numbered_ids if label else in_place,
+            pixel_size=ready,
+            size_columns=SIZE_COLUMNS if has_sizes else (),
         )
-    except DataError as error:
-        raise DataError(f"cannot use {next(iter(origins), 'its table')}: {error}") from None
-    image_type = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
-    ready = pixel_size(image_type)
-    has_sizes = ready and set(SIZE_COLUMNS) <= set(table.column_names)
-    shard = Shard(
-        dataset=name,
-        number=len(earlier),
-        first_row=earlier[-1].first_row + earlier[-1].table.num_rows if earlier else 0,
-        path=file.path,
-        origins=origins,
-        variant=_variant(source),
-        columns=columns,
-        images=files.images if is_text(image_type) else None,
-        numbered_ids=label.numbered_ids if label else in_place,
-        pixel_size=ready,
-        size_columns=SIZE_COLUMNS if has_sizes else (),
-    )
-    shard.attach(table)
-    return shard
+        shard.attach(table)
+        return shard
 
 
-def _variant(source: Source) -> str:
-    settings = {"split": source.split} | source.columns | source.options
+def _variant(source: Source, **more: object) -> str:
+    """Saved loader states depend on this text, so a setting at its default must add nothing."""
+    text = {"encoding": source.encoding, "headless": source.header is False}
+    settings = {"split": source.split} | text | more | source.columns | source.options
     return ",".join([source.format, *(f"{k}={v}" for k, v in sorted(settings.items()) if v)])

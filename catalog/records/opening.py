@@ -33,8 +33,9 @@ def _open_source(entry: Entry, source: Source) -> View:
     view = RowView(open_shards(entry, source), entry.per)
     if not len(view):
         files = abridge([str(path) for shard in view.shards for path in shard.origins])
+        wanted = "row with a caption" if any(shard.columns for shard in view.shards) else "row"
         raise DataError(
-            f"{entry.name} is empty: there is no row with a caption in {files or 'its source'}. "
+            f"{entry.name} is empty: there is no {wanted} in {files or 'its source'}. "
             "Check the entry's `files` and `columns`."
         )
     return view
@@ -43,6 +44,8 @@ def _open_source(entry: Entry, source: Source) -> View:
 def _choose(entry: Entry, subset: Subset, total: int) -> range | Sample | Indices:
     if subset.first is not None:
         return range(min(subset.first, total))
+    if subset.last is not None:
+        return range(total)[-subset.last :]
     if subset.fraction is not None:
         return Sample(total, max(1, round(subset.fraction * total)), subset.seed)
 

@@ -1,13 +1,16 @@
 """An entry's Metadata. What depends on a root or a file is computed on access."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+from catalog.config.class_names import class_names
 from catalog.config.entry import Entry, Source, Subset
 from catalog.config.roots import RootedPath, portable
-from catalog.errors import suggest
+from catalog.errors import MissingDataError, suggest
 from catalog.registry.catalogs import Metadata
 from catalog.registry.opened import Tables
 
@@ -17,31 +20,58 @@ class EntryMetadata(Metadata):
         computed = vars(self).get("_computed")
         if computed is None:  # While unpickling.
             return super().__getattr__(key)
-        if key in computed:
-            return computed[key]()
+        if key in computed and (value := computed[key]()) is not None:
+            return value
         try:
             return super().__getattr__(key)  # Answers detectron2's renamed keys.
         except AttributeError:
-            hint = suggest(key, (vars(self).keys() | computed.keys()) - {"_computed"})
+            hint = suggest(key, (vars(self).keys() | computed.keys()) - {"_computed", key})
+        if key in computed:
+            hint = "It has no classes, or its members list different ones."
         if key == "arrows":
             hint = 'It has several sources; use metadata(record["dataset"]).arrows.'
         raise AttributeError(f'The metadata of "{self.name}" has no "{key}". {hint}')
 
     def as_dict(self) -> dict[str, Any]:
+        """Leaves out what only missing data could tell."""
         facts = super().as_dict()
-        computed = facts.pop("_computed")
-        return facts | {key: compute() for key, compute in computed.items()}
+        for key, compute in facts.pop("_computed").items():
+            with suppress(MissingDataError):
+                if key not in facts and (value := compute()) is not None:
+                    facts[key] = value
+        return facts
 
 
 def metadata_of(entry: Entry) -> EntryMetadata:
-    facts = {"name": entry.name, "role": entry.role, "description": entry.description}
+    facts: dict[str, Any] = {
+        "name": entry.name,
+        "role": entry.role,
+        "description": entry.description,
+    }
     if entry.evaluator:
         facts["evaluator_type"] = entry.evaluator
-    computed = _source_facts(entry)
+    if entry.expect:
+        facts["expect"] = entry.expect
+    computed = _source_facts(entry) | _class_facts(entry)
     for key, value in entry.metadata.items():
         computed.pop(key, None)
         (computed if isinstance(value, RootedPath) else facts)[key] = value
     return EntryMetadata(**facts, _computed=computed)
+
+
+def _class_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
+    lean = _with_class_names_only(entry)
+    return {"thing_classes": partial(class_names, lean), "num_classes": partial(_count, lean)}
+
+
+def _with_class_names_only(entry: Entry) -> Entry:
+    """Metadata must pickle, which an entry's other settings may not."""
+    kept = {key: value for key, value in entry.metadata.items() if key == "thing_classes"}
+    return replace(entry.with_members(_with_class_names_only), mapper={}, metadata=kept)
+
+
+def _count(entry: Entry) -> int | None:
+    return len(class_names(entry) or ()) or None
 
 
 def _source_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
@@ -55,4 +85,6 @@ def _source_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
         facts["arrow_root"] = RootedPath(source.root, str(folder))
     if source.images:
         facts["image_root"] = RootedPath(source.root, source.images)
+    if source.features:
+        facts["feature_root"] = RootedPath(source.root, source.features)
     return facts

@@ -26,11 +26,15 @@ def cache_folder() -> Path:
     return Path(folder).expanduser().absolute()
 
 
-def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
-    """The Arrow file that holds what `build` gives. `key` lists all that this depends on."""
+def cache_path(kind: str, key: object, suffix: str) -> Path:
     text = json.dumps([_VERSION, key], sort_keys=True, default=str)
     name = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
-    path = cache_folder() / "tables" / f"{name}.arrow"
+    return cache_folder() / kind / f"{name}{suffix}"
+
+
+def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
+    """The Arrow file that holds what `build` gives. `key` lists all that this depends on."""
+    path = cache_path("tables", key, ".arrow")
     if _is_whole(path):
         return path
 
@@ -61,12 +65,9 @@ def _is_whole(path: Path) -> bool:
 
 def _write(path: Path, rows: Rows, title: str) -> None:
     pieces = iter([rows] if isinstance(rows, pa.Table | pa.RecordBatch) else rows)
-    first = next(pieces, pa.Table.from_batches([], pa.schema([])))
-    with (
-        progress(title, None) as advance,
-        write_atomically(path) as file,
-        pa.ipc.new_file(file, first.schema) as writer,
-    ):
-        for piece in chain([first], pieces):
-            writer.write(piece)
-            advance(piece.num_rows)
+    with progress(title, None) as advance:  # Shown already while the first rows are made.
+        first = next(pieces, pa.Table.from_batches([], pa.schema([])))
+        with write_atomically(path) as file, pa.ipc.new_file(file, first.schema) as writer:
+            for piece in chain([first], pieces):
+                writer.write(piece)
+                advance(piece.num_rows)

@@ -1,0 +1,48 @@
+"""The `cifar` format: the Python versions of CIFAR-10 and CIFAR-100."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from catalog.config.class_lists import Classes
+from catalog.config.source_files import SourceFiles
+from catalog.errors import DataError
+from catalog.formats.format import Format
+from catalog.formats.labelled import labelled_rows
+from catalog.formats.pickles import as_text, read_pickle
+from catalog.formats.pixel_batches import read_batch
+from catalog.storage.pixels import pixel_array
+
+
+def read_cifar(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    assert source.classes is not None
+    keys = tuple(f"{prefix}labels" for prefix in _prefixes(source))
+    for path in source.files:
+        pixels, labels = read_batch(path, 32, keys, range(len(source.classes.names)))
+        yield labelled_rows(pixel_array(pixels), labels, source.classes)
+
+
+def _classes(source: SourceFiles) -> Classes:
+    folder = source.files[0].parent
+    for path in filter(lambda path: path.exists(), (folder / "batches.meta", folder / "meta")):
+        meta = read_pickle(path)
+        for prefix in _prefixes(source):
+            if isinstance(names := meta.get(f"{prefix}label_names"), list):
+                return Classes.named(str(as_text(name)) for name in names)
+    raise DataError(
+        f"{folder} has no file batches.meta or meta that names these classes. "
+        "Unpack the whole archive there, or list the names under `classes`."
+    )
+
+
+def _prefixes(source: SourceFiles) -> tuple[str, ...]:
+    return ("coarse_",) if source.options.get("coarse") else ("", "fine_")
+
+
+CIFAR = Format(
+    read=read_cifar,
+    needs=("files",),
+    takes=("classes",),
+    options={"coarse": bool},
+    find_classes=_classes,
+)

@@ -1,0 +1,41 @@
+"""The `demo` format: drawn data with true labels, the same on every machine."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from catalog.config.class_lists import Classes
+from catalog.config.source_files import SourceFiles
+from catalog.errors import require_choice
+from catalog.formats.demo.classes import CLASSES, draw_classes
+from catalog.formats.demo.drawing import BACKGROUNDS, COLOURS
+from catalog.formats.demo.scenes import draw_scenes
+from catalog.formats.format import Format
+from catalog.permutation import Indices
+
+__all__ = ["BACKGROUNDS", "COLOURS", "DEMO"]
+
+#: Each row is a function of its id, so splits with different ids share no row.
+_SPLITS: dict[str, tuple[Callable[[Indices], Iterator[pa.RecordBatch]], range]] = {
+    "train": (draw_scenes, range(3000)),
+    "val": (draw_scenes, range(3000, 3200)),
+    "classes_train": (draw_classes, range(4000)),
+    "classes_val": (draw_classes, range(4000, 4500)),
+}
+
+
+def draw_demo(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    draw, ids = _SPLITS[_split(source)]
+    return draw(np.array(ids))
+
+
+def _split(source: SourceFiles) -> str:
+    return require_choice("split", source.split or "train", _SPLITS)
+
+
+def _classes(source: SourceFiles) -> Classes | None:
+    return CLASSES if _SPLITS[_split(source)][0] is draw_classes else None
+
+
+DEMO = Format(read=draw_demo, takes=("split",), options={}, find_classes=_classes)

@@ -1,0 +1,98 @@
+"""Knows which images lie below a folder, at the cost of one `stat` for each folder in it.
+
+Adding, removing or renaming a file changes its folder's stamp. So what a folder held is kept
+in the cache beside that stamp, and only folders whose stamp has changed are listed again.
+"""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from catalog.errors import DataError
+from catalog.storage.atomic import write_atomically
+from catalog.storage.cache import cache_path
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
+    *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
+)
+#: A change within one tick of a coarse clock leaves the stamp as it was, so a young one proves
+#: nothing. FAT's tick is the longest, at two seconds.
+SETTLING_NS = 3 * 10**9
+
+
+class Folder(msgspec.Struct, array_like=True):
+    stamp: tuple[int, int, int] | None
+    folders: list[str]
+    count: int  #: Of the images directly in it.
+    digest: str  #: Of their names.
+
+
+def survey_tree(top: Path) -> dict[str, Folder]:
+    """`top`, as "", and every visible folder below it, by relative path. Follows links."""
+    notes = cache_path("folders", [top.resolve(), SUFFIXES], ".msgpack")
+    known: dict[str, Folder] = {}
+    with suppress(OSError, msgspec.DecodeError):
+        known = msgspec.msgpack.decode(notes.read_bytes(), type=dict[str, Folder])
+
+    tree: dict[str, Folder] = {}
+    waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+    while waiting:
+        name, ancestors = waiting.pop()
+        path = top / name
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise _unlistable(path, error) from None
+        if (identity := (status.st_dev, status.st_ino)) in ancestors:
+            raise DataError(f"{path} links to a folder that holds it. Remove the link.")
+        stamp = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        if name in known and known[name].stamp == stamp:
+            tree[name] = known[name]
+        else:
+            has_settled = time.time_ns() - status.st_ctime_ns > SETTLING_NS
+            folders, images = list_folder(path)
+            digest = digest_names(images)
+            tree[name] = Folder(stamp if has_settled else None, folders, len(images), digest)
+        inside = ancestors | {identity}
+        waiting += [(f"{name}/{child}".lstrip("/"), inside) for child in tree[name].folders]
+
+    if tree != known:
+        with suppress(OSError):  # The notes only save time, and ranks may race to write them.
+            notes.parent.mkdir(parents=True, exist_ok=True)
+            with write_atomically(notes) as file:
+                file.write(msgspec.msgpack.encode(tree))
+    return tree
+
+
+def list_folder(path: Path) -> tuple[list[str], list[str]]:
+    """The sorted names of the visible folders, and of the visible images, directly in `path`."""
+    folders, images = [], []
+    try:
+        with os.scandir(path) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name == "__MACOSX":
+                    continue
+                if entry.is_dir():
+                    folders.append(entry.name)
+                elif entry.name.lower().endswith(SUFFIXES):
+                    images.append(entry.name)
+        "".join(folders + images).encode()
+    except OSError as error:
+        raise _unlistable(path, error) from None
+    except UnicodeEncodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 20]
+        raise DataError(f"a name in {path} is not UTF-8, near {near!r}. Rename it.") from None
+    return sorted(folders), sorted(images)
+
+
+def digest_names(names: list[str]) -> str:
+    return hashlib.blake2b("\0".join(names).encode(), digest_size=16).hexdigest()
+
+
+def _unlistable(path: Path, error: OSError) -> DataError:
+    return DataError(f"cannot list {path}: {error.strerror}. Check the path and its permissions.")
