@@ -1,0 +1,34 @@
+import pytest
+from scipy.io import savemat
+from torchvision.datasets import Flowers102
+
+import catalog
+
+
+@pytest.mark.parametrize("split", ["train", "val", "test"])
+def test_real_splits_agree_with_torchvision(real_data, monkeypatch, split):
+    monkeypatch.setattr(Flowers102, "_check_integrity", lambda self: True)
+    expected = Flowers102(real_data, split)
+    records = catalog.get(f"oxford_flowers_{split}")
+    assert [record["file_name"] for record in records] == [*map(str, expected._image_files)]
+    assert [record["class_id"] for record in records] == expected._labels
+    assert catalog.metadata(records.name).thing_classes == expected.classes
+    assert len(records) == catalog.metadata(records.name).expect
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_text("<html>"), "as a MATLAB file"),
+        (lambda path: savemat(path, {"trnid": [0]}), "other than the 2"),
+        (lambda path: savemat(path, {"other": [1]}), 'no variable "trnid"'),
+    ],
+)
+def test_a_faulty_split_file_is_named(tmp_path, monkeypatch, damage, cause):
+    monkeypatch.setenv("DATASET", str(tmp_path))
+    (tmp_path / "flowers-102").mkdir()
+    savemat(tmp_path / "flowers-102/imagelabels.mat", {"labels": [1, 102]})
+    damage(tmp_path / "flowers-102/setid.mat")
+    with pytest.raises(catalog.DataError, match=cause) as error:
+        catalog.get("oxford_flowers_train")
+    assert "setid.mat" in str(error.value)

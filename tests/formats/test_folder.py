@@ -1,0 +1,138 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.datasets import ImageFolder
+
+import catalog
+from catalog.storage import image_tree
+from tests.support.classified import write_images
+
+
+def register(folder, name="mine", **source):
+    source = {"format": "folder", "images": folder} | source
+    catalog.register(name, source=source, override=True)
+    return catalog.get(name)
+
+
+def samples(records):
+    return [(record["file_name"], record["class_id"]) for record in records]
+
+
+@pytest.fixture
+def pets(tmp_path):
+    return write_images(tmp_path / "pets", "cat/1.png", "cat/deep/2.JPG", "dog/3.Jpeg")
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    """Folders count as old at once, as those of a real dataset are."""
+    monkeypatch.setattr(image_tree, "SETTLING_NS", -(10**9))
+
+
+_WORD = st.text("aB é-_1[", min_size=1, max_size=3)
+_SUFFIX = st.sampled_from([".jpg", ".JPEG", ".Png", ".webp"])
+
+
+@given(st.lists(st.tuples(st.lists(_WORD, min_size=2, max_size=4), _SUFFIX), min_size=1))
+def test_any_tree_reads_as_in_torchvision(tmp_path_factory, files):
+    folder = tmp_path_factory.mktemp("tree")
+    for parts, suffix in files:
+        folder.joinpath(*parts[:-1]).mkdir(parents=True, exist_ok=True)
+        folder.joinpath(*parts[:-1], parts[-1] + suffix).touch()
+    expected = ImageFolder(folder)
+    assert samples(register(folder)) == expected.samples
+    assert catalog.metadata("mine").thing_classes == expected.classes
+
+
+def test_hidden_and_stray_files_are_ignored(pets):
+    expected = samples(register(pets))
+    write_images(pets, "cat/._1.png", ".trash/4.png", "cat/.old/5.png", "__MACOSX/6.png", "7.png")
+    (pets / "dog/notes.txt").touch()
+    assert samples(catalog.get("mine")) == expected
+    assert catalog.metadata("mine").thing_classes == ["cat", "dog"]
+
+
+def test_ids_follow_the_declared_list_and_repeated_names_stay_apart(pets):
+    records = register(pets, classes={"dog": "pet", "absent": "wolf", "cat": "pet"})
+    assert [(r["class_id"], r["class_name"]) for r in records] == [(0, "pet"), *[(2, "pet")] * 2]
+    assert catalog.metadata("mine").thing_classes == ["pet", "wolf", "pet"]
+
+
+def test_real_imagenet_folders_keep_their_ids_among_the_thousand(real_data):
+    from timm.data import ImageNetInfo
+
+    wnids = ImageNetInfo().label_names()
+    found = ImageFolder(real_data / "imagenet/val")
+    expected = [(path, wnids.index(found.classes[n])) for path, n in found.samples]
+    records, facts = catalog.get("imagenet_val"), catalog.metadata("imagenet_val")
+    assert samples(records) == expected
+    assert all(
+        record["class_name"] == facts.thing_classes[record["class_id"]] for record in records
+    )
+    assert (records[0]["class_name"], facts.thing_classes.count("missile")) == ("tench", 2)
+    assert (facts.dirname, facts.year, facts.split) == (str(real_data / "imagenet"), 2012, "val")
+
+
+def test_an_unlisted_folder_is_an_error_unless_skipped(pets):
+    with pytest.raises(catalog.DataError, match=r"mine: .* in cat, .*skip_unlisted"):
+        register(pets, classes=["dog"])
+    assert len(register(pets, classes=["dog"], options={"skip_unlisted": True})) == 1
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda pets: write_images(pets, "cat/deep/0.png"),
+        lambda pets: write_images(pets, "ant/0.png"),
+        lambda pets: write_images(pets, "dog/new/er/0.png"),
+        lambda pets: (pets / "cat/deep/2.JPG").unlink(),
+        lambda pets: (pets / "cat/1.png").rename(pets / "dog/1.png"),
+        lambda pets: (pets / "cat/1.png").rename(pets / "cat/9.png"),
+    ],
+)
+def test_a_change_shows_in_the_records_and_the_fingerprint(pets, change, is_old, request):
+    if is_old:
+        request.getfixturevalue("settled")
+        for folder, _, _ in os.walk(pets):
+            os.utime(folder, (0, 0))
+    before = register(pets).fingerprint()
+    change(pets)
+    assert samples(catalog.get("mine")) == ImageFolder(pets).samples
+    assert catalog.get("mine").fingerprint() != before
+
+
+def test_a_copy_has_the_same_fingerprint_and_another_class_order_does_not(pets, tmp_path):
+    fingerprint = register(pets).fingerprint()
+    assert register(shutil.copytree(pets, tmp_path / "copy")).fingerprint() == fingerprint
+    assert register(pets, classes=["dog", "cat"]).fingerprint() != fingerprint
+
+
+def test_reopening_lists_no_class_folder(pets, settled, monkeypatch):
+    register(pets, classes=["cat", "dog"])
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    assert len(catalog.get("mine")) == 3
+    assert listed == []
+
+
+def test_links_are_followed_but_not_in_circles(pets, tmp_path):
+    (pets / "eel").symlink_to(write_images(tmp_path / "elsewhere", "8.png"))
+    assert samples(register(pets)) == ImageFolder(pets).samples
+    (pets / "cat/loop").symlink_to(pets)
+    with pytest.raises(catalog.DataError, match="loop links to a folder that holds it"):
+        catalog.get("mine")
+
+
+def test_unsorted_images_are_explained(tmp_path):
+    with pytest.raises(catalog.DataError, match="no images in class folders, only 2 beside"):
+        register(write_images(tmp_path, "1.png", "2.png"))
+
+
+def test_a_name_that_is_not_utf8_is_named(pets):
+    (pets / "dog" / os.fsdecode(b"caf\xe9.png")).touch()
+    with pytest.raises(catalog.DataError, match=r"dog is not UTF-8.*caf"):
+        register(pets)

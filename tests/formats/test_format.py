@@ -1,0 +1,19 @@
+import pytest
+
+import catalog
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ({"format": "folder"}, "needs `images`"),
+        ({"format": "cifar"}, "needs `files`"),
+        ({"format": "folder", "images": ".", "header": False}, "takes no `header`"),
+        ({"format": "folder", "images": ".", "options": {"skip_unlsted": True}}, "skip_unlisted"),
+        ({"format": "cifar", "files": "x", "options": {"coarse": "no"}}, "type bool"),
+    ],
+)
+def test_a_key_that_the_format_lacks_or_needs_is_an_error(source, cause):
+    catalog.register("mine", source=source)
+    with pytest.raises(catalog.ConfigError, match=f'"mine".*{cause}'):
+        catalog.get("mine")
