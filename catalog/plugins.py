@@ -60,10 +60,13 @@ FORMATS = Plugins(
         "arrow": "catalog.formats.arrow:open_arrow",
         "cifar": "catalog.formats.cifar:CIFAR",
         "coco": "catalog.formats.coco:COCO",
+        "csv": "catalog.formats.csv_rows:CSV",
         "demo": "catalog.formats.demo:DEMO",
         "flowers102": "catalog.formats.flowers102:FLOWERS102",
         "folder": "catalog.formats.folder:FOLDER",
         "imagenet16": "catalog.formats.imagenet16:IMAGENET16",
+        "json": "catalog.formats.json_rows:JSON",
+        "vqa": "catalog.formats.vqa:VQA",
     },
 )
 MAPPERS = Plugins(

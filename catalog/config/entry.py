@@ -16,7 +16,7 @@ class Source:
     root: Root
     files: tuple[str, ...]
     images: str | None
-    columns: dict[str, str]
+    columns: dict[str, str | None]  #: None leaves a field out.
     split: str | None
     options: dict[str, Any]
     features: str | None = None

@@ -17,7 +17,8 @@ class SourceFiles:
     images: Path  #: Where relative image paths start: the `images` folder, else the root.
     split: str | None
     options: dict[str, Any]
-    columns: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str | None] = field(default_factory=dict)
+    features: Path | None = None
     classes: Classes | None = None
     header: bool = True
     encoding: str | None = None
@@ -30,6 +31,7 @@ def resolve(entry: Entry, source: Source) -> SourceFiles:
         split=source.split,
         options=source.options,
         columns=source.columns,
+        features=source.root.join(source.features) if source.features else None,
         classes=declared_classes(entry, source),
         header=source.header is not False,
         encoding=source.encoding,

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from catalog.errors import DataError, suggest
 from catalog.storage.pixels import pixel_size
+from catalog.storage.shard import FIRST_ROW, NEXT_ROW
 
 STANDARD_FIELDS = ("image_id", "caption", "image")
 #: Keys that records and batches already use; detectron2 filters on `annotations`.
@@ -40,12 +41,17 @@ _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
 
 
 def match_columns(
-    schema: pa.Schema, given: Mapping[str, str], required: tuple[str, ...], *, keep_others: bool
+    schema: pa.Schema,
+    given: Mapping[str, str | None],
+    required: tuple[str, ...],
+    *,
+    keep_others: bool,
 ) -> dict[str, str]:
     """Each record field's column, whatever its letter case. `given` is the entry's `columns`."""
     columns = {}
     for field in dict.fromkeys((*STANDARD_FIELDS, *given)):
-        wanted = given.get(field, field)
+        if (wanted := given.get(field, field)) is None:
+            continue
         if column := _find(schema, wanted):
             columns[field] = column
         elif field in required or field in given:
@@ -54,7 +60,8 @@ def match_columns(
                 f"Name the right one, as in `columns: {{{field}: NAME}}`."
             )
     if keep_others:
-        columns |= {name: name for name in schema.names if name not in columns.values()}
+        taken = {*columns.values(), *given, FIRST_ROW, NEXT_ROW}
+        columns |= {name: name for name in schema.names if name not in taken}
     for field, column in columns.items():
         _check(field, schema.field(column))
     return columns

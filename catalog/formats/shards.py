@@ -20,7 +20,7 @@ from catalog.storage.cache import cached_table
 from catalog.storage.identity import stamp
 from catalog.storage.ipc import MappedFile
 from catalog.storage.pixels import pixel_size
-from catalog.storage.shard import Shard
+from catalog.storage.shard import FIRST_ROW, Shard
 
 
 def open_shards(entry: Entry, source: Source) -> list[Shard]:
@@ -58,6 +58,9 @@ def _open_indexed(name: str, source: Source, files: SourceFiles, kind: Format) -
         source,
         classes=files.classes and derive(*files.classes.labels),
         found=kind.survey and kind.survey(files),
+        clips=files.features is not None,
+        # An empty option, such as `quote`, changes a table's rows as much as any other.
+        empty=kind.names_fields and sorted(k for k, v in source.options.items() if v == ""),
     )
     stamps = [(path.resolve(), stamp(path)) for path in files.files]
     # The demo reads no folder, so one table serves every installation.
@@ -85,7 +88,7 @@ class _Shards:
     name: str
     source: Source
     files: SourceFiles
-    columns: dict[str, str]
+    columns: dict[str, str | None]
     variant: str
 
     def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
@@ -119,6 +122,8 @@ class _Shards:
             numbered_ids=label.numbered_ids if label else in_place,
             pixel_size=ready,
             size_columns=SIZE_COLUMNS if has_sizes else (),
+            features=self.files.features,
+            is_grouped=not in_place and FIRST_ROW in table.column_names,
         )
         shard.attach(table)
         return shard
@@ -127,5 +132,6 @@ class _Shards:
 def _variant(source: Source, **more: object) -> str:
     """Saved loader states depend on this text, so a setting at its default must add nothing."""
     text = {"encoding": source.encoding, "headless": source.header is False}
-    settings = {"split": source.split} | text | more | source.columns | source.options
+    columns = {field: name or "-" for field, name in source.columns.items()}
+    settings = {"split": source.split} | text | more | columns | source.options
     return ",".join([source.format, *(f"{k}={v}" for k, v in sorted(settings.items()) if v)])

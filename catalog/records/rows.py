@@ -1,4 +1,4 @@
-"""The records of one source: one for each row, or one for each caption."""
+"""The records of one source: one for each image or clip, or one for each caption."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from catalog.config.schema import Per
 from catalog.formats.columns import is_list
 from catalog.permutation import Indices
 from catalog.records.view import Places
-from catalog.storage.shard import ALL_CAPTIONS, Shard
+from catalog.storage.shard import ALL_CAPTIONS, FIRST_ROW, Shard
 
 _Offsets = NDArray[np.signedinteger[Any]]
 
@@ -74,10 +74,15 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
         yield _Chunk(number, 0, shard.table.num_rows, None)
         return
     first_row = 0
-    for captions in filter(len, shard.column("caption").chunks):
+    for part, captions in enumerate(shard.column("caption").chunks):
+        if not len(captions):
+            continue
         offsets = _caption_offsets(captions)
         if offsets is not None and per == "image":
             captioned = offsets[1:] != offsets[:-1]
+            if shard.is_grouped:  # A group's first row gives the record for all of them.
+                firsts = _as_numpy(shard.column(FIRST_ROW).chunk(part))
+                captioned &= firsts == np.arange(first_row, first_row + len(captions))
             offsets = None if captioned.all() else _running_total(captioned)
         count = len(captions) if offsets is None else int(offsets[-1] - offsets[0])
         yield _Chunk(number, first_row, count, None if offsets is None else offsets.data)
@@ -95,6 +100,10 @@ def _caption_offsets(captions: pa.Array) -> _Offsets | None:
     dtype = np.int64 if isinstance(captions, pa.LargeListArray) else np.int32
     offsets: _Offsets = np.frombuffer(captions.buffers()[1], dtype)
     return offsets[captions.offset : captions.offset + len(captions) + 1]
+
+
+def _as_numpy(rows: pa.Array) -> Indices:
+    return np.frombuffer(rows.buffers()[1], np.int64, len(rows), 8 * rows.offset)
 
 
 def _valid(values: pa.Array) -> NDArray[np.bool_]:

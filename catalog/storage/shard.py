@@ -18,6 +18,9 @@ from catalog.storage.pixels import PixelChunks, locate_chunks
 Record = dict[str, Any]
 
 ALL_CAPTIONS = -1
+#: Where several rows show one image or clip, these columns chain them in the table's order.
+FIRST_ROW, NEXT_ROW = "catalog.first_row", "catalog.next_row"
+NO_ROW = -1
 _NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,38})(?:\.[^_]*)?", re.DOTALL)
 
 
@@ -36,6 +39,8 @@ class Shard:
     numbered_ids: bool  #: Whether "COCO_val2014_000000000042.jpg" is the id 42.
     pixel_size: tuple[int, int] | None  #: If its images are ready pixels.
     size_columns: tuple[str, ...]  #: Where such images' original heights and widths are, if at all.
+    features: Path | None = None  #: The folder that holds a .npy file for each video id.
+    is_grouped: bool = False  #: Whether the table has FIRST_ROW and NEXT_ROW.
 
     _stamp: tuple[int, int, int] | None = field(default=None, init=False)
     _digest: str | None = field(default=None, init=False)
@@ -66,7 +71,7 @@ class Shard:
 
     def column(self, name: str) -> pa.ChunkedArray:
         if name not in self._kept:
-            self._kept[name] = self.table[self.columns[name]]
+            self._kept[name] = self.table[self.columns.get(name, name)]
         return self._kept[name]
 
     @property
@@ -78,23 +83,29 @@ class Shard:
 
     @property
     def first_image_key(self) -> int:
-        """Row r's image has this key plus r. Below 2**62, so that the sum fits an int64."""
-        names = (path.name for path in (*self.origins, self.images) if path)
+        """An image's key is this plus its first row. Below 2**62, so that the sum fits an int64."""
+        names = (path.name for path in (*self.origins, self.images, self.features) if path)
         return derive(self.digest, *names) >> 2
 
     def record(self, row: int, caption: int = ALL_CAPTIONS) -> Record:
-        record: Record = {"dataset": self.dataset, "image_id": self.first_row + row}
+        record: Record = {"dataset": self.dataset, "image_id": self.first_row + self.group_of(row)}
         for name in self.columns:
             if name == "caption":
-                record["captions"] = _captions(self.column(name)[row], caption)
+                record["captions"] = self._captions(row, caption)
             elif name == "image_id":
                 record[name] = self._image_id(self.column(name)[row].as_py())
-            elif name != "image":
+            elif name not in ("image", "features"):  # Those two are large, and stay in the table.
                 record[name] = self.column(name)[row].as_py()
-            elif self.images is not None:
+            elif name == "image" and self.images is not None:
                 record["file_name"] = self.file_name(row)
+        if self.features and "video_id" in record:
+            record["feature_file"] = f"{self.features}/{record['video_id']}.npy"
         record["arr_id"], record["cur_id"] = self.number, row
         return record
+
+    def group_of(self, row: int) -> int:
+        """The first row that shows the same image or clip."""
+        return self.column(FIRST_ROW)[row].as_py() if self.is_grouped else row
 
     def file_name(self, row: int) -> str:
         name = (self.column("image")[row].as_py() or "").replace("\\", "/")
@@ -118,6 +129,13 @@ class Shard:
         if self._sizes is None and self.size_columns:
             self._sizes = np.array([self.table[name].to_numpy() for name in self.size_columns])
         return self._sizes
+
+    def _captions(self, row: int, which: int) -> list[str]:
+        captions = _captions(self.column("caption")[row], which)
+        if self.is_grouped and which == ALL_CAPTIONS:
+            while (row := self.column(NEXT_ROW)[row].as_py()) != NO_ROW:
+                captions += _captions(self.column("caption")[row], which)
+        return captions
 
     def _image_id(self, value: Any) -> Any:
         if self.numbered_ids and isinstance(value, str) and (match := _NUMBERED.fullmatch(value)):

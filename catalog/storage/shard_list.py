@@ -15,6 +15,7 @@ class ShardList(tuple[Shard, ...]):
         #: The size of the images, if all are ready pixels of one size.
         self.pixel_size = sizes.pop() if len(sizes) == 1 else None
         self.stores_sizes = any(shard.size_columns for shard in self)
+        self._is_grouped = any(shard.is_grouped for shard in self)
         self._keys: Indices | None = None
         self._chunks: tuple[Indices, Indices, Indices] | None = None
 
@@ -24,6 +25,9 @@ class ShardList(tuple[Shard, ...]):
     def image_keys(self, shards: Indices, rows: Indices) -> Indices:
         if self._keys is None:
             self._keys = np.array([shard.first_image_key for shard in self], np.int64)
+        if self._is_grouped:
+            places = zip(shards.tolist(), rows.tolist(), strict=True)
+            rows = np.array([self[shard].group_of(row) for shard, row in places], np.int64)
         return self._keys[shards] + rows
 
     def pixel_addresses(self, shards: Indices, rows: Indices) -> Indices:

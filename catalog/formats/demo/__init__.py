@@ -9,8 +9,11 @@ from catalog.config.class_lists import Classes
 from catalog.config.source_files import SourceFiles
 from catalog.errors import require_choice
 from catalog.formats.demo.classes import CLASSES, draw_classes
+from catalog.formats.demo.clips import draw_clips
 from catalog.formats.demo.drawing import BACKGROUNDS, COLOURS
+from catalog.formats.demo.questions import draw_questions
 from catalog.formats.demo.scenes import draw_scenes
+from catalog.formats.demo.things import draw_things
 from catalog.formats.format import Format
 from catalog.permutation import Indices
 
@@ -22,6 +25,11 @@ _SPLITS: dict[str, tuple[Callable[[Indices], Iterator[pa.RecordBatch]], range]] 
     "val": (draw_scenes, range(3000, 3200)),
     "classes_train": (draw_classes, range(4000)),
     "classes_val": (draw_classes, range(4000, 4500)),
+    "nouns_train": (draw_things, range(1000)),
+    "vqa_train": (draw_questions, range(1000)),
+    "vqa_val": (draw_questions, range(3000, 3200)),
+    "video_train": (draw_clips, range(572)),
+    "video_val": (draw_clips, range(572, 672)),
 }
 
 

@@ -1,0 +1,93 @@
+"""Builds the index of a text table, with its rows in the file's order, in bounded memory.
+
+Which columns occur, whether ids are numbers and which rows belong together is known only at
+the end. So the rows pass through a temporary file.
+"""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import pyarrow as pa
+
+from catalog.config.source_files import SourceFiles
+from catalog.formats.tables.cells import Cells
+from catalog.formats.tables.groups import Groups
+from catalog.formats.tables.values import FIELDS, ID
+from catalog.storage.cache import cache_folder
+from catalog.storage.shard import FIRST_ROW, NEXT_ROW
+
+_log = logging.getLogger("catalog")
+
+
+def index_rows(parts: Iterable[Cells], source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    parts = iter(parts)
+    if (first := next(parts, None)) is None:
+        return
+    names = dict.fromkeys((*first.kind.required, *first.kind.optional, *source.columns))
+    schema = pa.schema([(name, FIELDS.get(name, ID).type) for name in names])
+    tally = _Tally()
+    with tempfile.TemporaryFile(dir=cache_folder()) as spool:
+        with pa.ipc.new_stream(spool, schema) as writer:
+            for cells in chain([first], parts):
+                typed = cells.typed(source.classes)
+                tally.count(cells, typed)
+                gaps = {f.name: pa.nulls(len(cells.numbers), f.type) for f in schema}
+                writer.write(pa.record_batch(gaps | typed, schema))
+        spool.seek(0)
+        yield from tally.finish(pa.ipc.open_stream(spool))
+
+
+class _Tally:
+    """What the rows so far say about the whole table."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._captionless = 0
+        self._example = ""
+        self._present: set[str] = set()
+        self._textual: set[str] = set()
+        self._groups = Groups()
+
+    def count(self, cells: Cells, typed: dict[str, pa.Array]) -> None:
+        self._present |= typed.keys()
+        for name in cells.columns.keys() - FIELDS.keys() - self._textual:
+            if not all(
+                v is None or (type(v) is int and abs(v) < 2**63) for v in cells.columns[name]
+            ):
+                self._textual.add(name)
+        self._groups.add(self._identities(cells, typed))
+        self._rows += len(cells.numbers)
+
+    def finish(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if self._captionless:
+            _log.warning(
+                "%d row(s) have no caption and give no record, the first in %s.",
+                self._captionless,
+                self._example,
+            )
+        links, start = self._groups.links(), 0
+        numbered = self._present - FIELDS.keys() - self._textual
+        for batch in batches:
+            columns = {name: batch[name] for name in batch.schema.names if name in self._present}
+            columns |= {name: columns[name].cast(pa.int64()) for name in numbered}
+            if links:
+                rows = slice(start, start + len(batch))
+                columns |= {FIRST_ROW: links[0][rows], NEXT_ROW: links[1][rows]}
+            start += len(batch)
+            yield pa.record_batch(columns)
+
+    def _identities(self, cells: Cells, typed: dict[str, pa.Array]) -> list[str]:
+        absent = [None] * len(cells.numbers)
+        parts = [
+            typed[name].to_pylist() if name in typed else absent for name in cells.kind.identity
+        ]
+        identities = parts[0] if len(parts) == 1 else [*map(repr, zip(*parts, strict=True))]
+        if "caption" in typed:
+            for row in (typed["caption"].value_lengths().to_numpy() == 0).nonzero()[0]:
+                # It stands alone, so that every group opens with a row that gives a record.
+                identities[row] = f"\0{self._rows + row}"
+                self._captionless += 1
+                self._example = self._example or f"{cells.path}, {cells.unit} {cells.numbers[row]}"
+        return identities

@@ -1,0 +1,116 @@
+"""Yields the items of a JSON file one by one, however large the file is."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+from catalog.errors import DataError, abridge
+
+BLOCK = 1 << 20  #: Characters read at a time.
+_LONGEST_TOKEN = 16  # A value that ends or fails this near the buffer's end may just be cut off.
+_NEXT = re.compile(r"[ \t\n\r]*(.?)", re.DOTALL).match
+_decode = json.JSONDecoder().raw_decode
+
+
+class JsonItems:
+    def __init__(self, file: TextIO, path: Path) -> None:
+        self._file, self._path = file, path
+        self._text, self._at = "", 0
+        self._lines_before = 0
+
+    def is_list(self) -> bool:
+        return self._peek() == "["
+
+    def rows(self) -> Iterator[Any]:
+        """The items of a list, or values that follow each other as in JSON Lines."""
+        if self.is_list():
+            yield from self._items()
+            self._end()
+        while self._peek():
+            yield self._value()
+
+    def under(self, *keys: str) -> Iterator[tuple[str, Any]]:
+        """The items of the lists that a mapping holds under `keys`, each with its key."""
+        seen = []
+        self._take("{")
+        while self._peek() != "}":
+            if seen:
+                self._take(",")
+            seen.append(key := str(self._value()))
+            self._take(":")
+            if key in keys:
+                yield from ((key, item) for item in self._items())
+            elif self.is_list():
+                for _ in self._items():
+                    pass
+            else:
+                self._value()
+        self._take("}")
+        self._end()
+        if not set(keys) & set(seen):
+            raise DataError(
+                f"{self._path} has no list {' or '.join(map(repr, keys))}, only the keys "
+                f"{abridge([*map(repr, seen)], 20) or 'none'}. Check the entry's source."
+            )
+
+    def _items(self) -> Iterator[Any]:
+        self._take("[")
+        if self._peek() == "]":
+            self._take("]")
+            return
+        yield self._value()
+        while self._take(",]") == ",":
+            yield self._value()
+
+    def _value(self) -> Any:
+        self._peek()
+        while True:
+            sure = len(self._text) - _LONGEST_TOKEN
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                may_be_cut = error.pos > sure or error.msg.startswith("Unterminated")
+                if not (may_be_cut and self._read()):
+                    self._fail(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos)
+            except (ValueError, RecursionError) as error:
+                self._fail(f"{error!s:.60}", self._at)
+            else:
+                if end <= sure or not self._read():
+                    self._at = end
+                    return value
+
+    def _peek(self) -> str:
+        """Moves to the next character that is no space, and returns it; "" at the end."""
+        while True:
+            found = _NEXT(self._text, self._at)
+            assert found is not None
+            self._at = found.start(1)
+            if found[1] or not self._read():
+                return found[1]
+
+    def _take(self, wanted: str) -> str:
+        if not (found := self._peek()) or found not in wanted:
+            self._fail(f"Expecting {' or '.join(map(repr, wanted))}", self._at)
+        self._at += 1
+        return found
+
+    def _end(self) -> None:
+        if self._peek():
+            self._fail("More follows the end", self._at)
+
+    def _read(self) -> bool:
+        """At least doubles what is unread, so that a long value takes few attempts."""
+        if more := self._file.read(max(BLOCK, len(self._text) - self._at)):
+            self._lines_before += self._text.count("\n", 0, self._at)
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def _fail(self, problem: str, at: int) -> NoReturn:
+        line = self._lines_before + self._text.count("\n", 0, at) + 1
+        near = self._text[at : at + 30]
+        raise DataError(
+            f"{self._path}, line {line}: {problem} at {repr(near) if near else 'the end'}. "
+            "It must be a whole JSON or JSON Lines file, in the source's `encoding`."
+        ) from None

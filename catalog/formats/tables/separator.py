@@ -1,0 +1,40 @@
+"""Has DuckDB tell what separates the columns of a text file."""
+
+import glob
+import tempfile
+from itertools import islice
+from pathlib import Path
+
+from catalog.errors import DataError
+from catalog.extras import import_extra
+from catalog.formats.tables.text import open_text
+from catalog.storage.cache import cache_folder
+
+_SAMPLED_LINES = 2000
+# Faulty rows must not sway the choice: the reader reports them, with their lines.
+_SNIFF = """
+    SELECT Delimiter FROM sniff_csv(
+        $path, quote = $quote, escape = $quote, comment = '', all_varchar = true,
+        ignore_errors = true, strict_mode = false
+    )
+"""
+
+
+def sniff_separator(path: Path, encoding: str | None, quote: str) -> str:
+    duckdb = import_extra("duckdb", extra="csv", purpose="The format csv")
+    with open_text(path, encoding) as file:
+        head = "".join(line for line in islice(file, _SAMPLED_LINES) if line.strip())
+    if not head:
+        return ","
+    # DuckDB gets a sample in UTF-8, since it downloads an extension for other encodings.
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as folder, duckdb.connect() as database:
+        sample = Path(folder, "sample.csv")
+        sample.write_text(head, encoding="utf-8")
+        try:
+            found = database.execute(_SNIFF, {"path": glob.escape(str(sample)), "quote": quote})
+            return found.fetchone()[0]
+        except duckdb.Error:
+            raise DataError(
+                f"cannot tell what separates the columns of {path}. Check the source's "
+                '`encoding`, or name the separator, as in `options: {separator: ";"}`.'
+            ) from None

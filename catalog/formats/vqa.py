@@ -1,0 +1,137 @@
+"""The `vqa` format: the official files of VQA v2, OK-VQA and A-OKVQA. One row a question."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import pyarrow as pa
+
+from catalog.config.source_files import SourceFiles
+from catalog.errors import ConfigError, DataError
+from catalog.formats.format import Format
+from catalog.formats.tables.indexing import index_rows
+from catalog.formats.tables.json_items import JsonItems
+from catalog.formats.tables.mappings import cells_of
+from catalog.formats.tables.roles import QUESTIONS
+from catalog.formats.tables.text import open_text
+
+_Item = TypeVar("_Item")
+
+
+class _Question(msgspec.Struct, gc=False):
+    question_id: int | str
+    image_id: int
+    question: str
+    choices: list[str] | None = None
+    direct_answers: list[str] | None = None
+
+
+class _Answer(msgspec.Struct, gc=False):
+    answer: str
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    question_id: int | str
+    answers: list[_Answer]
+
+
+def read_vqa(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    if source.columns:
+        raise ConfigError("the format vqa takes no `columns`. For other layouts, use json.")
+    return index_rows(cells_of(_Join(source).files(), {}, QUESTIONS), source)
+
+
+class _Join:
+    """Gives each question its annotation, whatever the order of the files and their items."""
+
+    def __init__(self, source: SourceFiles) -> None:
+        self._source = source
+        self._answers: dict[int | str, tuple[Path, tuple[str, ...]]] = {}
+        self._asked: set[int | str] = set()
+        self._is_annotated = False
+        # COCO's file names begin with their folder's name until 2015, and no longer in 2017.
+        is_old = re.fullmatch(r"(train|val|test)201[45]", source.images.name)
+        usual = f"COCO_{source.images.name}_" if is_old else ""
+        self._prefix = source.options.get("image_prefix", usual)
+
+    def files(self) -> Iterator[tuple[Path, Iterator[dict[str, Any]]]]:
+        with_questions = [path for path in self._source.files if self._note_answers(path)]
+        self._is_annotated = bool(self._answers)
+        for path in with_questions:
+            yield path, self._rows(path)
+        for question_id, (path, _) in self._answers.items():
+            raise DataError(
+                f"{path} answers the question {question_id!r}, which no file asks. "
+                "List the questions and the annotations of the same split under `files`."
+            )
+
+    def _note_answers(self, path: Path) -> bool:
+        """Whether the file holds questions instead."""
+        for number, (key, item) in enumerate(self._items(path), 1):
+            if key == "questions":
+                return True
+            annotation = _checked(item, _Annotation, path, number)
+            if annotation.question_id in self._answers:
+                raise _repeated(path, annotation.question_id)
+            # Millions of answers are a few thousand words.
+            answers = tuple(sys.intern(each.answer) for each in annotation.answers)
+            self._answers[annotation.question_id] = path, answers
+        return False
+
+    def _rows(self, path: Path) -> Iterator[dict[str, Any]]:
+        for number, (_, item) in enumerate(self._items(path), 1):
+            asked = _checked(item, _Question, path, number)
+            if asked.question_id in self._asked:
+                raise _repeated(path, asked.question_id)
+            self._asked.add(asked.question_id)
+            yield {
+                "image": f"{self._prefix}{asked.image_id:012}.jpg",
+                "image_id": asked.image_id,
+                "question_id": asked.question_id,
+                "question": asked.question,
+                "answers": self._answers_to(asked, path),
+            } | ({} if asked.choices is None else {"choices": asked.choices})
+
+    def _answers_to(self, asked: _Question, path: Path) -> list[str] | None:
+        if asked.question_id in self._answers:
+            return list(self._answers.pop(asked.question_id)[1])
+        if self._is_annotated and asked.direct_answers is None:
+            raise DataError(
+                f"{path} asks the question {asked.question_id!r}, which no annotation answers. "
+                "List the questions and the annotations of the same split under `files`."
+            )
+        return asked.direct_answers
+
+    def _items(self, path: Path) -> Iterator[tuple[str, Any]]:
+        with open_text(path, self._source.encoding) as file:
+            items = JsonItems(file, path)
+            if items.is_list():
+                yield from (("questions", item) for item in items.rows())
+            else:
+                yield from items.under("questions", "annotations")
+
+
+def _checked(item: Any, kind: type[_Item], path: Path, number: int) -> _Item:
+    try:
+        return msgspec.convert(item, kind)
+    except msgspec.ValidationError as error:
+        raise DataError(
+            f"{path}, item {number}: {error}. The format vqa reads the official files; "
+            "for other lists of questions, use `format: json`."
+        ) from None
+
+
+def _repeated(path: Path, question_id: int | str) -> DataError:
+    return DataError(f"{path} repeats the question id {question_id!r}. Make the ids unique.")
+
+
+VQA = Format(
+    read=read_vqa,
+    needs=("files", "images"),
+    takes=("encoding",),
+    options={"image_prefix": str},
+    names_fields=True,
+)
