@@ -48,7 +48,7 @@ class HuggingFaceTokenizer:
         return {key: torch.from_numpy(np.array(encoded[key], np.int64)) for key in _KEYS}
 
 
-def load_tokenizer(tokenizer: Any) -> Any:
+def load_tokenizer(tokenizer: Any, *, use_fast: bool = True) -> Any:
     """The tokenizer with that name on the hub or in that folder; an object stays as it is."""
     if not isinstance(tokenizer, str | os.PathLike):
         if not (callable(tokenizer) and hasattr(tokenizer, "pad_token")):
@@ -59,7 +59,9 @@ def load_tokenizer(tokenizer: Any) -> Any:
         return tokenizer
     transformers = import_extra("transformers", extra="hf", purpose=f'The tokenizer "{tokenizer}"')
     try:
-        return transformers.AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(
+            tokenizer, use_fast=use_fast, trust_remote_code=False
+        )
     except (OSError, ValueError) as error:
         raise ConfigError(
             f'cannot load the tokenizer "{tokenizer}". Give "clip", a name on the Hugging Face '
