@@ -1,0 +1,45 @@
+"""Leads from the records of a batch to their video features."""
+
+from collections.abc import Iterator
+
+from catalog.errors import DataError
+from catalog.records.selection import Selection
+from catalog.stopping import checkpoint
+from catalog.video.npy import Features, map_features, view_features
+
+
+def features_of(selection: Selection) -> Iterator[tuple[int, Features]]:
+    """Each slot with its mapped `[frames, D]` features. An unreadable one is rejected instead.
+
+    One at a time, since every mapping holds a file descriptor and a batch could use them all up.
+    """
+    for slot, record in enumerate(selection.records):
+        checkpoint()
+        path = record.get("feature_file")
+        try:
+            features = _embedded(selection, slot) if path is None else map_features(path)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            selection.reject(slot, f"there is no file {path}")
+        except ValueError as reason:
+            selection.reject(slot, f"cannot use {path or 'its features'}: {reason}")
+        except OSError as error:
+            # The fault is the machine's and not the record's, so no substitute may hide it.
+            raise DataError(
+                f"{selection.name(slot)}: {path}: {error.strerror}. "
+                "Check the disk and the permissions."
+            ) from error
+        else:
+            yield slot, features
+
+
+def _embedded(selection: Selection, slot: int) -> Features:
+    number, row, _ = selection.places[slot].tolist()
+    shard = selection.shards[number]
+    if "features" in shard.columns and (cell := shard.column("features")[row]).is_valid:
+        return view_features(memoryview(cell.as_buffer()))
+    if "features" in shard.columns or "feature_file" in selection.records[slot]:
+        raise ValueError("there are none")
+    raise DataError(
+        f"{selection.dataset}: its records have no video features. Name the folder of .npy files "
+        "as the source's `features`, or use another mapper."
+    )

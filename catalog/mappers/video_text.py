@@ -1,0 +1,188 @@
+"""The `video_text` mapper: a clip's precomputed features and its tokenised captions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.errors import BadRecordError, ConfigError, DataError, require_choice, require_count
+from catalog.image.memory import empty
+from catalog.image.target import Target
+from catalog.mappers.base import ADDRESS, BatchMapper
+from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.features import features_of
+from catalog.records.selection import Selection
+from catalog.rng import Stream
+from catalog.storage.shard import Record
+from catalog.text.choice import require_hugging_face
+from catalog.text.video_captions import SPECIAL_TOKENS, Text, VideoCaptionTokenizer
+from catalog.video.clips import FIELDS, Clips, clips_in, copy_clips, integers
+from catalog.video.masks import KINDS, attention_masks
+
+#: (record, the video's number of frames, key) -> `start`, `end` and perhaps `caption_indexes`.
+ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
+
+_STORAGE = ADDRESS | {"feature_file", "features"}
+#: These have a row for each text, with that many axes.
+_BY_TEXT = {"caps": 1, "cmasks": 1, "attention_mask": 2}
+
+
+class VideoTextMapper(BatchMapper):
+    """A batch has a row of `caps` for each caption; `caption_rows` gives their videos.
+
+    Args:
+        max_video_len: Frames in `vfeats`.
+        max_length: Length of the joint sequence: those frames, three special tokens and the text.
+        tokenizer: A Hugging Face name, folder or object, with CLS, SEP and padding tokens.
+        use_fast: Passed to transformers when it loads the tokenizer.
+        mask: Add the `attention_mask` of this kind: "full", "textgen" or "videogen".
+        clips: Chooses frames and captions, in place of the record's `start` and `end`.
+    """
+
+    def __init__(
+        self,
+        *,
+        train: bool = False,
+        max_video_len: int | None = None,
+        max_length: int | None = None,
+        tokenizer: Any = "google-bert/bert-base-uncased",
+        use_fast: bool = True,
+        mask: str | None = None,
+        clips: ChooseClips | None = None,
+    ) -> None:
+        super().__init__(train=train)
+        self._frames, width = _lengths(max_video_len, max_length)
+        self._mask = None if mask is None else require_choice("mask", mask, KINDS)
+        if not (clips is None or callable(clips)):
+            raise ConfigError(f"clips must be a function of (record, frames, key), not {clips!r}.")
+        self._choose = clips
+        self.tokenizer = require_hugging_face(tokenizer, "video_text", use_fast=use_fast)
+        self._text = VideoCaptionTokenizer(self.tokenizer, width)
+
+    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+        batch = _fields(selection.records)
+        if "captions" not in batch:
+            raise DataError(
+                f"{selection.dataset}: the video_text mapper needs records with captions. "
+                "Name their column under `columns`, or use another mapper."
+            )
+        vfeats, vmasks, texts = self._read(selection, rng, target)
+        caps, cmasks = map(torch.from_numpy, self._text([*chain.from_iterable(texts)]))
+        owners = _owners([*map(len, texts)])
+        if self._mask:
+            masks = attention_masks(vmasks[owners], cmasks, self._mask, device=target.device)
+            batch["attention_mask"] = masks
+        return batch | {
+            "vfeats": vfeats,
+            "vmasks": vmasks,
+            "caps": caps,
+            "cmasks": cmasks,
+            "caption_rows": owners,
+            "image_key": torch.from_numpy(selection.image_keys()),
+        }
+
+    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+        """A sample with exactly one text has no axis for its texts."""
+        by_video = {k: v for k, v in batch.items() if k not in (*_BY_TEXT, "caption_rows")}
+        samples = super().split(by_video, selection)
+        counts = batch["caption_rows"].bincount(minlength=len(samples)).tolist()
+        for key in filter(batch.__contains__, _BY_TEXT):
+            for sample, rows in zip(samples, batch[key].split(counts), strict=True):
+                sample[key] = rows.squeeze(0)
+        return samples
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        batch = _fields(samples)
+        for key in filter(samples[0].__contains__, _BY_TEXT):
+            shape = samples[0][key].shape[-_BY_TEXT[key] :]
+            batch[key] = torch.cat([sample[key].reshape(-1, *shape) for sample in samples])
+        batch["caption_rows"] = _owners([len(torch.atleast_2d(s["caps"])) for s in samples])
+        return batch
+
+    def _read(
+        self, selection: Selection, rng: Stream, target: Target
+    ) -> tuple[Tensor, Tensor, list[list[Text]]]:
+        """`vfeats`, `vmasks` and each slot's texts. A rejected slot has no frames and no texts."""
+        count, keys = len(selection), rng.fork("clips").keys.tolist()
+        vfeats, first = torch.empty(count, self._frames, 0, device="cpu"), None
+        lengths = np.zeros((count, 1), np.int64)
+        texts: list[list[Text]] = [[] for _ in range(count)]
+        for slot, features in features_of(selection):
+            frames, width = features.shape
+            if first is None:  # Only a file can tell the width.
+                pinned = target.device.type == "cuda"
+                vfeats = empty((count, self._frames, width), torch.float32, pinned=pinned)
+                first, out = slot, vfeats.numpy()
+            elif width != out.shape[2]:
+                raise DataError(
+                    f"{selection.name(slot)} has {width} features a frame, but "
+                    f"{selection.name(first)} has {out.shape[2]}. Extract all with one model."
+                )
+            try:
+                fields = self._choice(selection, slot, frames, keys[slot])
+            except BadRecordError as error:
+                selection.reject(slot, error.reason)
+                continue
+            try:
+                clips = clips_in(fields)
+                texts[slot] = _texts(selection.records[slot]["captions"], clips)
+            except ValueError as reason:
+                selection.reject(slot, reason)
+            else:
+                lengths[slot] = copy_clips(features, clips, out[slot])
+        return vfeats, torch.from_numpy(np.arange(self._frames) < lengths), texts
+
+    def _choice(self, selection: Selection, slot: int, frames: int, key: int) -> Mapping[str, Any]:
+        record = selection.records[slot]
+        if self._choose is None:
+            return record
+        try:
+            choice = self._choose(dict(record), frames, key)
+        except Exception as error:
+            error.add_note(f"While choosing the clips of {selection.name(slot)}")
+            raise
+        if not (isinstance(choice, Mapping) and choice.keys() <= set(FIELDS)):
+            raise ConfigError(
+                f"{selection.name(slot)}: `clips` returned {choice!r:.60}. "
+                f"Return a dict with any of the keys {', '.join(FIELDS)}."
+            )
+        return {**record, **choice}
+
+
+def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
+    """The widths of `vmasks` and of `cmasks`."""
+    if frames is None or joint is None:
+        raise ConfigError(
+            "the video_text mapper needs max_video_len and max_length. "
+            "Set them, as in `mapper: {type: video_text, max_video_len: 32, max_length: 96}`."
+        )
+    frames = require_count("max_video_len", frames, 1)
+    if require_count("max_length", joint, 1) < frames + SPECIAL_TOKENS:
+        raise ConfigError(
+            f"max_length is {joint}, but it counts the {frames} frames and {SPECIAL_TOKENS} "
+            f"special tokens as well as the text. Raise it to at least {frames + SPECIAL_TOKENS}."
+        )
+    return frames, joint - frames
+
+
+def _texts(captions: Sequence[Any], clips: Clips) -> list[Text]:
+    parts = [c if isinstance(c, str) else integers("caption", c) or [] for c in captions]
+    if clips.caption_indexes is None:
+        return [[part] for part in parts]
+    if (last := max(clips.caption_indexes, default=-1)) >= len(parts):
+        raise ValueError(f"its caption {last} is wanted, but it has only {len(parts)}")
+    return [[parts[index] for index in clips.caption_indexes]]
+
+
+def _fields(samples: Sequence[Sample]) -> Batch:
+    # Lists whatever their values, so that no key's type depends on the batch.
+    listed = [k for k in ("video_id", *FIELDS) if all(k in sample for sample in samples)]
+    batch = collate(samples, without={*_STORAGE, *_BY_TEXT, *listed})
+    return batch | {key: [sample[key] for sample in samples] for key in listed}
+
+
+def _owners(counts: list[int]) -> Tensor:
+    return torch.from_numpy(np.arange(len(counts)).repeat(counts))
