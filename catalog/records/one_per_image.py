@@ -1,0 +1,67 @@
+"""Chooses one record of each image, such as one of the questions about it."""
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+
+from catalog.permutation import Indices
+from catalog.records.view import Places, View, group_equal
+from catalog.rng import Keys, Stream, derive
+from catalog.storage.shard import Shard
+
+_LEAST_STEP = 65_536
+
+
+def one_per_image(parent: View, seed: int) -> Indices:
+    """The sorted positions of one record of each image, each of its records being equally likely.
+
+    Images are told apart by file name, or else by `image_id` within their shard. Memory grows
+    with the number of images, as the result does, and not with the number of records.
+    """
+    positions, images = np.empty(0, np.int64), np.empty(0, np.uint64)
+    start = 0
+    while start < len(parent):
+        # Steps grow with what is kept, or sorting that again and again would take quadratic time.
+        new = np.arange(start, min(start + max(_LEAST_STEP, len(positions)), len(parent)))
+        positions = np.concatenate([positions, new])
+        images = np.concatenate([images, _images(parent, parent.locate(new))])
+        # Every record draws a lot, and each image's lowest wins.
+        order = Stream.of_records(derive(seed, "one per image"), 0, positions).keys.argsort()
+        images, firsts = np.unique(images[order], return_index=True)
+        positions = positions[order[firsts]]
+        start += len(new)
+    return np.sort(positions)
+
+
+def _images(parent: View, places: Places) -> Keys:
+    """A hash of each record's image."""
+    images = np.empty(len(places), np.uint64)
+    for number, slots in group_equal(places[:, 0]):
+        images[slots] = _images_in(parent.shards[number], places[slots, 1])
+    return images
+
+
+def _images_in(shard: Shard, rows: Indices) -> Keys:
+    images = rows.astype(np.uint64) + np.uint64(shard.first_image_key)  # Each row its own.
+    field = "image" if shard.images is not None else "image_id"
+    if field not in shard.columns:
+        return images
+    # Cut first, since `take` joins all the chunks that it is given.
+    first = int(rows.min())
+    values = shard.column(field)[first : int(rows.max()) + 1].take(rows - first).combine_chunks()
+    if not pa.types.is_dictionary(values.type):
+        values = values.dictionary_encode()
+    named = np.asarray(values.is_valid())
+    codes = np.asarray(values.indices.drop_null())
+    _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
+    names = (_name(shard, row) for row in rows[named][firsts].tolist())
+    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
+    images[named] = np.frombuffer(b"".join(digests), np.uint64)[codes]
+    return images
+
+
+def _name(shard: Shard, row: int) -> str:
+    if shard.images is not None:
+        return shard.file_name(row)
+    return f"{shard.path}\0{shard.column('image_id')[row].as_py()}"
