@@ -34,10 +34,10 @@ def features_of(selection: Selection) -> Iterator[tuple[int, Features]]:
 
 def _embedded(selection: Selection, slot: int) -> Features:
     number, row, _ = selection.places[slot].tolist()
-    shard = selection.shards[number]
-    if "features" in shard.columns and (cell := shard.column("features")[row]).is_valid:
+    has_column = bool(selection.shards) and "features" in selection.shards[number].columns
+    if has_column and (cell := selection.shards[number].column("features")[row]).is_valid:
         return view_features(memoryview(cell.as_buffer()))
-    if "features" in shard.columns or "feature_file" in selection.records[slot]:
+    if has_column or "feature_file" in selection.records[slot]:
         raise ValueError("there are none")
     raise DataError(
         f"{selection.dataset}: its records have no video features. Name the folder of .npy files "

@@ -103,12 +103,13 @@ class InstructionMapper(ImageMapper):
         if len(selection.indices):
             batch["instance_id"] = [*map(str, selection.indices.tolist())]
         pixels, (height, width) = self.images.load(selection, rng, target)
-        return batch | self._padded(rows) | {
+        batch |= self._padded(rows)
+        return batch | {
             "image": pixels,
             "height": height,
             "width": width,
             "image_key": torch.from_numpy(selection.image_keys()),
-        }  # fmt: skip
+        }
 
     def split(self, batch: Batch, selection: Selection) -> list[Sample]:
         """A sample has no padding. Its labels hide at most the prompt; collation does the rest."""

@@ -5,6 +5,7 @@ import math
 import mmap
 import os
 from functools import lru_cache
+from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ def map_features(path: str) -> Features:
     try:
         return view_features(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
     except OSError:
-        if os.path.isdir(path):  # noqa: PTH112
+        if Path(path).is_dir():  # Opening one succeeds, and only mapping it fails.
             raise IsADirectoryError(path) from None
         raise
     finally:

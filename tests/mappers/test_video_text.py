@@ -244,6 +244,14 @@ def test_an_unusable_record_is_named_or_replaced(videos, fault, reason):
         assert len(batch["attention_mask"]) == sum(map(len, batch["captions"]))
 
 
+def test_a_folder_or_a_null_in_place_of_features_is_a_bad_record(videos, tmp_path):
+    record = catalog.get(videos([{"features": None}, {"features": np.eye(2)}], embedded=True))[0]
+    with pytest.raises(catalog.BadRecordError, match="its features: there are none"):
+        loader("mine").mapper(record)
+    with pytest.raises(catalog.BadRecordError, match=str(tmp_path)):
+        loader("mine").mapper(record | {"feature_file": str(tmp_path)})
+
+
 def test_features_of_two_widths_name_both_records(videos):
     name = videos([{"features": np.ones((2, 4))}, {"features": np.ones((2, 1))}])
     with pytest.raises(catalog.DataError, match=r"record 1 .* has 1 features .*record 0 .* has 4"):
