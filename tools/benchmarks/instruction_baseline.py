@@ -21,7 +21,7 @@ TASK = (
 def map_record(
     record: Sample, tokenizer: Any, *, option_prob: float = 0.5, max_length: int = 512
 ) -> Sample:
-    votes = Counter(record["answers"])
+    votes: Counter[str] = Counter(record["answers"])
     [(answer, _)] = votes.most_common(1)
     prompt = TASK + record["question"]
     if len(votes) > 1 and random.random() < option_prob:
