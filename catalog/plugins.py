@@ -74,7 +74,9 @@ MAPPERS = Plugins(
     {
         "classification": "catalog.mappers.classification:ClassificationMapper",
         "image_text": "catalog.mappers.image_text:ImageTextMapper",
+        "instruction": "catalog.mappers.instruction:InstructionMapper",
         "noun_prompts": "catalog.mappers.noun_prompts:NounPromptsMapper",
+        "video_text": "catalog.mappers.video_text:VideoTextMapper",
     },
 )
 EVALUATORS = Plugins(
@@ -83,6 +85,7 @@ EVALUATORS = Plugins(
         "captioning": "catalog.evaluators.captioning:CaptioningEvaluator",
         "classification": "catalog.evaluators.classification:ClassificationEvaluator",
         "retrieval": "catalog.evaluators.retrieval:RetrievalEvaluator",
+        "vqa": "catalog.evaluators.vqa:VqaEvaluator",
     },
 )
 
@@ -91,4 +94,5 @@ DEFAULT_MAPPERS = {
     "retrieval": "image_text",
     "captioning": "image_text",
     "classification": "classification",
+    "vqa": "instruction",
 }
