@@ -94,6 +94,9 @@ def with_pillow(setting: Setting) -> Prepare:
     if crops(setting):
         steps = [transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip()]
         steps += [transforms.ToTensor(), transforms.Normalize(*IMAGENET)]
+    elif setting.job == "instruction":
+        steps = [transforms.Resize((SIZE, SIZE), transforms.InterpolationMode.BICUBIC)]
+        steps += [transforms.ToTensor(), transforms.Normalize(*IMAGENET)]
     elif setting.options.get("recipe") == "deit":
         from timm.data.transforms_factory import create_transform
 

@@ -101,6 +101,8 @@ def _medians(name: str, rounds: list[dict[str, dict[str, Any]]]) -> dict[str, An
     passes = [each[name] for each in rounds]
     if failed := [each for each in passes if "absent" in each]:
         return failed[0]
+    if any("images_per_second" not in each.get(BASELINE, ()) for each in rounds):
+        return {"absent": "there is no baseline to compare with"}
     ratios = [
         each[name]["images_per_second"] / each[BASELINE]["images_per_second"] for each in rounds
     ]

@@ -10,13 +10,13 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs import BASELINE, CEILING, OURS, RAW, Setting
+from benchmarks.jobs import BASELINE, CEILING, JOBS, OURS, PLAIN, RAW, Setting
 
 _BUILDERS = {
     OURS: "ours:ours",
     RAW: "ours:packed_raw",
     CEILING: "ours:Ceiling",
-    BASELINE: "baseline:baseline",
+    PLAIN: "ours:plain",
     "torchvision v2": "peers:torchvision_v2",
     "detectron2": "peers:detectron2",
     "WebDataset": "peers:webdataset",
@@ -61,6 +61,7 @@ def _serve(name: str, setting: Setting) -> None:
 
     import torch
 
+    from catalog import CatalogError
     from catalog.measuring import meter
     from catalog.measuring.training import train_beside
 
@@ -69,11 +70,13 @@ def _serve(name: str, setting: Setting) -> None:
         answer: dict[str, Any]
         if batches is None:
             try:
-                build = pkgutil.resolve_name(f"benchmarks.{_BUILDERS[name]}")
-                batches = build(setting)
+                builder = JOBS[setting.job].baseline if name == BASELINE else _BUILDERS[name]
+                batches = pkgutil.resolve_name(f"benchmarks.{builder}")(setting)
                 answer = {"peak_memory_mb": meter.peak_megabytes(batches)}
             except ModuleNotFoundError as error:
                 answer = {"absent": f"{error.name} is not installed"}
+            except CatalogError as error:
+                answer = {"absent": " ".join(str(error).split())}
         elif line.strip() == "time":
             answer = asdict(meter.time_pass(batches, device))
         else:

@@ -1,6 +1,7 @@
 """Writes the files that the contestants read. Each maker fills one folder."""
 
 import io
+import json
 from collections.abc import Callable
 from itertools import cycle, islice
 from pathlib import Path
@@ -46,6 +47,25 @@ def make_cifar(folder: Path, source: str, count: int) -> None:
     )
 
 
+def make_clips(folder: Path, source: str, count: int) -> None:
+    """Real captions for clips of 200 videos, each with 120 frames of 512 random features."""
+    rng = np.random.default_rng(0)
+    for video in range(200):
+        np.save(folder / f"v{video}.npy", rng.random((120, 512), np.float32))
+    captions = cycle(record["captions"][0] for record in catalog.get(source)[:count])
+    clips = [
+        {
+            "video_id": f"v{n % 200}",
+            "caption": [next(captions)],
+            "start": [n % 80],
+            "end": [n % 80 + 8 + n % 31],
+        }
+        for n in range(8 * count)
+    ]
+    (folder / "clips.json").write_text(json.dumps(clips))
+    write_table(folder / SHARD, pa.Table.from_pylist(clips))
+
+
 def read_table(folder: Path) -> pa.Table:
     return pa.ipc.open_file(pa.memory_map(str(folder / SHARD))).read_all()
 
@@ -68,11 +88,17 @@ def _photographs(source: str, count: int) -> Pairs:
 
 def _write_pairs(folder: Path, pairs: Pairs) -> None:
     columns = {"image": [image for image, _ in pairs], "caption": [[text] for _, text in pairs]}
-    write_table(folder / SHARD, pa.table(columns | {"image_id": range(len(pairs))}))
+    # For the instruction job, each caption is a question too, and its words are the answers.
+    asked = {
+        "question": [text for _, text in pairs],
+        "answers": [text.split() for _, text in pairs],
+    }
+    write_table(folder / SHARD, pa.table(columns | asked | {"image_id": range(len(pairs))}))
 
 
 MAKERS: dict[str, Callable[[Path, str, int], None]] = {
     "photos": make_photos,
     "large": make_large,
     "cifar": make_cifar,
+    "clips": make_clips,
 }

@@ -4,6 +4,8 @@ import contextlib
 import io
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import simplejpeg
@@ -11,8 +13,9 @@ import torch
 
 import catalog
 from benchmarks.data import SHARD, read_pairs
-from benchmarks.jobs import Setting
+from benchmarks.jobs import JOBS, Epochs, Setting
 from catalog.cli.pack import pack
+from catalog.loading import Loader
 from catalog.measuring.meter import Batches
 
 _RAW_EPOCHS = 20  # One epoch of ready pixels would be over before the clock could tell.
@@ -22,14 +25,18 @@ def ours(setting: Setting) -> Batches:
     return _loader(_registered(setting), setting)
 
 
+def plain(setting: Setting) -> Batches:
+    """The same images and recipe, with nothing but the caption's tokens."""
+    return ours(replace(setting, options={"recipe": setting.options["recipe"], "normalize": True}))
+
+
 def packed_raw(setting: Setting) -> Batches:
     with contextlib.redirect_stdout(io.StringIO()) as entry:
         pack(_registered(setting), setting.folder / "raw", raw=True, shard_size=256)
     (setting.folder / "raw.yaml").write_text(entry.getvalue())
-    catalog.register(
-        "repeated", concat=catalog.load_yaml(setting.folder / "raw.yaml") * _RAW_EPOCHS
-    )
-    return _loader("repeated", setting)
+    [name] = catalog.load_yaml(setting.folder / "raw.yaml")
+    loader = _loader(name, setting, infinite=True)
+    return Epochs(lambda: islice(loader, _RAW_EPOCHS * len(loader)))
 
 
 class Ceiling:
@@ -59,15 +66,15 @@ class Ceiling:
 
 
 def _registered(setting: Setting) -> str:
-    source: dict[str, Any] = {"format": "arrow", "files": [setting.folder / SHARD]}
-    if setting.options.get("type") == "classification":
-        source["columns"] = {"class_id": "class_id"}
-    catalog.register("benchmark", source=source, role="train", mapper=setting.options)
+    source = {"format": "arrow", "files": [SHARD]} | JOBS[setting.job].source
+    with contextlib.chdir(setting.folder):
+        catalog.register("benchmark", source=source, role="train", mapper=setting.options)
     return "benchmark"
 
 
-def _loader(name: str, setting: Setting) -> Batches:
-    decode = "cpu" if setting.device == "cpu" else "gpu"
+def _loader(name: str, setting: Setting, *, infinite: bool = False) -> Loader:
+    has_jpegs = JOBS[setting.job].data not in ("cifar", "clips")
+    decode = "gpu" if setting.device != "cpu" and has_jpegs else "cpu"
     return catalog.build_loader(
-        name, batch_size=setting.batch_size, device=setting.device, decode=decode
+        name, batch_size=setting.batch_size, device=setting.device, decode=decode, infinite=infinite
     )

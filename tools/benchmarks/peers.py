@@ -3,8 +3,7 @@
 Those that leave decoding to the user get torchvision's fastest way, not Pillow.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -24,17 +23,9 @@ from benchmarks.baseline import (
     workers,
 )
 from benchmarks.data import read_pairs, read_table
-from benchmarks.jobs import Setting
+from benchmarks.jobs import Epochs, Setting
 from catalog.image.normalize import IMAGENET
 from catalog.measuring.meter import Batches
-
-
-@dataclass(frozen=True)
-class _Epochs:
-    epoch: Callable[[], Iterator[dict[str, Any]]]
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self.epoch()
 
 
 def torchvision_v2(setting: Setting) -> Batches:
@@ -119,7 +110,7 @@ def spdl(setting: Setting) -> Batches:
         with pipeline.auto_stop():
             yield from pipeline.get_iterator()
 
-    return OnDevice(_Epochs(epoch), setting.device)
+    return OnDevice(Epochs(epoch), setting.device)
 
 
 def dali(setting: Setting) -> Batches:
@@ -161,4 +152,4 @@ def dali(setting: Setting) -> Batches:
             )
             yield finish(pixels, captions)
 
-    return OnDevice(_Epochs(epoch), setting.device)
+    return OnDevice(Epochs(epoch), setting.device)
