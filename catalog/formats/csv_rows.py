@@ -7,7 +7,7 @@ DuckDB would take rows above a faulty one for a title and skip them without a wo
 import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -103,14 +103,21 @@ def _find_header(
 
 def _cells(path: Path, rows: Iterator[tuple[int, list[str]]], header: _Header) -> Iterator[Cells]:
     width, first = len(header.names), header.names[0]
-    while some := [*islice(rows, ROWS)]:
-        some = [(line, row) for line, row in some if line > header.line]
-        for line, row in some:
+    rows = dropwhile(lambda row: row[0] <= header.line, rows)
+    while True:
+        # One flat list: thousands of kept rows would have the garbage collector running constantly.
+        lines: list[int] = []
+        cells: list[str] = []
+        for line, row in islice(rows, ROWS):
             if len(row) != width or row[0] == first:
                 _check(row, header, f"{path}, line {line}")
-        if some:
-            columns = {field: [row[n] for _, row in some] for field, n in header.places.items()}
-            yield Cells(path, "line", [line for line, _ in some], header.kind, {**columns})
+                del row[width:]
+            lines.append(line)
+            cells += row
+        if not lines:
+            return
+        columns = {field: cells[place::width] for field, place in header.places.items()}
+        yield Cells(path, "line", lines, header.kind, {**columns})
 
 
 def _check(row: list[str], header: _Header, where: str) -> None:

@@ -1,9 +1,12 @@
+import io
 import re
 
 import numpy as np
+from PIL import Image
 
 import catalog
 from catalog.formats.demo import BACKGROUNDS, COLOURS
+from catalog.formats.demo.clips import DIRECTIONS, MARKS
 
 
 def test_the_splits_have_their_declared_sizes_and_share_no_caption():
@@ -38,3 +41,54 @@ def test_captions_are_true():
             axis, sign = sides[re.search("|".join(sides), caption)[0]]
             if len(set(re.findall(colour, caption))) == 2:
                 assert sign * (one.mean(axis=0) - other.mean(axis=0))[axis] > 20
+
+
+def demo(split):
+    catalog.register("mine", source={"format": "demo", "split": split}, override=True)
+    return catalog.get("mine")
+
+
+def picture(records, row):
+    return np.asarray(Image.open(io.BytesIO(records.shards[0].embedded_image(row)))).astype(int)
+
+
+def area(pixels, rgb):
+    return (np.abs(pixels - rgb).max(axis=2) < 30).sum()
+
+
+def test_things_have_the_colours_and_sides_that_their_captions_say():
+    records = demo("nouns_train")
+    for row, record in enumerate(records[:60]):
+        [caption], pixels = record["captions"], picture(records, row)
+        colours = re.findall(r"(\w+) (?:kite|clock|umbrella|cup|bottle)", caption)
+        left, right = colours[::-1] if "right" in caption else colours
+        assert min(area(pixels[:, :48], COLOURS[left]), area(pixels[:, 48:], COLOURS[right])) > 80
+
+
+def test_answers_about_colours_are_true():
+    records, checked = demo("vqa_val"), set()
+    for row, record in enumerate(records):
+        question, [answer], pixels = record["question"], {*record["answers"]}, picture(records, row)
+        halves = {"left?": pixels[:, :48], "right?": pixels[:, 48:]}
+        halves |= {"top?": pixels[:48], "bottom?": pixels[48:]}
+        if question.startswith("Is there"):
+            assert (area(pixels, COLOURS[question.split()[3]]) > 100) == (answer == "yes")
+        elif answer in COLOURS:
+            assert area(halves[question.split()[-1]], COLOURS[answer]) > 100
+        elif answer in BACKGROUNDS:
+            assert area(pixels, BACKGROUNDS[answer]) > 5000
+        checked.add(answer)
+    assert checked >= {"yes", "no", "red", "grey"}
+
+
+def test_a_clips_features_show_what_its_captions_say_and_stay_out_of_the_record():
+    records = demo("video_val")
+    for row, record in enumerate(records):
+        frames = np.load(io.BytesIO(records.shards[0].column("features")[row].as_py()))
+        shown = {mark for mark, value in zip(MARKS, frames[0], strict=False) if value > 0.5}
+        heading = max(DIRECTIONS, key=lambda name: (frames[-1] - frames[0])[-2:] @ DIRECTIONS[name])
+        for caption in record["captions"]:
+            assert set(re.findall(r"\w+", caption)) & {*MARKS, *DIRECTIONS} == shown | {heading}
+        assert "features" not in record
+    seen = {record["captions"][0] for record in demo("video_train")}
+    assert not seen & {record["captions"][0] for record in records}

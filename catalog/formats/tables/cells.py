@@ -1,6 +1,7 @@
 """Some consecutive rows of a file, and their conversion into typed columns."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from catalog.errors import DataError, suggest
 from catalog.formats.tables.roles import LABELLED, Kind
 from catalog.formats.tables.values import FIELDS, ID, Field
 
-ROWS = 16_384  #: Held as Python objects at a time.
+ROWS = 16_384  #: In one chunk of the index.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Cells:
 
     def _convert(self, name: str, field: Field) -> pa.Array:
         values = self.columns.get(name) or [None] * len(self.numbers)
+        if field.convert_texts:
+            with suppress(pa.ArrowException, UnicodeError):  # Not all of them are texts.
+                texts = pa.array(values, pa.string())
+                if not texts.null_count and (column := field.convert_texts(texts)) is not None:
+                    return column
         try:
             return pa.array([*map(field.convert, values)], field.type)
         except (ValueError, OverflowError):

@@ -65,7 +65,8 @@ class JsonItems:
             yield self._value()
 
     def _value(self) -> Any:
-        self._peek()
+        if self._text[self._at : self._at + 1] != "{":
+            self._peek()
         while True:
             sure = len(self._text) - _LONGEST_TOKEN
             try:

@@ -31,8 +31,13 @@ def sniff_separator(path: Path, encoding: str | None, quote: str) -> str:
         sample = Path(folder, "sample.csv")
         sample.write_text(head, encoding="utf-8")
         try:
-            found = database.execute(_SNIFF, {"path": glob.escape(str(sample)), "quote": quote})
-            return found.fetchone()[0]
+            # A quote left open, perhaps only by the sample's end, makes every separator look wrong.
+            for mark in (quote, ""):
+                values = {"path": glob.escape(str(sample)), "quote": mark}
+                [separator] = database.execute(_SNIFF, values).fetchone()
+                if separator in head:
+                    break
+            return separator
         except duckdb.Error:
             raise DataError(
                 f"cannot tell what separates the columns of {path}. Check the source's "

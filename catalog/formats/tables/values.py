@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-_WHOLE = re.compile(r"\s*([-+]?[0-9]{1,18})(\.0*)?\s*")  # pandas writes 3.0 beside a gap.
+# pandas writes 3.0 in a column with gaps. 3.000 is refused, since it may mean three thousand.
+_WHOLE = re.compile(r"\s*([-+]?[0-9]{1,18})(\.00?)?\s*")
 _INTEGERS = msgspec.json.Decoder(list[int])
 
 
@@ -19,6 +22,8 @@ _INTEGERS = msgspec.json.Decoder(list[int])
 class Field:
     type: pa.DataType
     convert: Callable[[Any], Any]
+    #: Converts a whole column of texts at once, or gives None if any needs a closer look.
+    convert_texts: Callable[[pa.Array], pa.Array | None] | None = None
 
 
 def _text(value: Any) -> str:
@@ -33,6 +38,11 @@ def _path(value: Any) -> str:
     if "://" in path:
         raise ValueError("a path but a URL. Download the images first, as img2dataset does")
     return path.replace("\\", "/").removeprefix("./")
+
+
+def _plain_paths(texts: pa.Array) -> pa.Array | None:
+    needs_care = pc.match_substring_regex(texts, r"^$|^[^!-~]|[^!-~]$|^\./|\\|://")
+    return None if pc.any(needs_care).as_py() else texts
 
 
 def _id(value: Any) -> str | None:
@@ -59,6 +69,10 @@ def _captions(value: Any) -> list[str]:
     if isinstance(value, list):
         return [_text(item) for item in value if item is not None]
     return [] if value is None else [_text(value)]
+
+
+def _single_captions(texts: pa.Array) -> pa.Array:
+    return pa.ListArray.from_arrays(np.arange(len(texts) + 1, dtype=np.int32), texts)
 
 
 def _integers(value: Any) -> list[int]:
@@ -104,8 +118,8 @@ def _optional(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
 ID = Field(pa.string(), _id)
 _TEXTS, _NUMBERS = pa.list_(pa.string()), pa.list_(pa.int64())
 FIELDS = {
-    "image": Field(pa.string(), _path),
-    "caption": Field(_TEXTS, _captions),
+    "image": Field(pa.string(), _path, _plain_paths),
+    "caption": Field(_TEXTS, _captions, _single_captions),
     "label": Field(pa.int64(), _optional(_integer)),
     "entity": Field(pa.string(), _optional(_text)),
     "pairindex": Field(_NUMBERS, _optional(_integers)),
