@@ -85,7 +85,8 @@ class _Linker:
         root = self._root(spec.root, declaration)
         is_file = isinstance(spec.classes, str) and spec.classes != IMAGENET_CLASSES
         classes = RootedPath(root, str(spec.classes)) if is_file else spec.classes
-        return Source(**asdict(spec) | {"root": root, "files": files, "classes": classes})
+        resolved: dict[str, Any] = {"root": root, "files": files, "classes": classes}
+        return Source(**asdict(spec) | resolved)
 
     def _subset(self, spec: SubsetSpec, declaration: Declaration, trail: tuple[str, ...]) -> Subset:
         root = self._root(spec.root, declaration)

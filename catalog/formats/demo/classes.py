@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from catalog.config.class_lists import Classes
@@ -27,7 +28,7 @@ def draw_classes(ids: Indices) -> Iterator[pa.RecordBatch]:
     yield labelled_rows(pixel_array(pixels), labels, CLASSES)
 
 
-def _picture(label: int, draws: list[float]) -> Image.Image:
+def _picture(label: int, draws: list[float]) -> NDArray[np.uint8]:
     colour, outline = _KINDS[label]
     x, y, size, turn, shade = draws
     cos, sin = np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)
@@ -35,4 +36,4 @@ def _picture(label: int, draws: list[float]) -> Image.Image:
     points += (0.4 + 0.2 * x, 0.4 + 0.2 * y)
     canvas = Image.new("RGB", (_CANVAS, _CANVAS), (int(20 + 215 * shade),) * 3)
     ImageDraw.Draw(canvas).polygon((points * _CANVAS).ravel().tolist(), fill=COLOURS[colour])
-    return canvas.reduce(2)
+    return np.asarray(canvas.reduce(2))

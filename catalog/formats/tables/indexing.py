@@ -8,6 +8,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
@@ -79,11 +80,13 @@ class _Tally:
             yield pa.record_batch(columns)
 
     def _identities(self, cells: Cells, typed: dict[str, pa.Array]) -> list[str]:
-        absent = [None] * len(cells.numbers)
+        absent: list[Any] = [None] * len(cells.numbers)
         parts = [
             typed[name].to_pylist() if name in typed else absent for name in cells.kind.identity
         ]
-        identities = parts[0] if len(parts) == 1 else [*map(repr, zip(*parts, strict=True))]
+        identities: list[str] = (
+            parts[0] if len(parts) == 1 else [*map(repr, zip(*parts, strict=True))]
+        )
         if "caption" in typed:
             for row in (typed["caption"].value_lengths().to_numpy() == 0).nonzero()[0]:
                 # It stands alone, so that every group opens with a row that gives a record.

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
+import msgspec
+
 from catalog.errors import DataError, abridge
 
 BLOCK = 1 << 20  #: Characters read at a time.
 _LONGEST_TOKEN = 16  # A value that ends or fails this near the buffer's end may just be cut off.
 _NEXT = re.compile(r"[ \t\n\r]*(.?)", re.DOTALL).match
 _decode = json.JSONDecoder().raw_decode
+_decode_lines = msgspec.json.Decoder().decode_lines
 
 
 class JsonItems:
@@ -29,11 +32,15 @@ class JsonItems:
             yield from self._items()
             self._end()
         while self._peek():
-            yield self._value()
+            yield from self._whole_lines()
+            # What remains of the block is a line cut off, or else needs the careful parser.
+            block = self._text
+            while self._text is block and self._peek():
+                yield self._value()
 
     def under(self, *keys: str) -> Iterator[tuple[str, Any]]:
         """The items of the lists that a mapping holds under `keys`, each with its key."""
-        seen = []
+        seen: list[str] = []
         self._take("{")
         while self._peek() != "}":
             if seen:
@@ -55,6 +62,16 @@ class JsonItems:
                 f"{abridge([*map(repr, seen)], 20) or 'none'}. Check the entry's source."
             )
 
+    def _whole_lines(self) -> list[Any]:
+        """The values of all whole lines in the block, at several times the speed; else none."""
+        end = max(self._at, self._text.rfind("\n"))
+        try:
+            values = _decode_lines(self._text[self._at : end])
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return []
+        self._at = end
+        return values
+
     def _items(self) -> Iterator[Any]:
         self._take("[")
         if self._peek() == "]":
@@ -65,8 +82,7 @@ class JsonItems:
             yield self._value()
 
     def _value(self) -> Any:
-        if self._text[self._at : self._at + 1] != "{":
-            self._peek()
+        self._peek()
         while True:
             sure = len(self._text) - _LONGEST_TOKEN
             try:

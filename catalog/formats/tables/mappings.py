@@ -35,16 +35,18 @@ def cells_of(
             fields = {field for layout in layouts.values() for field in layout}
             unseen -= fields
             assert kind is not None
-            columns = {
-                field: [row.get(own.get(field)) for row, own in zip(rows, keys, strict=True)]
-                for field in sorted(fields)
-            }
-            yield Cells(path, "item", numbers, kind, {**columns})
+            yield Cells(
+                path, "item", numbers, kind, {f: _column(f, rows, keys) for f in sorted(fields)}
+            )
     if unseen and names:
         raise DataError(
             f'no item of {path} has the key "{given[min(unseen)]}"; the last has {[*names]}. '
             "Correct `columns`."
         )
+
+
+def _column(field: str, rows: list[dict[str, Any]], keys: list[dict[str, str]]) -> list[Any]:
+    return [row[own[field]] if field in own else None for row, own in zip(rows, keys, strict=True)]
 
 
 def _keys(row: dict[str, Any], given: Given, kind: Kind, where: str) -> dict[str, str]:

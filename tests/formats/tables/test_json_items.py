@@ -22,6 +22,9 @@ def test_items_do_not_depend_on_where_the_blocks_end(items, other, block, indent
 
     with patch.object(json_items, "BLOCK", block):
         assert list(reader(items).rows()) == items
+        lines = "\n".join(json.dumps({"item": item}, indent=indent) for item in items)
+        rows = json_items.JsonItems(io.StringIO(lines), Path()).rows()
+        assert [row["item"] for row in rows] == items
         wrapped = reader({"before": other, "rows": items, "after": other})
         assert [item for _, item in wrapped.under("rows")] == items
 
