@@ -46,6 +46,36 @@ datasets:
     subset: {of: demo_classes_train, last: 2000}
     role: eval
     expect: 2000
+  demo_nouns_train:
+    description: Drawn pictures of two everyday things, one caption each
+    source: {format: demo, split: nouns_train}
+    role: train
+    expect: 1000
+    mapper: noun_prompts
+  demo_vqa_train:
+    description: Questions about drawn scenes of two shapes
+    source: {format: demo, split: vqa_train}
+    role: train
+    evaluator: vqa
+    expect: 1000
+  demo_vqa_val:
+    description: Questions about scenes that demo_vqa_train does not hold
+    source: {format: demo, split: vqa_val}
+    evaluator: vqa
+    expect: 200
+  demo_video_train:
+    description: Features of clips of a moving shape, two captions each
+    source: {format: demo, split: video_train}
+    role: train
+    evaluator: retrieval
+    expect: 1144
+    mapper: &video_text {type: video_text, max_video_len: 32, max_length: 96}
+  demo_video_val:
+    description: Clips that demo_video_train does not hold
+    source: {format: demo, split: video_val}
+    evaluator: retrieval
+    expect: 100
+    mapper: *video_text
 
   # COCO captions in the official layout.
   coco_captions_train2017:
@@ -550,3 +580,136 @@ datasets:
       key: xtest
     expect: 3000
     obtain: *splits_source
+
+  # OVSegmentor's training data. Its size depends on which images can still be downloaded.
+  cc4m_train:
+    description: The captions of Conceptual 12M that mention a frequent entity
+    source: {format: csv, root: data, files: [cc12m/cc4m.csv], images: cc12m/images}
+    role: train
+    mapper: noun_prompts
+    obtain: &cc_source >-
+      Download the images of Conceptual 12M (https://github.com/google-research-datasets/conceptual-12m)
+      into cc12m/images below that root, and list them in cc12m/cc12m.csv with the columns image_id
+      (the path below that folder) and caption. cc12m/cc4m.csv is the subset that
+      https://github.com/Jazzcharles/OVSegmentor filters from it.
+  cc12m_train:
+    description: Conceptual 12M
+    source: {format: csv, root: data, files: [cc12m/cc12m.csv], images: cc12m/images}
+    role: train
+    mapper: noun_prompts
+    obtain: *cc_source
+
+  # Visual question answering, from the official files.
+  vqav2_train:
+    description: VQA v2, training questions
+    source:
+      format: vqa
+      root: data
+      files:
+        - vqa/v2_OpenEnded_mscoco_train2014_questions.json
+        - vqa/v2_mscoco_train2014_annotations.json
+      images: coco/train2014
+    role: train
+    evaluator: vqa
+    expect: 443757
+    obtain: &vqav2_source >-
+      Download the questions and annotations from https://visualqa.org/download.html into the folder
+      vqa below that root, and the 2014 images from https://cocodataset.org/#download into coco.
+  vqav2_val:
+    description: VQA v2, validation questions
+    source:
+      format: vqa
+      root: data
+      files:
+        - vqa/v2_OpenEnded_mscoco_val2014_questions.json
+        - vqa/v2_mscoco_val2014_annotations.json
+      images: coco/val2014
+    evaluator: vqa
+    expect: 214354
+    obtain: *vqav2_source
+  okvqa_train:
+    description: OK-VQA, training questions
+    source:
+      format: vqa
+      root: data
+      files:
+        - vqa/OpenEnded_mscoco_train2014_questions.json
+        - vqa/mscoco_train2014_annotations.json
+      images: coco/train2014
+    role: train
+    evaluator: vqa
+    expect: 9009
+    obtain: &okvqa_source >-
+      Download the questions and annotations from https://okvqa.allenai.org into the folder vqa
+      below that root, and the 2014 images from https://cocodataset.org/#download into coco.
+  okvqa_val:
+    description: OK-VQA, validation questions
+    source:
+      format: vqa
+      root: data
+      files:
+        - vqa/OpenEnded_mscoco_val2014_questions.json
+        - vqa/mscoco_val2014_annotations.json
+      images: coco/val2014
+    evaluator: vqa
+    expect: 5046
+    obtain: *okvqa_source
+  aokvqa_train:
+    description: A-OKVQA, training questions
+    source:
+      format: vqa
+      root: data
+      files: [vqa/aokvqa_v1p0_train.json]
+      images: coco/train2017
+    role: train
+    evaluator: vqa
+    expect: 17056
+    obtain: &aokvqa_source >-
+      Download the questions as https://github.com/allenai/aokvqa describes into the folder vqa
+      below that root, and the 2017 images from https://cocodataset.org/#download into coco.
+  aokvqa_val:
+    description: A-OKVQA, validation questions
+    source:
+      format: vqa
+      root: data
+      files: [vqa/aokvqa_v1p0_val.json]
+      images: coco/val2017
+    evaluator: vqa
+    expect: 1145
+    obtain: *aokvqa_source
+
+  # Video and text. Features are one [frames, D] .npy file for each video.
+  msrvtt_train:
+    description: MSR-VTT, the 9,000 videos outside the 1k-A test set
+    source: {format: csv, root: data, files: [video/msrvtt_train.csv], features: video/msrvtt}
+    role: train
+    evaluator: retrieval
+    expect: 180000
+    mapper: *video_text
+    obtain: >-
+      Get MSRVTT_data.json and MSRVTT_train.9k.csv as https://github.com/ArrowLuo/CLIP4Clip
+      describes. Write the first's sentences for the second's videos to video/msrvtt_train.csv
+      below that root, with the columns video_id and caption, and each video's features to
+      video/msrvtt/VIDEO_ID.npy.
+  msrvtt_test:
+    description: MSR-VTT, the 1k-A test set
+    source:
+      format: csv
+      root: data
+      files: [video/MSRVTT_JSFUSION_test.csv]
+      features: video/msrvtt
+    evaluator: retrieval
+    expect: 1000
+    mapper: *video_text
+    obtain: >-
+      Get MSRVTT_JSFUSION_test.csv as https://github.com/ArrowLuo/CLIP4Clip describes, and put it
+      into the folder video below that root. Write each video's features to video/msrvtt/VIDEO_ID.npy.
+  youcook2_val:
+    description: YouCook2, the validation clips whose videos are still available
+    source: {format: csv, root: data, files: [video/youcook2_val.csv], features: video/youcook2}
+    evaluator: retrieval
+    mapper: *video_text
+    obtain: >-
+      Get the annotations from http://youcook2.eecs.umich.edu. Write the validation segments to
+      video/youcook2_val.csv below that root, with the columns video_id, start, end (in feature
+      frames) and sentence, and each video's features to video/youcook2/VIDEO_ID.npy.
