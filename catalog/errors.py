@@ -1,7 +1,10 @@
 """Exception types, and the phrases that their messages share."""
 
 import difflib
+import pickle
+import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 
 
 class CatalogError(Exception):
@@ -47,6 +50,15 @@ class BadRecordError(DataError):
 
 class StateError(CatalogError, ValueError):
     """A saved loader state does not fit the loader."""
+
+
+def portable(error: Exception, where: str) -> Exception:
+    """A copy of `error` for another process, of the same type where that survives pickling."""
+    copy: Exception = CatalogError(f"{type(error).__name__}: {error}")
+    with suppress(Exception):  # Many exceptions pickle, and then fail to unpickle.
+        copy = pickle.loads(pickle.dumps(error))
+    copy.add_note(f"Raised {where}:\n{''.join(traceback.format_tb(error.__traceback__))}")
+    return copy
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

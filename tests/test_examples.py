@@ -28,3 +28,10 @@ def test_plain_training_learns_and_resumes_under_torchrun(tmp_path):
 def test_the_search_learns(capsys):
     runpy.run_path(EXAMPLES / "search.py", run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 60
+
+
+@pytest.mark.parametrize("name", ["noun_prompts", "instruction", "video_text"])
+def test_the_task_examples_run(name, real_data, monkeypatch, capsys):
+    monkeypatch.setattr("nltk.data.path", [str(real_data / "nltk_data")])
+    runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")
+    assert len(capsys.readouterr().out.splitlines()) > 1

@@ -61,6 +61,7 @@ class Entry:
     role: Role
     per: Per
     evaluator: str | None
+    sample_image: int | None  #: The seed that keeps one record of each image, if any.
     expect: int | None
     mapper: dict[str, Any]
     metadata: dict[str, Any]

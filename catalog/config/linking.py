@@ -70,6 +70,7 @@ class _Linker:
             role=role,
             per=spec.per or inherited.get("per") or ("caption" if role == "train" else "image"),
             evaluator=spec.evaluator or inherited.get("evaluator"),
+            sample_image=_seed_of(spec.sample_image),
             expect=spec.expect,
             mapper=merge_mapper(_agreed([member.mapper for member in members]), spec.mapper),
             metadata=_agreed([m.metadata for m in members]) | self._metadata(declaration, data),
@@ -131,6 +132,12 @@ def merge_mapper(base: dict[str, Any], given: str | Mapping[str, Any] | None) ->
         if base.get("type", options["type"]) != options["type"]:
             return options
     return base | options
+
+
+def _seed_of(sample_image: bool | int) -> int | None:
+    if isinstance(sample_image, bool):
+        return 0 if sample_image else None
+    return sample_image
 
 
 def _whole_weights(weights: Iterable[float], where: str) -> tuple[int, ...]:

@@ -82,6 +82,7 @@ class EntrySpec(Spec, frozen=True):
     role: Role | None = None
     per: Per | None = None
     evaluator: _Text | None = None
+    sample_image: bool | int = False
     expect: _Count | None = None
     mapper: _Text | dict[str, Any] | None = None
     metadata: dict[str, Any] = {}

@@ -1,6 +1,5 @@
 """The `captioning` evaluator: COCO's caption metrics."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +10,9 @@ from catalog.evaluators.caption_metrics import Texts, choose_metrics
 from catalog.evaluators.fields import Fields, PredictionError, require, split
 from catalog.evaluators.identity import Id, Scored, by_image, shared_id
 from catalog.evaluators.references import references_in_file, references_in_split
+from catalog.evaluators.results import write_results
 from catalog.evaluators.treebank import tokenize
 from catalog.registry.access import metadata
-from catalog.storage.atomic import write_atomically
 
 
 class CaptioningEvaluator(Evaluator[str]):
@@ -57,7 +56,8 @@ class CaptioningEvaluator(Evaluator[str]):
         captions = _caption_of_each_image(samples)
         # Written first, so that the captions outlive a failure to score them.
         if self._output_dir is not None:
-            _write_results(self._output_dir / "results.json", captions)
+            results = [{"image_id": id_, "caption": text} for id_, text in captions.items()]
+            write_results(self._output_dir, results)
         predictions = {str(id_): [tokenize(text)] for id_, text in captions.items()}
         references = self._references(list(predictions))
         return {
@@ -91,13 +91,3 @@ def _caption_of_each_image(samples: list[Scored[str]]) -> dict[Id, str]:
         if isinstance(id_, int) and str(id_) in captions:  # They would share their references.
             raise shared_id(id_, None, None)
     return dict(sorted(captions.items(), key=lambda item: (isinstance(item[0], str), item[0])))
-
-
-def _write_results(path: Path, captions: dict[Id, str]) -> None:
-    results = [{"image_id": id_, "caption": text} for id_, text in captions.items()]
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(path) as file:
-            file.write(json.dumps(results).encode())
-    except OSError as error:
-        raise DataError(f"cannot write {path}: {error}. Choose another output_dir.") from error

@@ -1,16 +1,15 @@
 """What the ranks of one evaluation tell each other: failures, predictions and metrics."""
 
 import pickle
-import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 
-from catalog.errors import CatalogError
+from catalog.errors import portable
 from catalog.loading.machine import place_in_world
 
 _Item = TypeVar("_Item")
@@ -38,7 +37,7 @@ class Ranks:
         try:
             yield
         except Exception as error:
-            self._exchange(_portable(error, self.rank))
+            self._exchange(pickle.dumps(portable(error, f"on rank {self.rank}")))
             raise
         for failure in filter(None, self._exchange(None)):
             raise pickle.loads(failure)
@@ -83,12 +82,3 @@ def _group() -> Any:
     if (world := dist.group.WORLD) not in _groups:
         _groups[world] = dist.new_group(backend="gloo", timeout=_PATIENCE)
     return _groups[world]
-
-
-def _portable(error: Exception, rank: int) -> bytes:
-    """`error` for other ranks, with its type where possible so that they handle it alike."""
-    copy: Exception = CatalogError(f"{type(error).__name__}: {error}")
-    with suppress(Exception):  # Many exceptions pickle, and then fail to unpickle.
-        copy = pickle.loads(pickle.dumps(error))
-    copy.add_note(f"Raised on rank {rank}:\n{''.join(traceback.format_tb(error.__traceback__))}")
-    return pickle.dumps(copy)

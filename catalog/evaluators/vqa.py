@@ -1,6 +1,5 @@
 """The `vqa` evaluator: the accuracy of answers against those of several annotators."""
 
-import json
 import math
 import os
 import re
@@ -15,9 +14,9 @@ from catalog.errors import DataError, abridge
 from catalog.evaluators.base import Evaluator, Metrics
 from catalog.evaluators.fields import Fields, PredictionError, require, samples_of, split
 from catalog.evaluators.identity import Identity, Scored
+from catalog.evaluators.results import write_results
 from catalog.evaluators.vqa_accuracy import accuracy
 from catalog.registry.access import get
-from catalog.storage.atomic import write_atomically
 from catalog.text.answers import answers_in
 
 _QUESTION_KEYS = frozenset({"question", "question_id", "answers", "answer_type"})
@@ -79,7 +78,7 @@ class VqaEvaluator(Evaluator[_Answer]):
     def _score(self, samples: list[Scored[_Answer]]) -> Metrics:
         # Written first: a test split has no answers to score against, and this is all it is for.
         if self._output_dir is not None:
-            _write_results(self._output_dir / "results.json", samples)
+            write_results(self._output_dir, _results(samples))
         unknown = [sample.identity for sample in samples if sample.prediction.truth is None]
         found = iter(_truths_in_split(self._name, unknown) if unknown else ())
         truths = [sample.prediction.truth or next(found) for sample in samples]
@@ -142,15 +141,9 @@ def _truths_in_split(name: str, wanted: list[Identity]) -> list[_Truth]:
     return [*map(_truth_in, records.select(np.array(indices)).records)]
 
 
-def _write_results(path: Path, samples: list[Scored[_Answer]]) -> None:
+def _results(samples: list[Scored[_Answer]]) -> list[dict[str, Any]]:
     """A question without an id goes by its index."""
-    results = [
+    return [
         {"question_id": who.index if who.id is None else who.id, "answer": answer.text}
         for who, answer in ((sample.identity, sample.prediction) for sample in samples)
     ]
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(path) as file:
-            file.write(json.dumps(results).encode())
-    except OSError as error:
-        raise DataError(f"cannot write {path}: {error}. Choose another output_dir.") from error

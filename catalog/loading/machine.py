@@ -1,12 +1,11 @@
 """What the machine and torch.distributed say about this process."""
 
-import math
 import os
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
+from catalog.cores import usable_cores
 from catalog.errors import ConfigError, require_count
 
 _MOST_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.
@@ -28,16 +27,6 @@ def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
 
 def default_workers() -> int:
     return max(1, min(usable_cores() // _local_ranks(), _MOST_DEFAULT_WORKERS))
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):  # No cgroup, or the quota "max".
-        return cores or 1
-    return min(cores or 1, math.ceil(quota / period))
 
 
 def _local_ranks() -> int:

@@ -7,7 +7,6 @@ import queue
 import signal
 import socket
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
@@ -15,7 +14,7 @@ from typing import Any
 
 import torch
 
-from catalog.errors import CatalogError, ConfigError
+from catalog.errors import CatalogError, ConfigError, portable
 from catalog.loading.channel import pack, receive, send
 from catalog.loading.work import Made, Step, Work
 from catalog.stopping import checkpoint
@@ -101,7 +100,7 @@ def _serve(job: Work, channel: socket.socket) -> None:
             try:
                 reply = pack(job(step))
             except Exception as error:
-                reply = pack(_sendable(error))
+                reply = pack(portable(error, "in a worker process"))
             send(channel, reply)
 
 
@@ -110,15 +109,3 @@ def _die_with_parent() -> None:
     assert parent is not None
     parent.join()
     os._exit(1)
-
-
-def _sendable(error: Exception) -> Exception:
-    """`error` with its traceback as a note, or a stand-in if it would not survive pickling."""
-    trace = "".join(traceback.format_exception(error))
-    try:
-        copy: Exception = pickle.loads(pickle.dumps(error))
-    except Exception:
-        return CatalogError(f"A worker process failed:\n{trace}")
-    if not isinstance(copy, CatalogError):
-        copy.add_note(f"In a worker process:\n{trace}")
-    return copy

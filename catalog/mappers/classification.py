@@ -21,12 +21,9 @@ class ClassificationMapper(ImageMapper):
         self,
         *,
         recipe: RecipeChoice = "random_resized_crop",
-        normalize: bool | Sequence[Any] | None = None,
         **image_options: Any,
     ) -> None:
-        if normalize is None:  # A transform usually normalises by itself.
-            normalize = image_options.get("transform") is None
-        super().__init__(recipe=recipe, normalize=normalize, **image_options)
+        super().__init__(recipe=recipe, **image_options)
 
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         class_ids = torch.from_numpy(selection.integers("class_id"))

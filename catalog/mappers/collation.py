@@ -41,6 +41,11 @@ def _join(key: str, values: list[Any]) -> Any:
     return values
 
 
+def caption_rows(counts: list[int]) -> Tensor:
+    """For samples with these numbers of captions: each caption's row in the batch."""
+    return torch.from_numpy(np.arange(len(counts)).repeat(counts))
+
+
 def rows_of(value: Any, count: int) -> list[Any]:
     """The inverse of collating: each sample's part of `value`."""
     if isinstance(value, Mapping):

@@ -14,6 +14,8 @@ from catalog.mappers.base import BatchMapper
 
 
 class ImageMapper(BatchMapper):
+    _normalizes = True  #: By default.
+
     def __init__(
         self,
         *,
@@ -32,11 +34,13 @@ class ImageMapper(BatchMapper):
         re_prob: float | None = None,
         re_mode: str | None = None,
         re_count: int | None = None,
-        normalize: bool | Sequence[Any] = False,
+        normalize: bool | Sequence[Any] | None = None,
         dtype: str | torch.dtype | None = None,
         transform: Transform | None = None,
     ) -> None:
         super().__init__(train=train)
+        if normalize is None:  # A transform usually normalises by itself.
+            normalize = self._normalizes and transform is None
         last_step = build_normalize(normalize, dtype, metadata)
         self.images: RecipePipeline | TransformPipeline
         if transform is None:

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from catalog.errors import DataError
 from catalog.image.target import Target
 from catalog.mappers.base import ADDRESS
-from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.collation import Batch, Sample, caption_rows, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
 from catalog.rng import Stream
@@ -20,6 +18,8 @@ from catalog.text.choice import build_tokenizer, public_face
 
 class ImageTextMapper(ImageMapper):
     """A batch lists the tokens of all its captions together; `caption_rows` gives their images."""
+
+    _normalizes = False
 
     def __init__(
         self, *, tokenizer: Any = "clip", max_length: int | None = None, **image_options: Any
@@ -42,7 +42,7 @@ class ImageTextMapper(ImageMapper):
             "width": width,
             "image_key": torch.from_numpy(selection.image_keys()),
             "tokens": self._text.tokenize([*chain.from_iterable(batch["captions"])]),
-            "caption_rows": _owners([*map(len, batch["captions"])]),
+            "caption_rows": caption_rows([*map(len, batch["captions"])]),
         }
 
     def split(self, batch: Batch, selection: Selection) -> list[Sample]:
@@ -58,9 +58,5 @@ class ImageTextMapper(ImageMapper):
         tokens = [sample["tokens"] for sample in samples]
         return collate(samples, without=ADDRESS | {"tokens"}) | {
             "tokens": {key: torch.cat([own[key] for own in tokens]) for key in tokens[0]},
-            "caption_rows": _owners([len(own["input_ids"]) for own in tokens]),
+            "caption_rows": caption_rows([len(own["input_ids"]) for own in tokens]),
         }
-
-
-def _owners(counts: list[int]) -> Tensor:
-    return torch.from_numpy(np.arange(len(counts)).repeat(counts))

@@ -39,7 +39,6 @@ class InstructionMapper(ImageMapper):
         response_marker: What `reply` cuts at. Default: the template's last line.
         image_token: What {image} becomes. It must be one token.
         add_image_token: Add that token to a copy of the tokenizer, which is then `tokenizer`.
-        normalize: Default: True, unless a `transform` prepares the images.
     """
 
     def __init__(
@@ -57,12 +56,9 @@ class InstructionMapper(ImageMapper):
         image_token: str = "<image>",
         add_image_token: bool = False,
         interpolation: str = "bicubic",
-        normalize: bool | Sequence[Any] | None = None,
         **image_options: Any,
     ) -> None:
-        if normalize is None:
-            normalize = image_options.get("transform") is None
-        super().__init__(interpolation=interpolation, normalize=normalize, **image_options)
+        super().__init__(interpolation=interpolation, **image_options)
         if not (isinstance(option_prob, int | float) and 0 <= option_prob <= 1):
             raise ConfigError(f"option_prob must be a number from 0 to 1, not {option_prob!r}.")
         self._option_prob = option_prob

@@ -47,7 +47,6 @@ class NounPromptsMapper(ImageMapper):
         cross_image: Add the image and caption of a record that shares an entity.
         truncate: False makes a text that exceeds `max_length` a bad record.
         reject_scripts: Unicode scripts, such as "Han", that make a caption a bad record.
-        normalize: Default: True, unless a `transform` makes the pixels.
     """
 
     def __init__(
@@ -65,13 +64,10 @@ class NounPromptsMapper(ImageMapper):
         truncate: bool = True,
         reject_scripts: str | Sequence[str] = (),
         recipe: RecipeChoice = "deit",
-        normalize: bool | Sequence[Any] | None = None,
         open_records: Callable[[], Records] | None = None,
         **image_options: Any,
     ) -> None:
-        if normalize is None:  # A transform usually normalises by itself.
-            normalize = image_options.get("transform") is None
-        super().__init__(recipe=recipe, normalize=normalize, **image_options)
+        super().__init__(recipe=recipe, **image_options)
         _require_flags(
             use_entity=use_entity,
             use_distilbert=use_distilbert,

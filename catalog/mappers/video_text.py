@@ -12,7 +12,7 @@ from catalog.errors import BadRecordError, ConfigError, DataError, require_choic
 from catalog.image.memory import empty
 from catalog.image.target import Target
 from catalog.mappers.base import ADDRESS, BatchMapper
-from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.collation import Batch, Sample, caption_rows, collate
 from catalog.mappers.features import features_of
 from catalog.records.selection import Selection
 from catalog.rng import Stream
@@ -71,7 +71,7 @@ class VideoTextMapper(BatchMapper):
             )
         vfeats, vmasks, texts = self._read(selection, rng, target)
         caps, cmasks = map(torch.from_numpy, self._text([*chain.from_iterable(texts)]))
-        owners = _owners([*map(len, texts)])
+        owners = caption_rows([*map(len, texts)])
         if self._mask:
             masks = attention_masks(vmasks[owners], cmasks, self._mask, device=target.device)
             batch["attention_mask"] = masks
@@ -99,7 +99,7 @@ class VideoTextMapper(BatchMapper):
         for key in filter(samples[0].__contains__, _BY_TEXT):
             shape = samples[0][key].shape[-_BY_TEXT[key] :]
             batch[key] = torch.cat([sample[key].reshape(-1, *shape) for sample in samples])
-        batch["caption_rows"] = _owners([len(torch.atleast_2d(s["caps"])) for s in samples])
+        batch["caption_rows"] = caption_rows([len(torch.atleast_2d(s["caps"])) for s in samples])
         return batch
 
     def _read(
@@ -182,7 +182,3 @@ def _fields(samples: Sequence[Sample]) -> Batch:
     listed = [k for k in ("video_id", *FIELDS) if all(k in sample for sample in samples)]
     batch = collate(samples, without={*_STORAGE, *_BY_TEXT, *listed})
     return batch | {key: [sample[key] for sample in samples] for key in listed}
-
-
-def _owners(counts: list[int]) -> Tensor:
-    return torch.from_numpy(np.arange(len(counts)).repeat(counts))

@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 from torch import nn
 
-from catalog.loading.machine import usable_cores
+from catalog.cores import usable_cores
 from catalog.measuring.meter import Batches, clock
 
 _WARM_UP = 3  # Steps in which the workers fill their queue at full speed.

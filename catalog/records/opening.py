@@ -11,12 +11,20 @@ from catalog.permutation import Indices
 from catalog.records.concat import ConcatView
 from catalog.records.index_file import read_indices
 from catalog.records.mix import MixView
+from catalog.records.one_per_image import one_per_image
 from catalog.records.rows import RowView
 from catalog.records.subset import Sample, SubsetView
 from catalog.records.view import View
 
 
 def open_view(entry: Entry) -> View:
+    view = _open_data(entry)
+    if entry.sample_image is None:
+        return view
+    return SubsetView(view, one_per_image(view, entry.sample_image))
+
+
+def _open_data(entry: Entry) -> View:
     match entry.data:
         case Source() as source:
             return _open_source(entry, source)

@@ -14,6 +14,7 @@ from itertools import islice
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
+from catalog.cores import usable_cores
 from catalog.errors import CatalogError
 
 _Task = TypeVar("_Task")
@@ -24,8 +25,7 @@ _MOST_PROCESSES = 16  # Each imports the package anew, so memory grows with them
 
 def process_count(items: int, least_each: int) -> int:
     """How many processes `items` keep busy, if `least_each` of them repay the start of one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(items // least_each, cores or 1, _MOST_PROCESSES)
+    return min(items // least_each, usable_cores(), _MOST_PROCESSES)
 
 
 def parallel_map(

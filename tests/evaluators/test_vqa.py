@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import catalog
 from catalog.evaluators.vqa_accuracy import accuracy, normalize
 from tests.support.tasks import (
-    _names,  # noqa: F401
     question_rows,
     register_rows,
     small_tokenizer,

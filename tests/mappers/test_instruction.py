@@ -13,7 +13,6 @@ from tests.support.compare import assert_same
 from tests.support.data import vectors
 from tests.support.tasks import (
     SMOL,
-    _names,  # noqa: F401
     bits,
     question_rows,
     register_rows,

@@ -13,7 +13,6 @@ from tests.support.compare import assert_same
 from tests.support.data import vectors
 from tests.support.tasks import (
     BERT,
-    _names,  # noqa: F401
     bits,
     npy,
     register_rows,

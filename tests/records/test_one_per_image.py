@@ -57,3 +57,13 @@ def test_the_choice_does_not_depend_on_how_much_is_read_at_once(tmp_path, monkey
     monkeypatch.setattr(module, "_LEAST_STEP", 7)
     assert chosen("shuffled", "cur_id", seed=4) == at_once
     assert len(at_once) == 51
+
+
+def test_the_entry_key_sample_image_takes_true_or_a_seed(captions):
+    def kept(value):
+        catalog.register("some", concat=[captions], sample_image=value, override=True)
+        return [(record["image_id"], *record["captions"]) for record in catalog.get("some")]
+
+    assert [image for image, _ in kept(True)] == list(range(14))
+    assert kept(True) == kept(0) != kept(1)
+    assert len(kept(False)) == 27

@@ -5,29 +5,13 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
-import pytest
 import tokenizers
 import transformers
 
 import catalog
-from catalog.evaluators.vqa import VqaEvaluator
-from catalog.mappers.instruction import InstructionMapper
-from catalog.mappers.video_text import VideoTextMapper
 from tests.support.data import encoded, photo, write_shard
 
 BERT, SMOL = "google-bert/bert-base-uncased", "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-@pytest.fixture(autouse=True)
-def _names():
-    """Until the package lists these itself."""
-    for plugins, name, plugin in [
-        (catalog.plugins.MAPPERS, "instruction", InstructionMapper),
-        (catalog.plugins.MAPPERS, "video_text", VideoTextMapper),
-        (catalog.plugins.EVALUATORS, "vqa", VqaEvaluator),
-    ]:
-        if name not in plugins.names():
-            plugins.register(name)(plugin)
 
 
 def read_table(source):

@@ -18,7 +18,7 @@ from benchmarks.data import MAKERS
 from benchmarks.jobs import BASELINE, CEILING, JOBS, OURS, PEERS, Setting
 from benchmarks.opening import measure_opening
 from benchmarks.report import Rows, draw_chart, table
-from catalog.loading.machine import usable_cores
+from catalog.cores import usable_cores
 
 
 def main() -> None:
