@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from catalog.loading import Loader
     from catalog.loading.loader import Setup
     from catalog.mappers import Mapper
+
+_log = logging.getLogger("catalog")
+_RECIPE_OPTIONS = ("recipe", "size", "interpolation", "resize", "img_scale", "flip", "cutout")
 
 MapperChoice = str | Mapping[str, Any] | Callable[..., Any] | None
 
@@ -54,7 +58,7 @@ def build_loader(
     infinite: bool = False,
     max_bad: int = 0,
     mapper: MapperChoice = None,
-    **mapper_options: Any,
+    **overrides: Any,
 ) -> Loader:
     """A loader whose batches depend only on the data, the options, `seed` and the epoch.
 
@@ -75,12 +79,13 @@ def build_loader(
         infinite: Run on through the epochs.
         max_bad: Unreadable training records that may be replaced, per process and epoch.
         mapper: A mapper's name, a dict of options as in YAML, or any callable on a record.
-        mapper_options: Options for the mapper, such as `size` or `tokenizer`.
+            A joint loader also takes a dict of these, by its keys.
+        overrides: Options for the mapper, such as `size` or `tokenizer`.
     """
     from catalog.loading import Loader
     from catalog.loading.assembly import LoaderOptions, assemble, join
 
-    def set_up(one: str | Entry, size: Any) -> Setup:
+    def set_up(one: str | Entry, size: Any, choice: MapperChoice) -> Setup:
         entry = one if isinstance(one, Entry) else entry_of(one)
         options = LoaderOptions(
             batch_size=size,
@@ -101,23 +106,50 @@ def build_loader(
             infinite=infinite,
             max_bad=max_bad,
         )
-        built = _mapper(entry, options.train, mapper, mapper_options, also_valid=vars(options))
+        built = _mapper(entry, options.train, choice, overrides, also_valid=vars(options))
         records = Opener(entry)()
         with _naming(entry):
             return assemble(records, built, options)
 
     if not isinstance(name, Mapping):
-        return Loader(set_up(name, batch_size))
+        return Loader(set_up(name, batch_size, mapper))
     sizes = batch_size if isinstance(batch_size, Mapping) else dict.fromkeys(name, batch_size)
     if not name or sizes.keys() != name.keys() or not all(isinstance(key, str) for key in name):
         raise ConfigError(
             f"A joint loader needs the same text keys for its names, {list(name)}, and for its "
             f"batch sizes, {list(sizes)}. Give one batch_size for all, or one for each key."
         )
-    return join({key: set_up(one, sizes[key]) for key, one in name.items()})
+    is_by_key = isinstance(mapper, Mapping) and mapper.keys() <= name.keys()
+    choices: Any = mapper if is_by_key else dict.fromkeys(name, mapper)
+    return join({key: set_up(one, sizes[key], choices.get(key)) for key, one in name.items()})
+
+
+def mapper_options(entry: Entry) -> dict[str, Any]:
+    """The entry's, with the `type` that its evaluator picks unless it names one."""
+    default = {"type": DEFAULT_MAPPERS.get(entry.evaluator or "", "image_text")}
+    return merge_mapper(default, entry.mapper)
+
+
+def _warn_of_surprises(entry: Entry, given: Mapping[str, Any]) -> None:
+    if disputed := [key for key in entry.disputed if key != "role" and key not in given]:
+        _log.warning(
+            "%s: its members disagree on %s, so the defaults apply. Set them in its entry.",
+            entry.name,
+            ", ".join(disputed),
+        )
+    if given.get("transform") and (unused := [key for key in _RECIPE_OPTIONS if key in given]):
+        _log.warning(
+            "%s: %s will have no effect beside a transform.", entry.name, ", ".join(unused)
+        )
 
 
 def _is_training(entry: Entry, train: bool | None) -> bool:
+    if train is None and "role" in entry.disputed:
+        _log.warning(
+            "%s: its members have different roles, so it is not shuffled or augmented. "
+            "Set `role` in its entry, or pass train=True.",
+            entry.name,
+        )
     return entry.role == "train" if train is None else bool(train)
 
 
@@ -135,9 +167,9 @@ def _mapper(
     check_plugins(entry)
     with _naming(entry):
         if choice is None or isinstance(choice, str | Mapping):
-            default = {"type": DEFAULT_MAPPERS.get(entry.evaluator or "", "image_text")}
-            options = merge_mapper(merge_mapper(default, entry.mapper), choice)
-            options = merge_mapper(options, overrides)
+            given = merge_mapper(merge_mapper({}, choice), overrides)
+            _warn_of_surprises(entry, given)
+            options = merge_mapper(mapper_options(entry), given)
             factory = MAPPERS.get(options.pop("type"), "mapper")
             context = {
                 "train": train,

@@ -1,22 +1,16 @@
 """`catalog pack`: write a dataset as Arrow shards."""
 
-from __future__ import annotations
-
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from catalog.config.entry import Entry
 from catalog.config.writing import entry_as_yaml, settings_of
-from catalog.errors import ConfigError, require_choice
+from catalog.errors import ConfigError
 from catalog.progress import printable, progress
 from catalog.registry.access import entry_of, get
-
-if TYPE_CHECKING:
-    from catalog.packing.images import Files, ReadyPixels
 
 _log = logging.getLogger("catalog")
 
@@ -28,8 +22,10 @@ def pack(
     max_side: Annotated[int | None, Option(min=1, help="Reduce larger images to JPEGs.")] = None,
     quality: Annotated[int | None, Option(min=1, max=100, help="Of those. Default: 90.")] = None,
     raw: Annotated[bool, Option("--raw", help="Store ready pixels.")] = False,
-    size: Annotated[int | None, Option(min=1, help="Their side. Default: 224.")] = None,
-    recipe: Annotated[str | None, Option(help="stretch (the default) or center_crop.")] = None,
+    size: Annotated[int | None, Option(min=1, help="Their side. Default: the entry's.")] = None,
+    recipe: Annotated[
+        str | None, Option(help="stretch or center_crop. Default: the entry's.")
+    ] = None,
     shard_size: Annotated[int, Option(min=1, help="Images in a shard.")] = 10_000,
     workers: Annotated[int | None, Option(min=0, help="Default: one a core.")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")] = False,
@@ -37,12 +33,17 @@ def pack(
 ) -> None:
     """Write a dataset as Arrow shards and print their YAML entry. Run it again to continue."""
     from catalog.loading.machine import default_workers
+    from catalog.packing.images import Files, ReadyPixels
     from catalog.packing.plan import plan_shards, refuse_overwrites
+    from catalog.packing.raw import plan_raw
     from catalog.packing.rows import RowMaker
     from catalog.packing.writing import read_skipped, write_shard
 
     entry = entry_of(name)
-    rows = RowMaker.of(get(name), _storage(entry, max_side, quality, raw, size, recipe))
+    _check_flags(max_side, quality, raw, size, recipe)
+    stored, mapper = plan_raw(entry, size, recipe) if raw else (None, entry.mapper)
+    storage = ReadyPixels(stored) if stored else Files(max_side, quality or Files.quality)
+    rows = RowMaker.of(get(name), storage)
     stem = (stem or name.replace("/", "_")).removesuffix(".arrow")
     shards = plan_shards(rows, out_dir.expanduser().absolute(), stem, shard_size)
     refuse_overwrites(rows, shards, force=force)
@@ -50,7 +51,7 @@ def pack(
     # torchrun's variables suffice: ranks write different files and need not talk.
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     own = shards[rank::ranks]
-    to_write = [shard for shard in own if force or not shard.is_written()]
+    to_write = [s for s in own if force or not s.is_written() or (read_skipped(s) and not skip_bad)]
     workers = default_workers() if workers is None else workers
     with progress(f"Packing {name}", sum(len(s.span) for s in to_write), "records") as advance:
         for shard in to_write:
@@ -64,34 +65,18 @@ def pack(
         numbers = f"_{{0..{len(shards) - 1}}}" if shards[1:] else ""
         files = [str(shards[0].path.with_name(f"{stem}{numbers}.arrow"))]
         keys: dict[str, Any] = {"source": {"format": "arrow", "files": files}} | settings_of(entry)
-        if raw:
-            keys["mapper"] = entry.mapper | {"size": size or 224}
+        keys |= {"mapper": mapper} if mapper else {}
         if ranks == 1 or not skip_bad:
             keys["expect"] = len(rows.records) - sum(item.records for item in skipped) or None
         print(entry_as_yaml(f"{name}_packed", keys), end="")
 
 
-def _storage(
-    entry: Entry,
-    max_side: int | None,
-    quality: int | None,
-    raw: bool,
-    size: int | None,
-    recipe: str | None,
-) -> Files | ReadyPixels:
-    from catalog.image.recipes import build_recipe
-    from catalog.packing.images import Files, ReadyPixels
-
+def _check_flags(
+    max_side: int | None, quality: int | None, raw: bool, size: int | None, recipe: str | None
+) -> None:
     if raw and max_side:
         raise ConfigError("--raw and --max-side exclude each other. With --raw, use --size.")
     if quality and not max_side:
         raise ConfigError("--quality goes with --max-side only.")
-    if not raw:
-        if size or recipe:
-            raise ConfigError("--size and --recipe go with --raw only.")
-        return Files(max_side, quality or Files.quality)
-    recipe = require_choice("recipe", recipe or "stretch", ("stretch", "center_crop"))
-    interpolation = entry.mapper.get("interpolation", "bilinear")
-    return ReadyPixels(
-        build_recipe(recipe, size=size or 224, interpolation=interpolation, train=False)
-    )
+    if (size or recipe) and not raw:
+        raise ConfigError("--size and --recipe go with --raw only.")

@@ -36,7 +36,11 @@ def read_layer(path: Path) -> Layer:
     path = path.expanduser().resolve()
     data = read_yaml(path) or {}
     # Checked first: a later version's new keys would otherwise be reported as mistakes.
-    if isinstance(data, dict) and (version := data.get("version", VERSION)) != VERSION:
+    if (
+        isinstance(data, dict)
+        and type(version := data.get("version")) is int
+        and version != VERSION
+    ):
         raise ConfigError(
             f"{path}: this release reads `version: {VERSION}`, not {version!r}. "
             "Correct the version, or upgrade catalog."

@@ -66,6 +66,8 @@ class Entry:
     mapper: dict[str, Any]
     metadata: dict[str, Any]
     obtain: str
+    #: Settings that its members disagree on, and that therefore fell back to their defaults.
+    disputed: tuple[str, ...]
     where: str = field(compare=False)  #: The file and entry, for messages.
 
     def walk(self) -> Iterator["Entry"]:

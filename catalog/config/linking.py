@@ -11,10 +11,19 @@ from msgspec.structs import asdict
 from catalog.config.declarations import Declaration
 from catalog.config.entry import Concat, Data, Entry, Mix, Source, Subset, members_of
 from catalog.config.roots import Root, RootedPath
-from catalog.config.schema import IMAGENET_CLASSES, PathSpec, Per, RootSpec, SourceSpec, SubsetSpec
+from catalog.config.schema import (
+    IMAGENET_CLASSES,
+    EntrySpec,
+    PathSpec,
+    Per,
+    RootSpec,
+    SourceSpec,
+    SubsetSpec,
+)
 from catalog.config.typed import convert
 from catalog.errors import ConfigError, suggest
 
+_MAPPED_FACTS = ("mean", "std", "num_classes", "thing_classes")
 _FINEST_SHARE = 10**8  # Products of weights must fit 64 bits.
 _COMPUTED_METADATA = {"name": "the entry's name", "evaluator_type": "`evaluator`", "role": "`role`"}
 
@@ -75,6 +84,7 @@ class _Linker:
             mapper=merge_mapper(_agreed([member.mapper for member in members]), spec.mapper),
             metadata=_agreed([m.metadata for m in members]) | self._metadata(declaration, data),
             obtain=spec.obtain,
+            disputed=_disputed(spec, members),
             where=declaration.where,
         )
         return _counted(entry, spec.per, declaration.where) if spec.per else entry
@@ -132,6 +142,18 @@ def merge_mapper(base: dict[str, Any], given: str | Mapping[str, Any] | None) ->
         if base.get("type", options["type"]) != options["type"]:
             return options
     return base | options
+
+
+def _disputed(spec: EntrySpec, members: Sequence[Entry]) -> tuple[str, ...]:
+    def settings(member: Entry) -> dict[str, Any]:
+        facts = {key: member.metadata[key] for key in _MAPPED_FACTS if key in member.metadata}
+        return {"role": member.role} | member.mapper | facts
+
+    each = [*map(settings, members)]
+    differing = {key for own in each for key in own} - _agreed(each).keys()
+    differing |= {key for member in members for key in member.disputed}
+    decided = {*merge_mapper({}, spec.mapper), *spec.metadata, *["role"] * bool(spec.role)}
+    return tuple(sorted(differing - decided))
 
 
 def _seed_of(sample_image: bool | int) -> int | None:

@@ -1,7 +1,9 @@
 """Decides which records go into which file. Every rank and every rerun decides alike."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from catalog.errors import ConfigError, DataError
@@ -12,9 +14,23 @@ from catalog.storage.ipc import MappedFile
 
 @dataclass(frozen=True)
 class PlannedShard:
+    rows: RowMaker
     path: Path
     span: range  #: Its records.
-    job: str
+    source: str  #: The fingerprint of all the records.
+
+    @cached_property
+    def job(self) -> str:
+        """Differs whenever the shard would. The fingerprint does not cover loose images."""
+        digest = hashlib.sha256(f"{self.source} {self.rows.storage} {self.span}".encode())
+        records = self.rows.records
+        if any(shard.images for shard in records.shards):
+            for starts in image_starts(records, self.span):
+                for record in records.select(starts).records:
+                    with suppress(KeyError, OSError, ValueError):  # Packing reports absent files.
+                        status = Path(record["file_name"]).stat()
+                        digest.update(f" {status.st_size} {status.st_mtime_ns}".encode())
+        return digest.hexdigest()
 
     def is_written(self) -> bool:
         try:
@@ -34,9 +50,9 @@ def plan_shards(rows: RowMaker, folder: Path, stem: str, shard_size: int) -> lis
         starts += piece[-images % shard_size :: shard_size].tolist()
         images += len(piece)
     names = [f"{stem}_{n}.arrow" for n in range(len(starts))] if starts[1:] else [f"{stem}.arrow"]
-    job = f"{records.fingerprint()} {rows.storage}"
+    fingerprint = records.fingerprint()
     return [
-        PlannedShard(folder / name, span, hashlib.sha256(f"{job} {span}".encode()).hexdigest())
+        PlannedShard(rows, folder / name, span, fingerprint)
         for name, span in zip(names, map(range, starts, [*starts[1:], len(records)]), strict=True)
     ]
 

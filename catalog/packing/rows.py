@@ -15,6 +15,8 @@ from catalog.permutation import Indices
 from catalog.records import Records
 from catalog.storage.shard import ALL_CAPTIONS, Shard
 
+#: These point at rows, which packing renumbers. Without them, partners are found anew.
+_ROW_NUMBERS = ("pairindex", "pairentity")
 _SCANNED = 65_536  # Records at a time.
 
 
@@ -42,7 +44,7 @@ class RowMaker:
         shared = [name for name in shards[0].columns if all(name in s.columns for s in shards)]
         if "image" not in shared:
             raise DataError(f"{records.name}: its records have no images, so it cannot be packed.")
-        fields = tuple(name for name in shared if name not in STANDARD_FIELDS)
+        fields = tuple(name for name in shared if name not in (*STANDARD_FIELDS, *_ROW_NUMBERS))
         textual = [shard for shard in shards if _has_text_ids(shard)]
         types = {"caption": pa.list_(pa.string())} if "caption" in shared else {}
         types["image_id"] = pa.string() if textual else pa.int64()

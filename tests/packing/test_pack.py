@@ -19,7 +19,7 @@ from catalog import build_loader
 from catalog.image.gather import gather
 from tests.support.cli import invoke, pack
 from tests.support.compare import assert_same, levels_apart
-from tests.support.data import encoded, photo, photo_rows, write_shard
+from tests.support.data import encoded, photo, photo_rows, write_coco, write_shard
 from tests.support.processes import environment, torchrun
 
 numbers = count()
@@ -213,3 +213,30 @@ def test_ranks_share_the_shards_and_write_the_same_bytes(tmp_path):
     assert "Wrote 1 shard" in result.stderr
     for file in (tmp_path / "alone").iterdir():
         assert file.read_bytes() == (tmp_path / "ranks" / file.name).read_bytes()
+
+
+def test_shards_of_other_or_repaired_image_files_are_not_taken_for_done(tmp_path):
+    images = {"a.jpg": encoded(photo(0)), "b.jpg": b"damaged"}
+    catalog.register("mine", source=write_coco(tmp_path, images))
+    invoke("pack", "mine", tmp_path / "out", "--skip-bad")
+    with pytest.raises(SystemExit, match=r"b\.jpg"):
+        invoke("pack", "mine", tmp_path / "out")
+    (tmp_path / "photos/b.jpg").write_bytes(encoded(photo(1)))
+    with pytest.raises(SystemExit, match="--force"):
+        invoke("pack", "mine", tmp_path / "out", "--skip-bad")
+
+
+@pytest.mark.parametrize(
+    "mapper",
+    [
+        {"recipe": "center_crop", "size": 12},
+        {"recipe": "center_crop", "size": 12, "resize": 20, "interpolation": "bicubic"},
+        {"recipe": "deit", "size": 14, "re_prob": 0.5, "normalize": True},
+        {"recipe": "tiered_imagenet"},
+    ],
+)
+def test_raw_shards_keep_the_entrys_own_recipe_and_size(arrow_dataset, tmp_path, mapper):
+    name = arrow_dataset(photo_rows(5), mapper=mapper)
+    packed = pack(name, tmp_path / "raw", "--raw")
+    assert_same(batches(packed), batches(name))
+    assert catalog.build_mapper(packed).images.keeps_ready_pixels(catalog.get(packed).shards)
