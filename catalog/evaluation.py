@@ -8,6 +8,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from catalog.build import build_loader
+from catalog.config.entry import Mix
 from catalog.errors import ConfigError, suggest
 from catalog.plugins import EVALUATORS
 from catalog.progress import progress
@@ -51,6 +52,8 @@ def build_evaluator(
     from catalog.mappers.options import construct
 
     entry = entry_of(name)
+    if any(isinstance(part.data, Mix) for part in entry.walk()):
+        raise ConfigError(f"{name}: a mix repeats records, so it cannot be scored. Use a `concat`.")
     tag = options.pop("type", entry.evaluator)
     if tag is None:
         raise ConfigError(

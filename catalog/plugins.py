@@ -4,8 +4,6 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from fvcore.common.registry import Registry
-
 from catalog.errors import ConfigError, suggest
 
 _Plugin = TypeVar("_Plugin", bound=Callable[..., Any])
@@ -17,7 +15,7 @@ class Plugins:
     def __init__(self, kind: str, built_in: dict[str, str]) -> None:
         self._kind = kind
         self._built_in = built_in
-        self._added = Registry(kind)
+        self._added: Any = ()
 
     def names(self) -> list[str]:
         return [*self._built_in, *(name for name, _ in self._added)]
@@ -48,6 +46,11 @@ class Plugins:
     def _add(self, name: str, plugin: _Plugin) -> _Plugin:
         if name.lower() in self.names():
             raise ConfigError(f'The {self._kind} "{name}" exists already. Choose another name.')
+        if not self._added:
+            # Imported late, since it would be a third of the time of `import catalog`.
+            from fvcore.common.registry import Registry
+
+            self._added = Registry(self._kind)
         # Registry.register offers no way to choose the name.
         self._added._do_register(name.lower(), plugin)
         return plugin

@@ -59,14 +59,18 @@ def build_search_loaders(
     sizes = list(batch_size) if isinstance(batch_size, Sequence) else [batch_size] * 2
     if len(sizes) != 2:
         raise ConfigError(f"batch_size must be one number or a pair, not {batch_size!r}.")
+    if callable(options.get("mapper")):
+        raise ConfigError(
+            "one mapper object cannot serve both training and validation. "
+            "Pass options, or the name of a registered mapper."
+        )
     train, valid, rival = (_entry(part, splits) for part in _PARTS[family])
     _require_disjoint(valid, rival)
 
     options = {"train": True, "drop_last": False} | options
     training = build_loader(train, batch_size=sizes[0], **options)
     # Ordered and resumed as in training, but mapped as in evaluation.
-    if not callable(mapper := options.get("mapper")):
-        options["mapper"] = merge_mapper({"train": False}, mapper)
+    options["mapper"] = merge_mapper({"train": False}, options.get("mapper"))
     validation = build_loader(valid, batch_size=sizes[1], **options)
     return pair(training, validation), training, validation
 

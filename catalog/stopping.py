@@ -14,6 +14,10 @@ def watch(stop: threading.Event) -> None:
     _thread.stop = stop
 
 
+def is_watching(stop: threading.Event) -> bool:
+    return getattr(_thread, "stop", None) is stop
+
+
 def checkpoint() -> None:
     """Call between slow pieces of work."""
     stop = getattr(_thread, "stop", None)

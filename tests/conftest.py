@@ -32,8 +32,10 @@ def _environment(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _registry():
+def _registry(monkeypatch):
     """What a test registers ends with it."""
+    for plugins in (catalog.plugins.FORMATS, catalog.plugins.MAPPERS, catalog.plugins.EVALUATORS):
+        monkeypatch.setattr(plugins, "_added", ())
     tables = [
         catalog.DatasetCatalog.data,
         catalog.MetadataCatalog.data,
@@ -41,11 +43,6 @@ def _registry():
         layering._declared,
         layering.linked,
         opened._latest,
-        *(
-            value._added._obj_map
-            for value in vars(catalog.plugins).values()
-            if isinstance(value, catalog.plugins.Plugins)
-        ),
     ]
     saved = [dict(table) for table in tables]
     yield

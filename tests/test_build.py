@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import catalog
+from tests.support.data import photo_rows
 
 
 @pytest.mark.parametrize(
@@ -57,3 +58,20 @@ def test_call_options_go_on_top_of_the_entrys(captions):
 def test_a_mapper_can_be_built_without_its_data():
     assert catalog.build_mapper("vlp_train").train
     assert not catalog.build_mapper("vlp_train", train=False).train
+
+
+def test_what_would_silently_fall_back_or_be_ignored_draws_a_warning(captions, caplog):
+    catalog.register("both", concat=[captions, "demo_val"])
+    catalog.register("decided", concat=["both"], role="train", mapper={"size": 8, "recipe": "deit"})
+    catalog.build_loader("decided", batch_size=1)
+    assert not caplog.text
+    catalog.build_loader("both", batch_size=1, size=8, transform=abs, world_size=2)
+    for warning in ("different roles", "disagree on recipe,", "size will have no", "process group"):
+        assert warning in caplog.text
+
+
+def test_a_mapper_follows_a_name_that_is_registered_anew(arrow_dataset):
+    mapper = catalog.build_mapper(arrow_dataset(photo_rows(1)))
+    assert mapper(catalog.get("mine")[0])["width"] == 40
+    catalog.register("mine", source={"format": "demo", "split": "val"}, override=True)
+    assert mapper(catalog.get("mine")[0])["width"] == 96

@@ -1,7 +1,9 @@
 """Checks a loader's options and puts its parts together."""
 
+import logging
 import multiprocessing
 import operator
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -15,7 +17,7 @@ from catalog.loading.decoding import choose_target, recipe_pipeline
 from catalog.loading.job import Job
 from catalog.loading.joint import JointWork
 from catalog.loading.loader import Loader, Setup
-from catalog.loading.machine import default_workers, place_in_world
+from catalog.loading.machine import default_workers, has_process_group, place_in_world
 from catalog.loading.order import MixOrder, Order
 from catalog.loading.search import SearchWork
 from catalog.loading.transfer import resolve_device
@@ -24,6 +26,7 @@ from catalog.mappers.base import BatchMapper, Mapper
 from catalog.records import Records
 from catalog.records.mix import MixView
 
+_log = logging.getLogger("catalog")
 _GPU_FEEDERS = 2  # One prepares a batch while the other waits for the decoder.
 
 
@@ -115,6 +118,13 @@ def _with_resident(
 
 def _order(records: Records, options: LoaderOptions) -> Order:
     rank, world_size = place_in_world(options.rank, options.world_size)
+    has_peers = int(options.world_size or os.environ.get("WORLD_SIZE", 1)) > 1
+    if has_peers and options.rank is None and not has_process_group():
+        _log.warning(
+            "%s: there is no process group, so every process loads the data of rank 0. "
+            "Call init_process_group before build_loader, or pass rank and world_size.",
+            records.name,
+        )
     if not hasattr(options.seed, "__index__"):
         raise ConfigError(f"seed must be a whole number, not {options.seed!r}.")
     order = Order(

@@ -8,6 +8,7 @@ import simplejpeg
 import torch
 
 from catalog.errors import ConfigError, require_choice
+from catalog.image.geometry import Stretch
 from catalog.image.pipeline import RecipePipeline
 from catalog.image.target import Target
 from catalog.mappers.base import Mapper
@@ -65,15 +66,20 @@ def _device_obstacles(device: torch.device) -> list[str]:
 
 @cache
 def _library_obstacle(device: torch.device) -> str | None:
-    """Tries the decoder, or a missing nvJPEG would look like a dataset of refused files."""
+    """Tries decoder and kernel, or a missing nvJPEG would look like a dataset of refused files."""
     try:
-        import triton  # noqa: F401
         from torchcodec.decoders import decode_jpeg
 
-        decode_jpeg([simplejpeg.encode_jpeg(np.zeros((16, 16, 3), np.uint8))], device=device)
-    except (ImportError, OSError, RuntimeError) as error:
+        from catalog.image.gpu.resize import Placement, resize_into
+
+        file = simplejpeg.encode_jpeg(np.zeros((16, 16, 3), np.uint8))
+        with torch.cuda.device(device):
+            batch = torch.empty((1, 3, 8, 8), dtype=torch.uint8, device=device)
+            placement = Placement(0, 1, Stretch((8, 8)).window([], 16, 16), False)
+            resize_into(batch, [*decode_jpeg([file], device=device)], [placement], "bilinear", None)
+    except Exception as error:  # Triton's compiler raises many kinds.
         return (
-            'Triton and TorchCodec with nvJPEG, on torch 2.11 or later: pip install ".[gpu]" '
-            f"({str(error).strip().splitlines()[0]})"
+            'Triton, a C compiler, and TorchCodec with nvJPEG on torch 2.11+: pip install ".[gpu]" '
+            f"({error!r:.200})"
         )
     return None

@@ -1,5 +1,6 @@
 """The loader: where it stands in its epochs, and how it gets back there."""
 
+import inspect
 import logging
 import weakref
 from collections.abc import Generator, Iterator, Mapping
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import msgspec
 
-from catalog.errors import BadRecordError, require_count
+from catalog.errors import BadRecordError, CatalogError, require_count
 from catalog.loading.state import read_state
 from catalog.loading.work import Step, Work
 from catalog.loading.workers import Workers
@@ -39,7 +40,7 @@ class Loader:
         self._first = setup.work.first_state()
         self._next = Step(0, 0)
         self._epoch_was_set = False
-        self._moves = 0
+        self._moves = self._loops = 0
         self._replaced = 0
         # Weak, so that leaving a loop drops the last reference and thereby ends the workers.
         self._iterators, self._runs = _Generators(), _Generators()
@@ -59,7 +60,9 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        return self._next.epoch
+        """That of the running loop, or else of the next one."""
+        is_running = any(inspect.getgeneratorstate(run) != inspect.GEN_CLOSED for run in self._runs)
+        return (self._next if is_running else self._resumption()).epoch
 
     @property
     def bad_records(self) -> int:
@@ -73,8 +76,9 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         """Training goes on from the last delivered batch; evaluation starts at the beginning."""
         if self._first.train:
-            self.close()  # Two loops cannot share one position.
-        iterator = self._batches()
+            self._end_runs()
+            self._loops += 1
+        iterator = self._batches(self._loops)
         self._iterators.add(iterator)
         return iterator
 
@@ -91,7 +95,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. If it is the current one, stay, so that a resume holds."""
-        if (epoch := require_count("epoch", epoch, 0)) != self.epoch:
+        if (epoch := require_count("epoch", epoch, 0)) != self._next.epoch:
             self._move_to(Step(epoch, 0))
         self._epoch_was_set = True
 
@@ -111,23 +115,35 @@ class Loader:
 
     def _move_to(self, step: Step) -> None:
         """Iterators follow, since trainers make theirs before they load a checkpoint."""
-        for run in list(self._runs):
-            run.close()
+        self._end_runs()
         self._next, self._replaced, self._epoch_was_set = step, 0, False
         self._moves += 1
 
-    def _batches(self) -> Generator[Any, None, None]:
+    def _end_runs(self) -> None:
+        for run in list(self._runs):
+            run.close()
+
+    def _batches(self, loop: int) -> Generator[Any, None, None]:
         moves = None
-        while moves != self._moves:
+        while moves != self._moves and loop == self._loops:
             moves = self._moves
             self._runs.add(run := self._run())
             yield from run
+        if loop != self._loops:
+            raise CatalogError(
+                f"{self._first.dataset}: a newer loop has taken over this training loader, which "
+                "has one position. For a second loop, build a second loader."
+            )
+
+    def _resumption(self) -> Step:
+        """Some trainers take len(loader) batches and never ask for the end of the epoch."""
+        if self._first.train and self._next.step == len(self) and not self._epoch_was_set:
+            return Step(self._next.epoch + 1, 0)
+        return self._next
 
     def _run(self) -> Generator[Any, None, None]:
         setup, train = self._setup, self._first.train
-        # Some trainers take len(loader) batches and never ask for the end of the epoch.
-        if train and self._next.step == len(self) and not self._epoch_was_set:
-            self._next = Step(self.epoch + 1, 0)
+        self._next = self._resumption()
         steps = _steps(self._next, len(self), setup.infinite)
         with closing(setup.workers.run(setup.work, steps, self._first.dataset)) as results:
             for step, (batch, replaced) in results:
@@ -136,7 +152,7 @@ class Loader:
                     self._next, self._epoch_was_set = Step(step.epoch, step.step + 1), False
                 yield batch
         if train:
-            self._next, self._epoch_was_set = Step(self.epoch + 1, 0), False
+            self._next, self._epoch_was_set = Step(self._next.epoch + 1, 0), False
 
     def _count(self, step: Step, replaced: list[BadRecordError]) -> None:
         """Counted on delivery, so that the budget runs out at the same batch in every run."""

@@ -11,9 +11,13 @@ from catalog.errors import ConfigError, require_count
 _MOST_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.
 
 
+def has_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and world size that are given, else those of torch.distributed, else 0 and 1."""
-    joined = dist.is_available() and dist.is_initialized()
+    joined = has_process_group()
     if world_size is None:
         world_size = dist.get_world_size() if joined else 1
     world_size = require_count("world_size", world_size, 1)

@@ -48,4 +48,4 @@ class SearchWork:
 
 
 def _paired(own: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    return own | {f"valid_{key}": other[key] for key in ("image", "class_id", "index")}
+    return own | {f"valid_{k}": v for k, v in other.items() if k not in ("height", "width")}

@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
-from catalog.stopping import watch
+from catalog.stopping import is_watching, watch
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -35,7 +35,8 @@ def prefetch(
             yield pending.popleft().result()
     finally:
         stop.set()
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector may close us on one of the workers, which cannot wait for itself.
+        pool.shutdown(wait=not is_watching(stop), cancel_futures=True)
 
 
 @cache

@@ -1,7 +1,8 @@
 """Moves batches to their device while the model is still busy with earlier ones."""
 
-import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,6 +13,10 @@ from catalog.loading.work import Made
 
 #: A batch on its way, and the event that marks its arrival.
 Sent = tuple[Made, torch.cuda.Event | None]
+
+_PLAIN = {str, int, float, type(None)}
+#: Reused by all loaders, since torch keeps freed memory apart for each stream that it has seen.
+_idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 
 
 def resolve_device(device: str | int | torch.device) -> torch.device:
@@ -31,20 +36,25 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
 
 
 class Transfer:
-    """On CUDA, each worker thread copies from pinned memory on a stream of its own."""
+    """On CUDA, each batch is made and copied from pinned memory on a side stream."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._thread = threading.local()
 
     def send(self, make: Callable[[], Made]) -> Sent:
         """In a worker: make a batch and start its copy."""
         if self._device.type != "cuda":
             return self._moved(make()), None
-        if not hasattr(self._thread, "stream"):
-            self._thread.stream = torch.cuda.Stream(self._device)
-        with torch.cuda.device(self._device), torch.cuda.stream(self._thread.stream):
-            return self._moved(make()), self._thread.stream.record_event()
+        idle = _idle_streams[self._device]
+        try:
+            stream = idle.pop()
+        except IndexError:
+            stream = torch.cuda.Stream(self._device)
+        try:
+            with torch.cuda.device(self._device), torch.cuda.stream(stream):
+                return self._moved(make()), stream.record_event()
+        finally:
+            idle.append(stream)
 
     def receive(self, sent: Sent) -> Made:
         """In the consumer: make its stream wait for the batch, without blocking the host."""
@@ -72,13 +82,13 @@ def _each_tensor(value: Any, change: Callable[[Tensor], Any]) -> Any:
         return change(value)
     if isinstance(value, dict):
         return {key: _each_tensor(item, change) for key, item in value.items()}
-    if type(value) in (list, tuple) and value and not _is_plain(value[0]):
-        return type(value)(_each_tensor(item, change) for item in value)
+    if isinstance(value, list | tuple) and not _is_plain(value):
+        items = [_each_tensor(item, change) for item in value]
+        return getattr(type(value), "_make", type(value))(items)
     return value
 
 
-def _is_plain(item: Any) -> bool:
+def _is_plain(values: Sequence[Any]) -> bool:
     """Lists of captions and ids are passed over whole, which spares Python for each record."""
-    if isinstance(item, list) and item:
-        return _is_plain(item[0])
-    return isinstance(item, str | int)
+    kinds = set(map(type, values))
+    return kinds <= _PLAIN or (kinds == {list} and set(map(type, chain(*values))) <= _PLAIN)

@@ -1,6 +1,7 @@
 """Between a list of samples and a batch: tensors are stacked, and all else is listed."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,25 @@ def _join(key: str, values: list[Any]) -> Any:
         return values
     if all(isinstance(value, Mapping) for value in values):
         return collate(values)
-    if all(isinstance(value, Tensor | np.ndarray) for value in values):
+    if all(map(_is_numeric_array, values)):
         if len(shapes := {tuple(value.shape) for value in values}) > 1:
             raise ConfigError(
                 f'cannot stack "{key}", which comes in the shapes {sorted(shapes)[:3]}. '
                 "Give it one shape, or pass collate=False."
             )
-        return torch.stack([v if isinstance(v, Tensor) else torch.tensor(v) for v in values])
+        return torch.stack(
+            [v if isinstance(v, Tensor) else torch.from_numpy(v.copy()) for v in values]
+        )
     if all(isinstance(v, int | float | np.number) for v in values):
-        return torch.tensor(values)
+        with suppress(OverflowError, RuntimeError, ValueError):  # An integer beyond int64.
+            return torch.tensor(values)
     return values
+
+
+def _is_numeric_array(value: object) -> bool:
+    return isinstance(value, Tensor) or (
+        isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    )
 
 
 def caption_rows(counts: list[int]) -> Tensor:

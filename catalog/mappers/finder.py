@@ -36,7 +36,8 @@ class ShardFinder:
                 "Pass one from catalog.get, or one with a file_name."
             )
         name = record["dataset"]
-        if name not in self._shards:
-            entry = self._entries.get(name) or linked.get(name) or entry_of(name)
-            self._shards[name] = shards_of(entry)
-        return self._shards[name][int(record["arr_id"])]
+        # What the registry gives is not kept, since the name may be registered anew.
+        shards = self._shards.get(name) or shards_of(
+            self._entries.get(name) or linked.get(name) or entry_of(name)
+        )
+        return shards[int(record["arr_id"])]

@@ -30,7 +30,7 @@ def _list_in(data: Any, key: str | None, path: Path) -> list[Any]:
             raise DataError(f"{path} {problem}. {suggest(key or '', data)}")
         data = data[key]
     elif key:
-        raise DataError(f'{path} holds one list, not one named "{key}". Remove `key`.')
+        raise DataError(f'{path} is no JSON mapping with "{key}". Remove `key`, or mend it.')
     match data:
         case ["int", list(items)]:  # AutoDL's split files put the type first.
             return items
@@ -40,9 +40,9 @@ def _list_in(data: Any, key: str | None, path: Path) -> list[Any]:
 
 
 def _index(item: object, path: Path) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", str(item)):
+    if not (match := re.fullmatch(r"([0-9]{1,18})(\.0*)?", str(item))):
         raise DataError(
             f"{path} holds {item!r:.60}, which is no record index. "
             "Leave only whole numbers from 0, without a header."
         )
-    return int(str(item))
+    return int(match[1])

@@ -15,6 +15,12 @@ from catalog.extras import import_extra
 
 _KEYS = ("input_ids", "attention_mask")
 
+# One for all, so that a fork can wait for it. A child would inherit a held lock for ever.
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
 
 class HuggingFaceTokenizer:
     """Pads and cuts to `max_length`, with the tokenizer's own padding token and side."""
@@ -24,7 +30,6 @@ class HuggingFaceTokenizer:
         self.max_length = require_count("max_length", max_length, 2)
         # A call changes a fast tokenizer's padding state, so we guard a copy of our own.
         self._own = copy.deepcopy(tokenizer)
-        self._lock = threading.Lock()
         if self._own.pad_token is None:
             if self._own.eos_token is None:
                 raise ConfigError("the tokenizer has nothing to pad with. Set its pad_token.")
@@ -37,7 +42,7 @@ class HuggingFaceTokenizer:
         """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
         if not texts:
             return {key: torch.zeros(0, self.max_length, dtype=torch.int64) for key in _KEYS}
-        with self._lock:
+        with _lock:
             encoded = self._own(
                 list(texts),
                 padding="max_length",

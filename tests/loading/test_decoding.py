@@ -26,8 +26,8 @@ def test_gpu_explains_all_that_is_missing(captions):
 
 
 def test_absent_libraries_name_the_extra(captions, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(catalog.ConfigError, match=r"\[gpu\].*triton"):
+    monkeypatch.setitem(sys.modules, "torchcodec.decoders", None)
+    with pytest.raises(catalog.ConfigError, match=r"\[gpu\].*torchcodec"):
         choose_target("gpu", CUDA, catalog.build_mapper(captions), False)
     assert not choose_target("auto", CUDA, catalog.build_mapper(captions), False).decodes
     assert "[gpu]" in caplog.text

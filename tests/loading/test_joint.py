@@ -58,3 +58,8 @@ def test_keys_and_roles_must_agree(names):
         build_loader(names, batch_size={"a": 2})
     with pytest.raises(catalog.ConfigError, match="different roles"):
         build_loader(names | {"c": "demo_val"}, batch_size=2)
+
+
+def test_each_key_can_have_its_own_mapper_options(names):
+    step = next(iter(build_loader(names, batch_size=2, mapper={"b": {"size": 5}})))
+    assert [batch["image"].shape[-1] for batch in step.values()] == [16, 5]

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torchvision import transforms
 
-from catalog import build_loader
+from catalog import CatalogError, build_loader
 from tests.support.compare import assert_same, indices
 
 
@@ -117,3 +117,30 @@ def test_random_user_code_is_reproducible_with_processes(captions, code):
 def test_each_record_seeds_user_code_differently(captions):
     [batch] = build_loader(captions, batch_size=27, mapper=jitter, worker_type="process")
     assert len(batch["draws"].unique()) == 81
+
+
+def test_a_loop_that_was_taken_over_raises_rather_than_ending_early(captions):
+    loader = build_loader(captions, batch_size=2)
+    with pytest.raises(CatalogError, match="second loader"):  # noqa: PT012
+        for _ in loader:
+            next(iter(loader))
+
+
+def test_epoch_is_that_of_the_running_loop_or_else_of_the_next(captions):
+    loader = build_loader(captions, batch_size=9)
+    assert [loader.epoch for _ in islice(loader, 3)] == [0, 0, 0]
+    resumed = build_loader(captions, batch_size=9)
+    resumed.load_state_dict(loader.state_dict())
+    assert loader.epoch == resumed.epoch == 1
+
+
+def test_any_plausible_output_is_collated_and_moved(captions):
+    def mapper(record, key):
+        pair = torch.return_types.max((torch.ones(1), torch.ones(1)))
+        arrays = {"flipped": np.eye(2)[:, ::-1], "words": np.array(["a"])}
+        return arrays | {"key": key | 2**63, "mixed": ["x", torch.ones(1)], "pair": pair}
+
+    batch = next(iter(build_loader(captions, batch_size=2, mapper=mapper, device="meta")))
+    assert (batch["flipped"].shape, len(batch["words"]), len(batch["key"])) == ((2, 2, 2), 2, 2)
+    assert batch["mixed"][0][1].is_meta
+    assert batch["pair"][0].values.is_meta

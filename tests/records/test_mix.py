@@ -120,3 +120,8 @@ def test_weights_are_reduced_to_whole_numbers(mix, weights, whole):
 def test_a_senseless_weight_is_refused(mix, weight):
     with pytest.raises(catalog.ConfigError, match='entry "bad"'):
         catalog.register("bad", mix={"big": 1, "small": weight})
+
+
+def test_a_mix_cannot_be_scored(mix):
+    with pytest.raises(catalog.ConfigError, match="concat"):
+        catalog.evaluate(mix, dict, evaluator="retrieval")

@@ -1,5 +1,7 @@
 import pickle
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -51,3 +53,25 @@ def test_absent_transformers_names_the_extra(captions, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(catalog.CatalogError, match=r"\[hf\]"):
         catalog.build_mapper(captions, tokenizer=BERT)
+
+
+def test_workers_can_be_forked_while_threads_tokenise(captions, bert):
+    mapper = catalog.build_mapper(captions, tokenizer=bert)
+    record, stop = (
+        catalog.get(captions)[0] | {"captions": ["many words " * 200] * 20},
+        threading.Event(),
+    )
+
+    def tokenise():
+        while not stop.is_set():
+            mapper(record)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(tokenise)
+        try:
+            loader = catalog.build_loader(
+                captions, batch_size=9, mapper=mapper, worker_type="process"
+            )
+            assert [len(list(loader)) for _ in range(3)] == [3, 3, 3]
+        finally:
+            stop.set()

@@ -1,6 +1,9 @@
 """Decodes many JPEGs at once with TorchCodec, which uses nvJPEG on a CUDA device."""
 
+import logging
+import re
 from collections.abc import Sequence
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +12,9 @@ from torch import Tensor
 from torchcodec.decoders import decode_jpeg
 
 from catalog.image.header import Encoded, JpegHeader
+
+#: TorchCodec raises RuntimeError for everything, so only its words tell the causes apart.
+_DEVICE_FAULT = re.compile(r"CUDA error|out of memory|API call failed|Failed to (sync|create|init)")
 
 
 def as_stored(data: Encoded, header: JpegHeader) -> Tensor:
@@ -28,11 +34,20 @@ def decode_all(files: Sequence[Tensor], device: torch.device) -> list[Tensor | N
     """uint8 `[3, H, W]` on `device` for each file, or None for one that the decoder refuses."""
     try:
         return list(decode_jpeg(list(files), mode="RGB", device=device))
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError:
+    except RuntimeError as error:
+        # Hiding the device's faults would make the pixels depend on them.
+        if _DEVICE_FAULT.search(str(error)):
+            raise
         if len(files) == 1:
+            _report_refusal()
             return [None]
     # One bad file fails the whole call, so halve until it stands alone.
     half = len(files) // 2
     return decode_all(files[:half], device) + decode_all(files[half:], device)
+
+
+@cache
+def _report_refusal() -> None:
+    logging.getLogger("catalog").warning(
+        "catalog: the GPU refused a JPEG. Such files go to the CPU."
+    )

@@ -58,3 +58,12 @@ def test_a_state_resumes_exactly(captions):
     resumed = catalog.build_loader(captions, **options)
     resumed.load_state_dict(loader.state_dict())
     assert_same(list(islice(resumed, 1)), list(islice(loader, 1)))
+
+
+def test_a_fault_of_the_device_is_not_taken_for_bad_files(captions, monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    monkeypatch.setattr("catalog.image.gpu.decode.decode_jpeg", fail)
+    with pytest.raises(RuntimeError, match="illegal memory"):
+        list(catalog.build_loader(captions, batch_size=4, decode="gpu", max_bad=9, **SMALL))
