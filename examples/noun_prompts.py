@@ -6,15 +6,12 @@ It needs NLTK's data: python -m nltk.downloader punkt_tab averaged_perceptron_ta
 import catalog
 
 loader = catalog.build_loader(
-    "demo_train",
+    "demo_nouns_train",
     batch_size=8,
-    mapper="noun_prompts",
     size=64,
     multi_label=2,
     word_type="noun_phrase",
     cross_image=True,
-    # The default vocabulary is COCO's classes, and the demo draws shapes.
-    entities=["circle", "square", "star", "triangle"],
 )
 batch = next(iter(loader))
 
