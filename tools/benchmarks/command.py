@@ -80,6 +80,7 @@ def _run(name: str, scratch: Path, args: argparse.Namespace) -> Rows:
         contestants = {name: Contestant(name, setting) for name in names}
         for contestant in contestants.values():
             stack.callback(contestant.close)
+        rows: dict[str, dict[str, Any]]
         rows = {name: {"contestant": name} | contestants[name].ask("warm up") for name in names}
         present = {name: contestants[name] for name in names if "absent" not in rows[name]}
         rounds = [{n: c.ask("time") for n, c in present.items()} for _ in range(args.rounds)]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from benchmarks.baseline import (
     SIZE,
@@ -146,9 +147,7 @@ def dali(setting: Setting) -> Batches:
             images, rows = pipeline.run()
             captions = [pairs[row][1] for row in rows.as_array()[:, 0]]
             pixels = (
-                torch.from_dlpack(images.as_tensor())
-                if on_gpu
-                else torch.from_numpy(images.as_array())
+                from_dlpack(images.as_tensor()) if on_gpu else torch.from_numpy(images.as_array())
             )
             yield finish(pixels, captions)
 
