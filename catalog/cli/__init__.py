@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import typer
 
 from catalog.cli.bench import bench
+from catalog.cli.check import check
 from catalog.cli.demo import demo
 from catalog.cli.evaluate import evaluate_model
+from catalog.cli.info import info
 from catalog.cli.listing import list_datasets
 from catalog.cli.pack import pack
+from catalog.cli.show import show
 from catalog.errors import CatalogError
 from catalog.progress import printable
 
@@ -21,6 +24,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("list")(list_datasets)
+app.command()(info)
+app.command()(check)
+app.command()(show)
 app.command("eval")(evaluate_model)
 app.command()(demo)
 app.command()(pack)

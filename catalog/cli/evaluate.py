@@ -2,13 +2,12 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
+from catalog.cli.torchrun import joined_ranks
 from catalog.errors import ConfigError
 from catalog.evaluation import evaluate
 from catalog.registry.access import entry_of, get, metadata
@@ -36,7 +35,7 @@ def evaluate_model(
             f"{name}: its evaluator is {tag or 'not set'}, but this command scores retrieval and "
             "classification. For other tasks, call catalog.evaluate with your model."
         )
-    with _stdout_to_stderr(), _torchrun_group() as is_main:
+    with joined_ranks() as is_main:
         metrics = _score(name, model, device, batch_size, recipe, templates or [])
     if is_main:
         print(json.dumps(metrics) if as_json else "\n".join(_lines(metrics)))
@@ -63,35 +62,6 @@ def _score(
         place = resolve_device(own_gpu if device == "cuda" else device)
         model = model_for(metadata(name), model_name, place, recipe, templates)
     return evaluate(name, model, batch_size=batch_size, mapper=model.mapper)
-
-
-@contextmanager
-def _torchrun_group() -> Iterator[bool]:
-    """Joins the other ranks, if torchrun started any. Yields whether this is the main one."""
-    import torch.distributed as dist
-
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield True
-        return
-    dist.init_process_group("gloo")  # Only predictions travel, and they are on the CPU.
-    try:
-        yield dist.get_rank() == 0
-    finally:
-        dist.destroy_process_group()
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Down to the file descriptor, since gloo greets on stdout from C++."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 def _lines(metrics: Mapping[str, Any]) -> Iterator[str]:

@@ -1,0 +1,113 @@
+"""The first pass: each record's texts, label and id, and where its content is stored."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.checking.findings import Flaw, Reasons
+from catalog.checking.tokens import Ruler
+from catalog.records.derived import text_keys
+from catalog.records.selection import Selection
+from catalog.storage.shard import Record, Shard
+from catalog.text.answers import answers_in
+
+#: All that is kept of a record. Three hashes say where its image or features are stored, what its
+#: id is, and what that id stands for; several captions of one image agree in all three.
+FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("named", "i8"), ("flaws", "u2")])
+
+_Found = Iterator[tuple[Flaw, str]]
+
+
+@dataclass
+class Tallies:
+    """How often each length and each class occurs."""
+
+    words: Counter[int] = field(default_factory=Counter)
+    tokens: Counter[int] = field(default_factory=Counter)
+    classes: Counter[int] = field(default_factory=Counter)
+
+    def __add__(self, other: "Tallies") -> "Tallies":
+        return Tallies(
+            self.words + other.words, self.tokens + other.tokens, self.classes + other.classes
+        )
+
+
+@dataclass(frozen=True)
+class FieldReader:
+    train: bool
+    ruler: Ruler | None
+    class_counts: Mapping[str, int | None]  #: For each source.
+    reasons: Reasons
+    tallies: Tallies = field(default_factory=Tallies)
+
+    def read(self, selection: Selection) -> NDArray[np.void]:
+        shards = [selection.shards[number] for number in selection.places[:, 0].tolist()]
+        rows = np.zeros(len(selection), FIELDS)
+        identities = zip(*map(_identity, selection.records, shards), strict=True)
+        rows["place"], rows["id"], rows["named"] = map(text_keys, identities)
+        for slot, record in enumerate(selection.records):
+            for flaw, reason in (*self._text(record), *self._label(record)):
+                rows["flaws"][slot] |= flaw.value
+                self.reasons.add(flaw, int(selection.indices[slot]), reason)
+        return rows
+
+    def _text(self, record: Record) -> _Found:
+        texts = [record["question"]] if "question" in record else record.get("captions", [])
+        if not all(isinstance(text, str) for text in texts):
+            yield Flaw.UNUSABLE, f"its question is {texts[0]!r:.60}, not text"
+            return
+        words = [len(text.split()) for text in texts]
+        self.tallies.words.update(words)
+        if 0 in words:
+            which = "question" if "question" in record else f"caption {words.index(0)}"
+            yield Flaw.EMPTY_TEXT, f"its {which if words[1:] else which.split()[0]} is empty"
+        try:
+            if "question" in record and not answers_in(record.get("answers")) and self.train:
+                raise ValueError("it has no answer to train on")
+            lengths = self.ruler.measure(record) if self.ruler else []
+        except ValueError as reason:
+            yield Flaw.UNUSABLE, str(reason)
+            return
+        self.tallies.tokens.update(lengths)
+        if self.ruler and (longest := max(lengths, default=0)) > self.ruler.limit:
+            yield Flaw.CUT_TEXT, f"it takes {longest} tokens, and {self.ruler.limit} fit"
+
+    def _label(self, record: Record) -> _Found:
+        if "class_id" not in record:
+            return
+        label, count = record["class_id"], self.class_counts[record["dataset"]]
+        if label is None:
+            yield Flaw.BAD_LABEL, "it has no class id"
+        elif label < 0 or (count and label >= count):
+            allowed = f"run from 0 to {count - 1}" if count else "start at 0"
+            yield Flaw.BAD_LABEL, f"its class id is {label}, but ids {allowed}"
+        else:
+            self.tallies.classes[label] += 1
+
+
+def loose_file(record: Record) -> str | None:
+    """The record's own image or feature file, unless its table holds the content."""
+    return record.get("file_name") or record.get("feature_file")
+
+
+def stored_id(record: Record, shard: Shard) -> Any:
+    """As the table has it: records number "coco_1" and "vg_1" alike, yet those are two ids."""
+    names = ["question_id"] if "question" in record else ["video_id", "image_id"]
+    name = next(filter(shard.columns.__contains__, names), None)
+    return name and shard.column(name)[record["cur_id"]].as_py()
+
+
+def _identity(record: Record, shard: Shard) -> tuple[str, str, str]:
+    file, row = loose_file(record), record["cur_id"]
+    place = file or f"{shard.path}\0{row}"
+    if "question" in record:
+        named = f"{shard.path}\0{row}"
+    else:
+        named = file or f"{shard.path}\0{shard.group_of(row)}"
+    # Each source has its own ids. A record without one can clash with no other.
+    id_ = stored_id(record, shard)
+    return place, named if id_ is None else f"{shard.dataset}\0\0{id_}", named

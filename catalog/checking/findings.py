@@ -1,0 +1,104 @@
+"""What a check can find, and which findings are faults."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import IntFlag, auto
+from typing import Any, Literal
+
+Severity = Literal["fault", "note"]
+
+
+class Flaw(IntFlag):
+    """What can be wrong with one record. In lower case, a name is the report's `kind`."""
+
+    MISSING = auto()
+    DAMAGED = auto()
+    OVERSIZED = auto()
+    FEATURE_WIDTH = auto()
+    EMPTY_TEXT = auto()
+    UNUSABLE = auto()
+    BAD_LABEL = auto()
+    OVERLAP = auto()
+    REPEATED_ID = auto()
+    CUT_TEXT = auto()
+    DUPLICATE = auto()
+
+
+#: Each completes "3 records ...".
+PHRASES = {
+    Flaw.MISSING: "whose file is missing",
+    Flaw.DAMAGED: "whose file is damaged",
+    Flaw.OVERSIZED: "whose image is too large",
+    Flaw.FEATURE_WIDTH: "whose features differ in width from most",
+    Flaw.EMPTY_TEXT: "with an empty caption or question",
+    Flaw.UNUSABLE: "that the mapper would reject",
+    Flaw.BAD_LABEL: "with a class id that is absent or out of range",
+    Flaw.OVERLAP: "whose content is also in an evaluation split",
+    Flaw.REPEATED_ID: "with the id of an earlier, different one",
+    Flaw.CUT_TEXT: "with text that the tokenizer would cut",
+    Flaw.DUPLICATE: "whose content is stored earlier too",
+}
+
+
+def faults_for(role: str) -> Flaw:
+    """The flaws that stop a loader or distort a result. The others are only notes."""
+    # Predictions are reported by id, whereas training never looks at one.
+    notes = Flaw.CUT_TEXT | Flaw.DUPLICATE | (Flaw.REPEATED_ID if role == "train" else Flaw(0))
+    return ~notes
+
+
+@dataclass(frozen=True)
+class Example:
+    index: int
+    file: str
+    row: int | None  #: Where `file` is a table that holds the content itself.
+    reason: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    severity: Severity
+    message: str
+    records: int = 0  #: How many it concerns; 0 if it is about the dataset as a whole.
+    examples: list[Example] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    """These fields are the keys of `catalog check --json`."""
+
+    name: str
+    role: str
+    records: int = 0
+    checked: int = 0
+    sound: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def faults(self) -> int:
+        return sum(finding.severity == "fault" for finding in self.findings)
+
+
+class Reasons:
+    """Why the earliest few records have each flaw. Reasons for all could fill the memory."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self.by_flaw: dict[Flaw, dict[int, str]] = {}
+
+    def add(self, flaw: Flaw, index: int, reason: str) -> None:
+        """Indexes must not decrease from call to call."""
+        if len(known := self.by_flaw.setdefault(flaw, {})) < self.most:
+            known.setdefault(index, reason)
+
+    def merge(self, others: Iterable["Reasons"]) -> None:
+        for other in others:
+            for flaw, theirs in other.by_flaw.items():
+                both = self.by_flaw.get(flaw, {}) | theirs
+                self.by_flaw[flaw] = dict(sorted(both.items())[: self.most])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

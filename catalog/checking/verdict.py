@@ -1,0 +1,110 @@
+"""Checks datasets, each by itself and then against each other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from catalog.checking import comparisons
+from catalog.checking.fields import loose_file
+from catalog.checking.findings import PHRASES, Example, Finding, Flaw, Report, counted, faults_for
+from catalog.checking.scan import Options, Scan, scan
+from catalog.checking.summary import summarise
+from catalog.checking.tokens import Ruler, ruler_for
+from catalog.config.entry import Entry
+from catalog.errors import CatalogError, ConfigError, abridge
+from catalog.evaluators.ranks import Ranks
+from catalog.permutation import Indices
+from catalog.registry.access import get
+
+
+class Verdict(NamedTuple):
+    report: Report
+    sound: Indices  #: The checked records that have no fault.
+
+
+@dataclass
+class _Checked:
+    entry: Entry
+    findings: list[Finding] = field(default_factory=list)  #: About the dataset as a whole.
+    ruler: Ruler | None = None
+    scan: Scan | None = None
+
+
+def check_datasets(entries: Sequence[Entry], options: Options) -> list[Verdict]:
+    """All ranks must call this. The main one gets a verdict for each entry, the others none."""
+    ranks = Ranks()
+    checked = [_check(entry, options, ranks) for entry in entries]
+    evaluations = [one.scan for one in checked if one.scan and one.entry.role == "eval"]
+    return [_verdict(one, evaluations) for one in checked] if ranks.is_main else []
+
+
+def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
+    checked = _Checked(entry)
+    try:
+        with ranks.together():
+            records = get(entry.name)
+            checked.findings += _wrong_counts(entry, len(records))
+    except CatalogError as error:  # The other datasets still get their reports.
+        return _Checked(entry, [Finding("cannot_open", "fault", str(error))])
+    try:
+        with ranks.together():
+            if any({"caption", "question"} & shard.columns.keys() for shard in records.shards):
+                checked.ruler = ruler_for(entry, options.mapper)
+    except ConfigError as error:
+        if options.mapper:
+            raise
+        # Many entries leave the tokenizer to the training script, which is no fault of the data.
+        checked.ruler, message = None, f"Tokens were not counted. {error}"
+        checked.findings.append(Finding("no_tokenizer", "note", message))
+    checked.scan = scan(entry, records, checked.ruler, options, ranks)
+    return checked
+
+
+def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
+    """A member's count matters too: it decides which records a subset or a mix takes."""
+    for name, part in {part.name: part for part in entry.walk() if part.expect}.items():
+        if (found := count if part is entry else len(get(name))) != part.expect:
+            message = f"{name} has {counted(found, 'record')}, but `expect` is {part.expect:,}"
+            yield Finding("wrong_count", "fault", message)
+
+
+def _verdict(checked: _Checked, evaluations: list[Scan]) -> Verdict:
+    entry, scanned, findings = checked.entry, checked.scan, [*checked.findings]
+    if scanned is None:
+        return Verdict(Report(entry.name, entry.role, findings=findings), np.empty(0, np.int64))
+    comparisons.mark_repeated_ids(scanned)
+    comparisons.mark_duplicates(scanned)
+    comparisons.mark_feature_widths(scanned)
+    phrases = dict(PHRASES)
+    if entry.role == "train" and (names := comparisons.mark_overlap(scanned, evaluations)):
+        phrases[Flaw.OVERLAP] += f": {abridge(names)}"
+
+    flaws = scanned.fields["flaws"] | scanned.contents["flaws"][scanned.content_of]
+    faults = faults_for(entry.role)
+    for flaw, phrase in phrases.items():
+        if records := int(np.count_nonzero(flaws & flaw.value)):
+            message = f"{counted(records, 'record')} {phrase}"
+            files = int(np.count_nonzero(scanned.contents["flaws"] & flaw.value))
+            message += f" ({files:,} distinct)" if 0 < files < records else ""
+            kind, examples = str(flaw.name).lower(), _examples(scanned, flaw)
+            findings.append(
+                Finding(kind, "fault" if flaw in faults else "note", message, records, examples)
+            )
+    findings.sort(key=lambda finding: finding.severity)
+    sound = scanned.indices[flaws & faults.value == 0]
+    counts = len(scanned.records), len(scanned.indices), len(sound)
+    summary = summarise(scanned, checked.ruler)
+    return Verdict(Report(entry.name, entry.role, *counts, findings, summary), sound)
+
+
+def _examples(scanned: Scan, flaw: Flaw) -> list[Example]:
+    examples = []
+    for index, reason in scanned.reasons.by_flaw.get(flaw, {}).items():
+        selection = scanned.records.select(np.array([index]))
+        [record], shard = selection.records, selection.shards[selection.places[0, 0]]
+        file = loose_file(record)
+        table = str(next(iter(shard.origins), shard.path))
+        examples.append(Example(index, file or table, None if file else record["cur_id"], reason))
+    return examples

@@ -1,0 +1,122 @@
+"""`catalog check`: decode everything, and report what is wrong."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from catalog.checking.findings import counted
+from catalog.cli.options import MapperText, TokenizerName, mapper_options, writing_to
+from catalog.cli.torchrun import joined_ranks
+from catalog.errors import ConfigError
+from catalog.progress import printable
+from catalog.registry.access import entry_of
+
+if TYPE_CHECKING:
+    from catalog.checking.findings import Finding, Report
+
+_log = logging.getLogger("catalog")
+_COLOURS = {"fault": "red", "note": "yellow"}
+
+
+def check(
+    names: Annotated[list[str], Argument(help="Datasets. Give several to find their overlap.")],
+    sample: Annotated[int | None, Option(min=1, help="Only this many random records.")] = None,
+    seed: Annotated[int, Option(help="Chooses the sample.")] = 0,
+    keep: Annotated[
+        Path | None, Option(dir_okay=False, help="Write the sound indexes here, for a `subset`.")
+    ] = None,
+    examples: Annotated[int, Option(min=0, help="Records to list for each finding.")] = 5,
+    max_pixels: Annotated[
+        int | None, Option(min=1, help="Larger images are faults. Default: the decoder's limit.")
+    ] = None,
+    tokenizer: TokenizerName = None,
+    mapper: MapperText = None,
+    workers: Annotated[int | None, Option(min=0, help="Default: one a core.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Decode every image, and report faults and statistics. Exits with 1 if there are faults."""
+    entries = [*map(entry_of, dict.fromkeys(names))]
+    overrides = mapper_options(mapper, tokenizer)
+    if keep and sample:
+        raise ConfigError("--keep vouches for every record that it lists. Leave out --sample.")
+
+    from catalog.checking.keeping import refuse_sources, write_indices
+    from catalog.checking.scan import Options
+    from catalog.checking.verdict import check_datasets
+    from catalog.loading.machine import default_workers
+
+    if keep:
+        with writing_to(keep := keep.expanduser()):  # Before the work, which may take hours.
+            refuse_sources(keep, entries)
+    with joined_ranks() as is_main:
+        options = Options(
+            workers=default_workers() if workers is None else workers,
+            sample=sample,
+            seed=seed,
+            max_pixels=min(max_pixels or Options.max_pixels, Options.max_pixels),
+            examples=examples,
+            mapper=overrides,
+        )
+        verdicts = check_datasets(entries, options)
+    if not is_main:
+        return
+
+    reports = [verdict.report for verdict in verdicts]
+    is_sound = not any(report.faults for report in reports)
+    if as_json:
+        print(json.dumps({"ok": is_sound, "datasets": [*map(asdict, reports)]}, indent=2))
+    else:
+        typer.echo("\n\n".join("\n".join(_lines(report)) for report in reports))
+    if keep and all(report.checked for report in reports):
+        with writing_to(keep):
+            write_indices(keep, {report.name: sound for report, sound in verdicts})
+        _log.info("Wrote the indexes of the sound records to %s", printable(keep))
+    elif keep:  # A disk that is not mounted must not empty last week's list.
+        _log.warning("Did not write %s, since a dataset cannot be opened.", printable(keep))
+    if not is_sound:
+        raise typer.Exit(1)
+
+
+def _lines(report: Report) -> Iterator[str]:
+    verdict = counted(report.faults, "fault") if report.faults else "ok"
+    heading = f"{printable(report.name)} ({report.role}): "
+    heading += typer.style(verdict, fg="red" if report.faults else "green", bold=True)
+    if report.checked:
+        sampled = f" sampled from {report.records:,}" if report.checked < report.records else ""
+        heading += f", {report.sound:,} sound of {counted(report.checked, 'record')}{sampled}"
+    yield heading
+    for finding in report.findings:
+        yield from _finding(finding)
+    for key, facts in report.summary.items():
+        yield f"  {key:<9}{'; '.join(_facts(facts))}"
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    label = typer.style(f"{finding.severity:<9}", fg=_COLOURS[finding.severity])
+    yield f"  {label}{_indented(finding.message)}"
+    for example in finding.examples:
+        place = example.file if example.row is None else f"row {example.row} of {example.file}"
+        yield " " * 13 + _indented(f"record {example.index} ({place}): {example.reason}")
+
+
+def _indented(text: str) -> str:
+    return printable(text).replace("\n", "\n" + " " * 11)
+
+
+def _facts(facts: dict[str, Any]) -> Iterator[str]:
+    yield f"{facts['count']:,}" + (f" of {facts['declared']:,}" if facts.get("declared") else "")
+    for name, spread in facts.items():
+        if isinstance(spread, dict) and "median" in spread:
+            varied = "{min:,} to {max:,}, median {median:,}".format(**spread)
+            figures = varied if spread["min"] < spread["max"] else f"{spread['min']:,}"
+            yield f"{'records each' if name == 'records' else name} {figures}"
+    if "token_limit" in facts:
+        yield f"limit {facts['token_limit']:,}"

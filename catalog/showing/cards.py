@@ -1,0 +1,49 @@
+"""What is shown of a record, whether on a page, in a picture or in the terminal."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from PIL import Image
+
+
+class Picture(NamedTuple):
+    label: str
+    image: Image.Image
+    is_exact: bool = True  #: False for a preview, which lossy compression may shrink.
+
+
+class Token(NamedTuple):
+    id: int
+    text: str
+    is_supervised: bool
+
+
+class Tokens(NamedTuple):
+    """One row of ids."""
+
+    label: str
+    tokens: list[Token]  #: Those that the attention mask lets through.
+    padding: int
+    text: str  #: Decoded as a whole, with what is supervised between [[ and ]].
+
+
+@dataclass
+class Panel:
+    """One side of a record: as stored, or as mapped."""
+
+    pictures: list[Picture] = field(default_factory=list)
+    texts: list[tuple[str, str]] = field(default_factory=list)  #: Labels, with what people read.
+    tokens: list[Tokens] = field(default_factory=list)
+    details: list[tuple[str, str]] = field(default_factory=list)  #: Ids, files, shapes.
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int
+    stored: Panel
+    mapped: Panel | None
+
+    @property
+    def panels(self) -> dict[str, Panel]:
+        return {"stored": self.stored} | ({"mapped": self.mapped} if self.mapped else {})
