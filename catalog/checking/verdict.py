@@ -13,7 +13,7 @@ from catalog.checking.scan import Options, Scan, scan
 from catalog.checking.summary import summarise
 from catalog.checking.tokens import Ruler, ruler_for
 from catalog.config.entry import Entry
-from catalog.errors import CatalogError, ConfigError, abridge
+from catalog.errors import CatalogError, abridge
 from catalog.evaluators.ranks import Ranks
 from catalog.permutation import Indices
 from catalog.registry.access import get
@@ -52,7 +52,7 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
         with ranks.together():
             if any({"caption", "question"} & shard.columns.keys() for shard in records.shards):
                 checked.ruler = ruler_for(entry, options.mapper)
-    except ConfigError as error:
+    except CatalogError as error:
         if options.mapper:
             raise
         # Many entries leave the tokenizer to the training script, which is no fault of the data.

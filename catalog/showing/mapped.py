@@ -8,6 +8,7 @@ from torch import Tensor
 from catalog.errors import BadRecordError
 from catalog.mappers import Mapper
 from catalog.mappers.collation import Batch
+from catalog.mappers.function import takes_key
 from catalog.mappers.image import ImageMapper
 from catalog.showing.cards import Panel, Picture, Tokens
 from catalog.showing.pictures import denormalized, heat_map, mask_map
@@ -26,8 +27,9 @@ _MOST_MASKS = 2  # A clip may have twenty captions, whose masks differ only in l
 
 def mapped_panel(mapper: Mapper, record: Record, key: int, classes: Sequence[str]) -> Panel:
     try:
+        sample = mapper(dict(record), key=key) if takes_key(mapper) else mapper(dict(record))
         # Collated, since that decides the last of the labels and is where subclasses step in.
-        batch = dict(_flat(mapper.collate([mapper(dict(record), key=key)])))
+        batch = dict(_flat(mapper.collate([sample])))
     except BadRecordError as error:
         return Panel(problem=error.reason)
     tensors = {name: value.cpu() for name, value in batch.items() if isinstance(value, Tensor)}
