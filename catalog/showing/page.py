@@ -5,6 +5,8 @@ import html
 import io
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
+from itertools import groupby
+from operator import itemgetter
 
 from catalog.progress import printable
 from catalog.showing.cards import Card, Panel, Picture, Token, Tokens
@@ -63,8 +65,11 @@ def _panel(heading: str, panel: Panel) -> str:
 
 
 def _list(kind: str, items: Iterable[tuple[str, str]]) -> str:
-    """Takes plain labels, with markup."""
-    rows = (f'<div><dt>{_escaped(label)}</dt><dd dir="auto">{x}</dd></div>' for label, x in items)
+    """Takes plain labels, with markup. Neighbours with one label share it."""
+    rows = []
+    for label, group in groupby(items, itemgetter(0)):
+        values = "".join(f'<dd dir="auto">{markup}</dd>' for _, markup in group)
+        rows.append(f"<div><dt>{_escaped(label)}</dt>{values}</div>")
     return f'<dl class="{kind}">{"".join(rows)}</dl>'
 
 

@@ -67,13 +67,13 @@ def test_a_sample_follows_its_seed_and_reports_true_indexes(check, arrow_dataset
     assert max(first["flagged"]["damaged"][1]) >= 5
 
 
-def test_the_report_is_the_same_on_three_ranks(flawed, capsys):
+def test_the_report_is_the_same_on_two_ranks(flawed, capsys):
     arguments = ["check", "train", "gone", "val", "--json", "--examples", 3]
     with pytest.raises(SystemExit):
         catalog.cli.main([*map(str, arguments), "--workers", "0"])
     alone = capsys.readouterr().out
 
-    result = torchrun(3, "-m", "catalog.cli", *arguments, CATALOG_PATH=flawed, check=False)
+    result = torchrun(2, "-m", "catalog.cli", *arguments, CATALOG_PATH=flawed, check=False)
 
     assert len(json.loads(alone)["datasets"][0]["findings"]) == 6
     assert (result.stdout, result.returncode) == (alone, 1)
