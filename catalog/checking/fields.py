@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from catalog.checking.findings import Flaw, Reasons
 from catalog.checking.tokens import Ruler
+from catalog.config.entry import Entry
 from catalog.records.derived import text_keys
 from catalog.records.selection import Selection
 from catalog.storage.shard import Record, Shard
@@ -38,7 +39,7 @@ class Tallies:
 
 @dataclass(frozen=True)
 class FieldReader:
-    train: bool
+    entry: Entry
     ruler: Ruler | None
     class_counts: Mapping[str, int | None]  #: For each source.
     reasons: Reasons
@@ -66,7 +67,8 @@ class FieldReader:
             which = "question" if "question" in record else f"caption {words.index(0)}"
             yield Flaw.EMPTY_TEXT, f"its {which if words[1:] else which.split()[0]} is empty"
         try:
-            if "question" in record and not answers_in(record.get("answers")) and self.train:
+            is_unanswered = "question" in record and not answers_in(record.get("answers"))
+            if is_unanswered and self.entry.role == "train":
                 raise ValueError("it has no answer to train on")
             lengths = self.ruler.measure(record) if self.ruler else []
         except ValueError as reason:
@@ -77,9 +79,9 @@ class FieldReader:
             yield Flaw.CUT_TEXT, f"it takes {longest} tokens, and {self.ruler.limit} fit"
 
     def _label(self, record: Record) -> _Found:
-        if "class_id" not in record:
+        if "class_id" not in record and self.entry.evaluator != "classification":
             return
-        label, count = record["class_id"], self.class_counts[record["dataset"]]
+        label, count = record.get("class_id"), self.class_counts[record["dataset"]]
         if label is None:
             yield Flaw.BAD_LABEL, "it has no class id"
         elif label < 0 or (count and label >= count):

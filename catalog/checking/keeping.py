@@ -28,7 +28,8 @@ def write_indices(path: Path, sound: Mapping[str, Indices]) -> None:
 
 def _texts(sound: Mapping[str, Indices]) -> Iterator[str]:
     if len(sound) == 1:
-        yield from _joined(*sound.values(), "\n")
+        [indices] = sound.values()
+        yield from _joined(indices, "\n")
     else:
         for number, (name, indices) in enumerate(sound.items()):
             yield f"{',' if number else '{'}\n{json.dumps(name)}: ["

@@ -60,7 +60,7 @@ def scan(
     indices = _chosen(len(records), options)
     reasons = Reasons(options.examples)
     with ranks.together():
-        reader = FieldReader(entry.role == "train", ruler, _class_counts(entry), reasons)
+        reader = FieldReader(entry, ruler, _class_counts(entry), reasons)
         own = indices[ranks.rank :: ranks.count]
         read = map(reader.read, map(records.select, _pieces(own, _READ_AT_ONCE)))
         fields = _collect(read, np.empty(len(own), FIELDS), f"Reading {entry.name}", "records")

@@ -28,7 +28,7 @@ def sheet(cards: Sequence[Card]) -> Image.Image:
     groups = [[*_cells(card)] for card in cards]
     each = max(map(len, groups))
     cells = [cell for own in groups for cell in own + [(None, "")] * (each - len(own))]
-    pixels = torch.from_numpy(np.stack([_squared(image) for image, _ in cells]))
+    pixels = torch.from_numpy(np.stack([np.asarray(_squared(image)) for image, _ in cells]))
     columns = each * max(1, _COLUMNS // each)
     return contact_sheet(pixels.permute(0, 3, 1, 2), [text for _, text in cells], columns, _CELL)
 

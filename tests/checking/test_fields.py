@@ -132,6 +132,12 @@ def test_labels_are_held_against_the_classes_and_counted(check, tmp_path):
     assert (classes["by_id"], classes["count"], classes["declared"]) == ({"0": 1, "2": 2}, 2, 3)
 
 
+def test_a_classification_split_without_a_column_of_labels_fails(check, arrow_dataset):
+    name = arrow_dataset(photo_rows(2), evaluator="classification")
+
+    assert check(name)["flagged"] == {"bad_label": ("fault", [0, 1])}
+
+
 @pytest.mark.parametrize("declared", [1, 9])
 def test_a_count_that_differs_from_expect_fails_in_a_member_too(check, arrow_dataset, declared):
     name = arrow_dataset(photo_rows(8), expect=declared)
