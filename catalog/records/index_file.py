@@ -15,6 +15,9 @@ def read_indices(path: Path, key: str | None) -> Indices:
     """A JSON list, a JSON mapping of lists, or numbers between spaces, commas or semicolons."""
     try:
         text = path.read_text(encoding="utf-8-sig").strip()
+        # Plain numbers, as `catalog check --keep` writes them by the million, need no Python each.
+        if key is None and text and not re.search(r"[^0-9\s]|[0-9]{19}", text, re.ASCII):
+            return np.fromstring(text, np.int64, sep=" ")
         data = json.loads(text) if text.startswith(("[", "{")) else re.findall(r"[^\s,;]+", text)
     except UnicodeDecodeError as error:
         raise DataError(f"cannot read {path}: {error}. Save it with the encoding UTF-8.") from None
