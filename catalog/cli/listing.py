@@ -6,13 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from catalog.config.files import survey
+from catalog.config.files import Survey, survey
+from catalog.config.source_files import require_image_folder
 from catalog.errors import CatalogError, UnknownNameError, suggest
 from catalog.progress import printable
 from catalog.registry.access import entry_of, get, names
 from catalog.registry.layering import check_plugins
 
-_COLOURS = {"ready": "green", "partial": "yellow", "missing": "bright_black", "error": "red"}
+_COLOURS = {
+    "ready": "green",
+    "remote": "cyan",
+    "partial": "yellow",
+    "missing": "bright_black",
+    "error": "red",
+}
 
 
 def list_datasets(
@@ -22,7 +29,7 @@ def list_datasets(
         bool, typer.Option("--count", help="Open ready splits to count them.")
     ] = False,
 ) -> None:
-    """List the splits, and whether their files are ready, partly there or missing."""
+    """List the splits, and whether their files are ready, remote, partly there or missing."""
     glob = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
     rows = [_row(name, count) for name in names() if fnmatchcase(name.lower(), glob.lower())]
     if as_json:
@@ -43,20 +50,30 @@ def _row(name: str, count: bool) -> dict[str, Any]:
         "path": None,
         "found": 0,
         "missing": 0,
+        "remote": 0,
         "description": entry.description,
     } | ({"count": None} if count else {})
     try:
         check_plugins(entry)
+        for part in entry.walk():
+            require_image_folder(part)
         files = survey(entry)
         # The first missing path is the one that the user needs to see.
-        path = next((str(path) for path in files.missing + files.found), None)
+        path = next((str(path) for path in (*files.missing, *files.remote, *files.found)), None)
         row |= {"path": path, "found": len(files.found), "missing": len(files.missing)}
-        if count and not files.missing:
+        row["remote"] = len(files.remote)
+        if count and _status(files) == "ready":
             row["count"] = len(get(name))
-        row["status"] = "ready" if not files.missing else "partial" if files.found else "missing"
+        row["status"] = _status(files)
     except CatalogError as error:
         row |= {"error": str(error)} | ({"status": "missing"} if isinstance(error, OSError) else {})
     return row
+
+
+def _status(files: Survey) -> str:
+    if files.missing:
+        return "partial" if files.found else "missing"
+    return "remote" if files.remote else "ready"
 
 
 def _print_table(rows: list[dict[str, Any]], count: bool) -> None:
@@ -74,7 +91,7 @@ def _print_table(rows: list[dict[str, Any]], count: bool) -> None:
 def _cells(row: dict[str, Any]) -> list[str]:
     status = row["status"]
     if status == "partial":
-        status += f" {row['found']}/{row['found'] + row['missing']}"
+        status += f" {row['found']}/{row['found'] + row['missing'] + row['remote']}"
     counted = [f"{row['count']:,}" if row["count"] else "-"] if "count" in row else []
     place = row.get("error") or row["path"] or "(needs no files)"
     cells = [row["name"], row["evaluator"] or "-", row["role"], status, *counted, place]

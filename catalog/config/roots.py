@@ -1,17 +1,20 @@
-"""Roots: folders that are looked up each time that they are used, never at import."""
+"""Roots: folders or URLs that are looked up each time that they are used, never at import."""
 
 import os
-from dataclasses import dataclass
+import posixpath
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from catalog.errors import MissingDataError
+from catalog.errors import ConfigError, MissingDataError
+from catalog.remote.mirror import Mirror
+from catalog.remote.url import Url
 
 
 @dataclass(frozen=True)
 class Root:
     """A named root or, without a name, the folder of the file that declares an entry."""
 
-    default: str | None
+    default: str | None = field(repr=False)  # A URL may hold credentials.
     name: str | None = None
     env: str | None = None
 
@@ -19,20 +22,40 @@ class Root:
     def value(self) -> str | None:
         return (os.environ.get(self.env) if self.env else None) or self.default
 
+    @property
+    def url(self) -> Url | None:
+        return Url.parse(self.value or "")
+
+    def remote_name(self, relative: str) -> str | None:
+        """`relative` as a plain name below the URL. None if it, or the root, is local."""
+        if not (url := self.url) or Path(portable(relative)).expanduser().is_absolute():
+            return None
+        name = posixpath.normpath(portable(relative))
+        if name.partition("/")[0] == "..":
+            raise ConfigError(
+                f'"{relative}" lies outside the root "{self.name}", {url.public()}. '
+                "Use a root that holds it."
+            )
+        return "" if name == "." else name
+
     def join(self, relative: str = "") -> Path:
+        """Always a local path: for a URL, where its copy belongs. This fetches nothing."""
+        if (url := self.url) and (name := self.remote_name(relative)) is not None:
+            return Mirror.of(url).files / name
         if self.value is None:
             raise MissingDataError(f'the root "{self.name}" has no default. Set {self.env}.')
         return Path(self.value).expanduser().absolute() / Path(portable(relative)).expanduser()
 
     def explain(self) -> str:
         """Where the root is, why, and how to move it."""
+        place = self.url.public() if self.url else self.join()
         if self.name is None:
-            return f"Relative paths start at {self.join()}. Correct the entry's path."
+            return f"Relative paths start at {place}. Correct the entry's path."
         if self.env is None:
-            return f'The root "{self.name}" is {self.join()}. Correct it under `roots`.'
+            return f'The root "{self.name}" is {place}. Correct it under `roots`.'
         why = f"from {self.env}" if os.environ.get(self.env) else f"{self.env} is not set"
         return (
-            f'The root "{self.name}" is {self.join()} ({why}). '
+            f'The root "{self.name}" is {place} ({why}). '
             f"Set {self.env} to the folder that holds the data."
         )
 

@@ -9,10 +9,12 @@ from typing import Any
 
 from catalog.config.class_names import class_names
 from catalog.config.entry import Entry, Source, Subset
+from catalog.config.files import Need, fetch_needs
 from catalog.config.roots import RootedPath, portable
 from catalog.errors import MissingDataError, suggest
 from catalog.registry.catalogs import Metadata
 from catalog.registry.opened import Tables
+from catalog.remote.fetching import offline
 
 
 class EntryMetadata(Metadata):
@@ -33,10 +35,10 @@ class EntryMetadata(Metadata):
         raise AttributeError(f'The metadata of "{self.name}" has no "{key}". {hint}')
 
     def as_dict(self) -> dict[str, Any]:
-        """Leaves out what only missing data could tell."""
+        """Leaves out what only missing data could tell, and fetches nothing."""
         facts = super().as_dict()
         for key, compute in facts.pop("_computed").items():
-            with suppress(MissingDataError):
+            with suppress(MissingDataError), offline():
                 if key not in facts and (value := compute()) is not None:
                     facts[key] = value
         return facts
@@ -55,8 +57,17 @@ def metadata_of(entry: Entry) -> EntryMetadata:
     computed = _source_facts(entry) | _class_facts(entry)
     for key, value in entry.metadata.items():
         computed.pop(key, None)
-        (computed if isinstance(value, RootedPath) else facts)[key] = value
+        if isinstance(value, RootedPath):
+            computed[key] = partial(_fetched, entry.bare(), value)
+        else:
+            facts[key] = value
     return EntryMetadata(**facts, _computed=computed)
+
+
+def _fetched(entry: Entry, path: RootedPath) -> str:
+    """A file is fetched. A folder is not, since it may be all of ImageNet."""
+    fetch_needs(entry, [Need("optional", path.root, path.path)])
+    return path()
 
 
 def _class_facts(entry: Entry) -> dict[str, Callable[[], Any]]:

@@ -1,40 +1,55 @@
-"""Derived tables below CATALOG_CACHE. Each is built once per machine and can be deleted."""
+"""Derived files below CATALOG_CACHE. Each is built once per machine and can be deleted.
+
+`import catalog` loads this module, so pyarrow is imported only where a table is handled.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
-
-import platformdirs
-import pyarrow as pa
+from typing import TYPE_CHECKING, TypeAlias
 
 from catalog.errors import DataError
 from catalog.progress import progress
 from catalog.storage.atomic import write_atomically
-from catalog.storage.ipc import MappedFile
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+TITLES = ".titles"  #: The suffix of the file that says what its namesakes were made for.
 _VERSION = 1  # Raise it when cached tables change their meaning.
 
-Rows: TypeAlias = pa.Table | Iterable[pa.RecordBatch | pa.Table]
+Rows: TypeAlias = "pa.Table | Iterable[pa.RecordBatch | pa.Table]"
+
+# Never closed, since closing any descriptor of a file ends all of a process's locks on it.
+_lease_files: dict[Path, int] = {}
 
 
 def cache_folder() -> Path:
+    import platformdirs
+
     folder = os.environ.get("CATALOG_CACHE") or platformdirs.user_cache_dir("vl-catalog")
     return Path(folder).expanduser().absolute()
 
 
-def cache_path(kind: str, key: object, suffix: str) -> Path:
+def key_name(key: object) -> str:
     text = json.dumps([_VERSION, key], sort_keys=True, default=str)
-    name = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
-    return cache_folder() / kind / f"{name}{suffix}"
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def cache_path(kind: str, key: object, suffix: str) -> Path:
+    return cache_folder() / kind / f"{key_name(key)}{suffix}"
 
 
 def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
     """The Arrow file that holds what `build` gives. `key` lists all that this depends on."""
     path = cache_path("tables", key, ".arrow")
+    use(path, title)
     if _is_whole(path):
         return path
 
@@ -55,7 +70,66 @@ def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
     return path
 
 
+def use(path: Path, title: str) -> None:
+    """Make a `cache_path` known to `catalog cache`, and lease it. Call this before looking for it.
+
+    `title` is one verb and the dataset or file that it applies to, as in "Indexing coco".
+    """
+    lease(path)
+    if title not in titles_of(path):
+        with suppress(OSError):  # A read-only cache still serves what it holds.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.with_suffix(TITLES).open("a") as file:
+                file.write(json.dumps(title) + "\n")
+
+
+def titles_of(path: Path) -> list[str]:
+    try:
+        return [str(json.loads(line)) for line in path.with_suffix(TITLES).read_text().splitlines()]
+    except (OSError, ValueError):
+        return []
+
+
+def lease(path: Path) -> None:
+    """Keep other processes from clearing `path` until this one ends, however it ends."""
+    with suppress(OSError, ImportError):  # Not every system or mount has locks.
+        import fcntl
+
+        _lock(path, fcntl.LOCK_SH)
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[bool]:
+    """Whether no other process leases `path`. If so, new leases wait until the block ends."""
+    import fcntl
+
+    try:
+        _lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        _lock(path, fcntl.LOCK_UN)
+
+
+def _lock(path: Path, operation: int) -> None:
+    """Each path has a byte of one file, so that thousands of leases take one descriptor."""
+    import fcntl
+
+    file = cache_folder() / "vl-catalog.leases"
+    if file not in _lease_files or not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        mode = os.O_RDONLY if file.exists() and not os.access(file, os.W_OK) else os.O_RDWR
+        _lease_files[file] = os.open(file, mode | os.O_CREAT, 0o666)
+    name = path.relative_to(file.parent).with_suffix("")
+    fcntl.lockf(_lease_files[file], operation, 1, int(key_name(name)[:15], 16))
+
+
 def _is_whole(path: Path) -> bool:
+    from catalog.storage.ipc import MappedFile
+
     try:
         MappedFile(path).table()
     except DataError:
@@ -64,6 +138,8 @@ def _is_whole(path: Path) -> bool:
 
 
 def _write(path: Path, rows: Rows, title: str) -> None:
+    import pyarrow as pa
+
     pieces = iter([rows] if isinstance(rows, pa.Table | pa.RecordBatch) else rows)
     with progress(title, None) as advance:  # Shown already while the first rows are made.
         first = next(pieces, pa.Table.from_batches([], pa.schema([])))

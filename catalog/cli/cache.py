@@ -1,0 +1,104 @@
+"""`catalog cache`: what the cache holds, and clearing it."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from catalog.config.files import survey
+from catalog.errors import CatalogError, DataError, UnknownNameError, abridge, suggest
+from catalog.progress import printable
+from catalog.registry.access import entry_of, names
+from catalog.remote import inventory
+from catalog.remote.inventory import Item
+from catalog.remote.transfer import spell_size
+from catalog.storage.cache import cache_folder
+
+
+def cache(
+    datasets: Annotated[list[str] | None, Argument(help="Default: all.", metavar="NAMES")] = None,
+    clear: Annotated[bool, Option("--clear", help="Delete it, except what is in use.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the indexes and downloads in the cache, or clear them."""
+    try:
+        items = inventory.inventory()
+        users = _users(datasets, items) if datasets else None
+        if users is not None:
+            items = [item for item in items if users.intersection(item.users)]
+        (_clear if clear else _show)(items, users, as_json)
+    except OSError as error:
+        raise DataError(
+            f"cannot {'clear' if clear else 'read'} {cache_folder()}: {error}. Check its "
+            "permissions, and that its file system has locks."
+        ) from error
+
+
+def _users(datasets: list[str], items: list[Item]) -> set[str]:
+    """The names that stand for `datasets` in the cache: theirs, their members', their files'."""
+    known = {*names(), *(user for item in items for user in item.users)}
+    users = set(datasets)
+    for name in datasets:
+        if name not in known:
+            raise UnknownNameError(f'There is no dataset "{name}". {suggest(name, known)}')
+        with suppress(CatalogError):  # The cache may outlive an entry, or its files.
+            users |= {part.name for part in entry_of(name).walk()}
+            users |= {path.name for path in survey(entry_of(name)).found}
+    return users
+
+
+def _show(items: list[Item], users: set[str] | None, as_json: bool) -> None:
+    items = sorted(items, key=lambda item: (not item.users, item.users, item.kind))
+    total = inventory.total_size(items)
+    if as_json:
+        _print_json(bytes=total, items=list(map(_facts, items)))
+        return
+    lines = [["FOR", "KIND", "FILES", "SIZE", "SOURCE"], *map(_cells, items)] if items else []
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        aligned = zip(line, "<<>><", widths, strict=True)
+        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in aligned).rstrip())
+    print(printable(f"{spell_size(total)} in {cache_folder()}"))
+
+
+def _clear(items: list[Item], users: set[str] | None, as_json: bool) -> None:
+    def is_chosen(item: Item) -> bool:
+        return users is None or (bool(item.users) and users.issuperset(item.users))
+
+    freed, busy = inventory.clear(is_chosen)
+    shared = [item for item in items if not is_chosen(item)]
+    if as_json:
+        _print_json(freed=freed, in_use=list(map(_facts, busy)), shared=list(map(_facts, shared)))
+        return
+    print(printable(f"Freed {spell_size(freed)} in {cache_folder()}"))
+    for item in busy:
+        print(printable(f"Kept {_describe(item)}: a running process uses it."))
+    for item in shared:
+        print(printable(f"Kept {_describe(item)}: name all of these to clear it."))
+
+
+def _facts(item: Item) -> dict[str, Any]:
+    return {
+        "kind": item.kind,
+        "for": item.users,
+        "source": item.source,
+        "files": len(item.sizes) if item.source else 1,
+        "bytes": inventory.total_size([item]),
+        "complete": item.is_complete,
+    }
+
+
+def _cells(item: Item) -> list[str]:
+    facts = _facts(item)
+    kind = item.kind if item.is_complete else f"{item.kind} (incomplete)"
+    cells = [abridge(list(item.users)) or "-", kind, f"{facts['files']:,}"]
+    return [*map(printable, cells), spell_size(facts["bytes"]), printable(item.source or "")]
+
+
+def _describe(item: Item) -> str:
+    return f"{item.source or f'the {item.kind} file'} of {', '.join(item.users)}"
+
+
+def _print_json(**facts: Any) -> None:
+    print(json.dumps({"folder": str(cache_folder())} | facts, indent=2))

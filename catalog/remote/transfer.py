@@ -1,0 +1,127 @@
+"""Brings remote files into a mirror: in parallel, retried, checked, and whole or not at all."""
+
+import logging
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from catalog.errors import DataError
+from catalog.progress import printable, progress
+from catalog.remote.mirror import Mirror
+from catalog.remote.retries import with_retries
+from catalog.remote.server import RemoteFile, Server
+from catalog.remote.threads import for_each
+from catalog.storage.atomic import write_atomically
+from catalog.storage.cache import key_name
+
+_log = logging.getLogger("catalog")
+_MB = 10**6
+
+
+def outdated(mirror: Mirror, files: Iterable[RemoteFile]) -> list[RemoteFile]:
+    return [file for file in files if not _is_current(mirror.files / file.name, file)]
+
+
+def transfer(
+    server: Server, mirror: Mirror, files: list[RemoteFile], title: str, workers: int
+) -> None:
+    """The caller holds the mirror's transfer lock, so any draft is that of a killed process."""
+    drafts = mirror.folder / "drafts"
+    shutil.rmtree(drafts, ignore_errors=True)
+    drafts.mkdir(parents=True)
+    _require_space(server, mirror, files)
+    for folder in (file for file in files if file.name.endswith("/")):
+        (mirror.files / folder.name).mkdir(parents=True, exist_ok=True)
+    files = [file for file in files if not file.name.endswith("/")]
+    total = sum(file.size or 0 for file in files)
+    _log.info("%s: %s file(s), %s.", printable(title), f"{len(files):,}", spell_size(total))
+
+    with progress(title, total // _MB or None, "MB") as advance:
+        meter = _Meter(advance)
+        for_each(files, partial(_fetch, server, mirror, meter), workers, meter.stop)
+
+
+def spell_size(size: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(size)
+
+
+class _Meter:
+    """Turns the threads' bytes into megabytes, and ends their transfers once one has failed."""
+
+    def __init__(self, advance: Callable[[int], None]) -> None:
+        self.stop = threading.Event()
+        self._advance = advance
+        self._lock = threading.Lock()
+        self._bytes = 0
+
+    def add(self, count: int) -> None:
+        if self.stop.is_set():
+            raise DataError("the transfer was stopped.")
+        with self._lock:
+            megabytes, self._bytes = divmod(self._bytes + count, _MB)
+            self._advance(megabytes)
+
+
+def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> None:
+    path = mirror.files / file.name
+    received: list[int] = []
+    is_repeat = False
+
+    def count(size: int) -> None:
+        received.append(size)
+        meter.add(size)
+
+    def attempt() -> None:
+        nonlocal file, is_repeat
+        meter.add(-sum(received))
+        received.clear()
+        if is_repeat:  # It may have been replaced since it was listed.
+            file = server.describe(file.name) or file
+        is_repeat = True
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path, drafts=mirror.folder / "drafts") as draft:
+            server.download(file.name, draft.name, count)
+            size = os.fstat(draft.fileno()).st_size
+            if file.size not in (None, size):
+                raise OSError(f"{size:,} bytes arrived, but the server lists {file.size:,}")
+            # s3fs gets a large file in ranges, without making sure that all are of one version.
+            if size > _MB and not server.url.is_http and server.describe(file.name) != file:
+                raise OSError("it changed during the transfer")
+            os.utime(draft.name, (_mark(file), _mark(file)))
+
+    with_retries(server.url, file.name, attempt)
+
+
+def _mark(file: RemoteFile) -> int:
+    """A hash of the version, as a modification time that any file system can keep.
+
+    So one rename commits content and version together, and no manifest can disagree with a file.
+    """
+    return 2 * (int(key_name(file.version), 16) % (8 * 10**8))
+
+
+def _is_current(path: Path, file: RemoteFile) -> bool:
+    if file.name.endswith("/"):
+        return path.is_dir()
+    try:
+        status = path.stat()
+    except OSError:
+        return False
+    return file.size in (None, status.st_size) and status.st_mtime == _mark(file)
+
+
+def _require_space(server: Server, mirror: Mirror, files: list[RemoteFile]) -> None:
+    block = 4096  # Even a small file takes up a whole one.
+    needed = sum(-(-(file.size or 0) // block) * block for file in files)
+    if needed > (free := shutil.disk_usage(mirror.folder).free):
+        raise DataError(
+            f"fetching {server.url.public(max(files, key=lambda file: file.size or 0).name)} and "
+            f"the rest needs {spell_size(needed)}, but {mirror.folder.parent} has "
+            f"{spell_size(free)} free. Set CATALOG_CACHE to a folder on a larger disk, "
+            "or make room with `catalog cache --clear`."
+        )

@@ -1,0 +1,138 @@
+"""An HTTP server and an S3 server on the loopback interface, which log what they are asked."""
+
+import hashlib
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+import pytest
+
+import catalog
+
+
+@contextmanager
+def serving(server):
+    thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+    thread.start()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()
+
+
+class WebServer(ThreadingHTTPServer):
+    """Serves `files`. Each GET of a name suffers the next of its `faults`, if any is left."""
+
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/data"
+        self.files, self.faults, self.claimed_sizes = {}, {}, {}
+        self.requests = Counter()
+        self.status, self.query, self.has_versions = 200, "", True
+        self.before_body = lambda: None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        server = self.server
+        path, _, query = self.path.partition("?")
+        name = unquote(path).removeprefix("/data/")
+        server.requests[self.command, name] += 1
+        if server.status != 200 or query != server.query:
+            return self.send_error(server.status if query == server.query else 403)
+        if name not in server.files:
+            return self.send_error(404)
+        body = server.files[name]
+        size = server.claimed_sizes.get(name, len(body)) if self.command == "HEAD" else len(body)
+        self.send_response(200)
+        self.send_header("Content-Length", str(size))
+        if server.has_versions:
+            self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
+        self.end_headers()
+        if self.command == "GET":
+            server.before_body()
+            breaks = server.faults.get(name) and server.faults[name].pop(0) == "break"
+            self.wfile.write(body[: len(body) // 2] if breaks else body)
+        return None
+
+    def do_GET(self):
+        self.do_HEAD()
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Bucket:
+    """A bucket in moto's server. `requests` counts by method and key."""
+
+    def __init__(self, client, name, requests):
+        self.client, self.name, self.requests = client, name, requests
+        self.url = f"s3://{name}/data"
+        client.create_bucket(Bucket=name)
+
+    def put(self, name, body):
+        self.client.put_object(Bucket=self.name, Key=f"data/{name}", Body=body)
+
+    def delete(self, name):
+        self.client.delete_object(Bucket=self.name, Key=f"data/{name}")
+
+    def upload(self, folder):
+        for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+            self.put(path.relative_to(folder).as_posix(), path.read_bytes())
+
+    def downloads(self):
+        return {key: n for (method, key), n in self.requests.items() if method == "GET" and key}
+
+
+@contextmanager
+def s3_server(folder):
+    """Yields a client, the request counter, and a list of functions to call before each request."""
+    boto3 = pytest.importorskip("boto3")
+    pytest.importorskip("s3fs")
+    app = pytest.importorskip("moto.server").create_backend_app("s3")
+    from werkzeug.serving import make_server
+
+    requests, hooks = Counter(), []
+
+    def logged(environ, respond):
+        request = environ["REQUEST_METHOD"], environ["PATH_INFO"].partition("/data/")[2]
+        requests[request] += 1
+        for hook in list(hooks):
+            hook(*request)
+        return app(environ, respond)
+
+    server = make_server("127.0.0.1", 0, logged, threaded=True)
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    variables = {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ENDPOINT_URL_S3": endpoint,
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": str(folder / "none"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(folder / "none"),
+        "FSSPEC_CONFIG_DIR": str(folder),
+        "no_proxy": "127.0.0.1",
+    }
+    with serving(server), pytest.MonkeyPatch.context() as patch:
+        import fsspec.config
+
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+            patch.delenv(name, raising=False)
+        patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
+        yield boto3.client("s3", endpoint_url=endpoint), requests, hooks
+
+
+def register(name="mine", format="arrow", entry=None, **source):
+    """An entry below the root that DATASET names."""
+    catalog.register(name, source={"format": format, "root": "data"} | source, **entry or {})
+    return name
