@@ -76,14 +76,14 @@ def fetch(
 
 
 def _require_complete(url: Url, mirror: Mirror, wants: Sequence[Want], dataset: str) -> None:
-    needed = [want for want in wants if want.kind != "optional"]
-    if lacking := [url.public(want.text) for want in needed if not mirror.is_complete(want)]:
+    """An optional file must have been asked for too, or we could not tell that there is none."""
+    if lacking := [url.public(want.text) for want in wants if not mirror.is_complete(want)]:
         raise MissingDataError(
             f"the cache has no whole copy of {abridge(lacking)}, and CATALOG_OFFLINE is set. "
             f"Unset it and run `catalog pull {dataset}`."
         )
     with suppress(OSError):  # The cache may be read-only.
-        _amend(url, mirror, [want for want in wants if mirror.note(want)], dataset)
+        _amend(url, mirror, wants, dataset)
 
 
 def _is_due(mirror: Mirror, want: Want, asked: int, asked_for_many: int) -> bool:
@@ -112,7 +112,7 @@ def _update(
     if changed:
         _record(mirror, dict.fromkeys(changed, ()), None)
         # Datasets may share files without asking for them in the same words.
-        with FileLock(mirror.folder / "transfer.lock"):
+        with FileLock(mirror.transfer_lock):
             for want in changed:
                 mirror.remove(_surplus(mirror, want, listing[want]))
             files = outdated(mirror, {f.name: f for w in changed for f in listing[w]}.values())
@@ -132,7 +132,8 @@ def _list(server: Server, mirror: Mirror, wants: list[Want], workers: int) -> _L
     pairs = zip(names, answers, strict=True)
     if absent := [(w, name) for (w, name), found in pairs if not found and w.kind != "optional"]:
         # The files stay, since a mistyped endpoint should not cost a whole download.
-        _record(mirror, dict.fromkeys({w.text: w for w, _ in absent}.values(), ()), None)
+        lacking = {want.text for want, _ in absent}
+        _record(mirror, {want: () for want in wants if want.text in lacking}, None)
         raise AbsentError(f"cannot find {abridge([server.url.public(n) for _, n in absent])}")
     in_order = iter(answers)
     return {want: [file for _ in want.names for file in next(in_order)] for want in wants}

@@ -69,6 +69,7 @@ def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[
         names = {name for note in gone for name in mirror.held(note.want)}
         names -= {name for note in kept for name in mirror.held(note.want)}
         freed = sum(_sizes(mirror.files / name for name in names if name[-1] != "/").values())
+        freed += _clear_drafts(mirror)
         for note in gone:  # Should we be interrupted, what is left is listed as incomplete.
             note.checked = None
             mirror.write(note)
@@ -80,18 +81,30 @@ def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[
         return freed
 
 
+def _clear_drafts(mirror: Mirror) -> int:
+    """Unless a transfer is running, they are those of a killed process."""
+    from filelock import FileLock, Timeout
+
+    with suppress(Timeout), FileLock(mirror.transfer_lock, timeout=0):
+        size = sum(_sizes(mirror.drafts.glob("*")).values())
+        shutil.rmtree(mirror.drafts, ignore_errors=True)
+        return size
+    return 0
+
+
 def _mirrors() -> list[Mirror]:
     return [Mirror(path) for path in _keyed(DOWNLOADS, "") if not path.is_symlink()]
 
 
 def _download(mirror: Mirror, note: Note) -> Item:
     names = (name for name in mirror.held(note.want) if not name.endswith("/"))
+    drafts = mirror.drafts.glob("*") if note.checked is None else ()
     return Item(
         kind="download",
         users=tuple(note.datasets),
         source=f"{note.root}/{note.want.text}",
         path=mirror.note_path(note.want),
-        sizes=_sizes(mirror.files / name for name in names),
+        sizes=_sizes(mirror.files / name for name in names) | _sizes(drafts),
         is_complete=note.checked is not None,
     )
 

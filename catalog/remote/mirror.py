@@ -57,6 +57,14 @@ class Mirror:
     def files(self) -> Path:
         return self.folder / "files"
 
+    @property
+    def drafts(self) -> Path:
+        return self.folder / "drafts"
+
+    @property
+    def transfer_lock(self) -> Path:
+        return self.folder / "transfer.lock"
+
     def note_path(self, want: Want) -> Path:
         return self.folder / "notes" / f"{key_name([want.kind, want.names])}.json"
 
@@ -86,7 +94,7 @@ class Mirror:
             if (self.files / name).is_file():
                 yield name
             elif want.is_glob(name):
-                matches = glob.glob(name, root_dir=self.files, recursive=True)  # noqa: PTH207
+                matches = glob.glob(name, root_dir=self.files, recursive=True, include_hidden=True)  # noqa: PTH207
                 yield from (match for match in matches if (self.files / match).is_file())
             elif want.kind != "optional":
                 yield from self._below(name)

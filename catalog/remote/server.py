@@ -87,20 +87,28 @@ class Server:
     def _below(
         self, folder: str, depth: int | None = None, keep: Callable[[str], bool] = bool
     ) -> list[RemoteFile]:
-        def listing() -> dict[str, dict[str, Any]]:
-            try:
-                return self._fs.find(self._address(folder), depth, withdirs=True, detail=True)
-            except FileNotFoundError:
-                return {}
-
         files = []
         start = posixpath.join(folder, "")
-        for path, facts in with_retries(self.url, folder, listing).items():
+        listing = with_retries(self.url, folder, lambda: self._list(self._address(folder), depth))
+        for path, facts in listing.items():
             file = _file(f"{path}/".removeprefix(f"{self._top}/")[:-1], facts)
             if file.name.startswith(start) and file.name != "/" and keep(file.name):
                 require_inside(self.url, file.name)
                 files.append(file)
         return files
+
+    def _list(self, path: str, depth: int | None) -> dict[str, dict[str, Any]]:
+        """`find` with a depth would silently leave out a folder that it fails to list."""
+        try:
+            if depth is None:
+                return self._fs.find(path, withdirs=True, detail=True)
+            listing = {facts["name"]: facts for facts in self._fs.ls(path, detail=True)}
+        except FileNotFoundError:
+            return {}
+        for name, facts in list(listing.items()):
+            if depth > 1 and facts["type"] == "directory" and name.rstrip("/") != path:
+                listing |= self._list(name, depth - 1)
+        return listing
 
 
 def require_listable(url: Url, want: Want) -> None:

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from catalog.errors import DataError
+from catalog.errors import DataError, abridge
 from catalog.progress import printable, progress
 from catalog.remote.mirror import Mirror
 from catalog.remote.retries import with_retries
 from catalog.remote.server import RemoteFile, Server
 from catalog.remote.threads import for_each
 from catalog.storage.atomic import write_atomically
-from catalog.storage.cache import key_name
+from catalog.storage.cache import cache_folder, key_name
 
 _log = logging.getLogger("catalog")
 _MB = 10**6
@@ -29,13 +29,14 @@ def transfer(
     server: Server, mirror: Mirror, files: list[RemoteFile], title: str, workers: int
 ) -> None:
     """The caller holds the mirror's transfer lock, so any draft is that of a killed process."""
-    drafts = mirror.folder / "drafts"
-    shutil.rmtree(drafts, ignore_errors=True)
-    drafts.mkdir(parents=True)
+    shutil.rmtree(mirror.drafts, ignore_errors=True)
+    mirror.drafts.mkdir(parents=True)
     _require_space(server, mirror, files)
     for folder in (file for file in files if file.name.endswith("/")):
         (mirror.files / folder.name).mkdir(parents=True, exist_ok=True)
     files = [file for file in files if not file.name.endswith("/")]
+    if not files:
+        return
     total = sum(file.size or 0 for file in files)
     _log.info("%s: %s file(s), %s.", printable(title), f"{len(files):,}", spell_size(total))
 
@@ -84,7 +85,7 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
             file = server.describe(file.name) or file
         is_repeat = True
         path.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(path, drafts=mirror.folder / "drafts") as draft:
+        with write_atomically(path, drafts=mirror.drafts) as draft:
             server.download(file.name, draft.name, count)
             size = os.fstat(draft.fileno()).st_size
             if file.size not in (None, size):
@@ -119,9 +120,9 @@ def _require_space(server: Server, mirror: Mirror, files: list[RemoteFile]) -> N
     block = 4096  # Even a small file takes up a whole one.
     needed = sum(-(-(file.size or 0) // block) * block for file in files)
     if needed > (free := shutil.disk_usage(mirror.folder).free):
+        listed = abridge([file.name for file in files if file.size])
         raise DataError(
-            f"fetching {server.url.public(max(files, key=lambda file: file.size or 0).name)} and "
-            f"the rest needs {spell_size(needed)}, but {mirror.folder.parent} has "
-            f"{spell_size(free)} free. Set CATALOG_CACHE to a folder on a larger disk, "
+            f"fetching {listed} from {server.url.public()} needs {spell_size(needed)}, but "
+            f"{cache_folder()} has {spell_size(free)} free. Set CATALOG_CACHE to a larger disk, "
             "or make room with `catalog cache --clear`."
         )

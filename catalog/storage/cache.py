@@ -105,7 +105,7 @@ def claim(path: Path) -> Iterator[bool]:
 
     try:
         _lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    except (BlockingIOError, PermissionError):  # Systems differ in which they raise.
         yield False
         return
     try:

@@ -33,7 +33,7 @@ class WebServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/data"
         self.files, self.faults, self.claimed_sizes = {}, {}, {}
-        self.requests = Counter()
+        self.requests, self.logins = Counter(), set()
         self.status, self.query, self.has_versions = 200, "", True
         self.before_body = lambda: None
 
@@ -44,6 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         name = unquote(path).removeprefix("/data/")
         server.requests[self.command, name] += 1
+        server.logins.add(self.headers["Authorization"])
         if server.status != 200 or query != server.query:
             return self.send_error(server.status if query == server.query else 403)
         if name not in server.files:
@@ -57,6 +58,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             server.before_body()
+            if server.faults.get(name) == ["stall"]:
+                self.wfile.write(body[: len(body) // 2])
+                return self.rfile.read()  # Until the client has gone.
             breaks = server.faults.get(name) and server.faults[name].pop(0) == "break"
             self.wfile.write(body[: len(body) // 2] if breaks else body)
         return None
@@ -104,7 +108,9 @@ def s3_server(folder):
         request = environ["REQUEST_METHOD"], environ["PATH_INFO"].partition("/data/")[2]
         requests[request] += 1
         for hook in list(hooks):
-            hook(*request)
+            if hook(*request, unquote(environ["QUERY_STRING"])) == "deny":
+                respond("403 Forbidden", [])
+                return [b"<Error><Code>AccessDenied</Code><Message>Denied</Message></Error>"]
         return app(environ, respond)
 
     server = make_server("127.0.0.1", 0, logged, threaded=True)

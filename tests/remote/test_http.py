@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 import subprocess
@@ -168,6 +169,7 @@ def test_credentials_reach_the_server_and_nothing_else(web, one, monkeypatch, ca
     shown += [command("cache", "--json"), *map(str, cache_dir.rglob("*"))]
     shown += [path.read_text() for path in cache_dir.rglob("*.json")]
     assert "secret" not in "".join(shown)
+    assert web.logins == {f"Basic {base64.b64encode(b'me:secret').decode()}"}
 
     web.query = "sig=secret3"
     monkeypatch.setenv("DATASET", signed + "3")
@@ -201,6 +203,13 @@ def test_metadata_fetches_its_file_on_access(web):
     web.files["gt.json"] = b"[1]"
     register(files="a.arrow", entry={"metadata": {"gt_json": "gt.json"}})
     assert Path(catalog.metadata("mine").gt_json).read_bytes() == b"[1]"
+
+
+def test_metadata_that_was_never_fetched_is_missing_offline(web, monkeypatch):
+    monkeypatch.setenv("CATALOG_OFFLINE", "1")
+    register(files="a.arrow", entry={"metadata": {"gt_json": "gt.json"}})
+    with pytest.raises(catalog.MissingDataError, match=r"mine: .*gt.json.*catalog pull mine"):
+        catalog.metadata("mine").get("gt_json")
 
 
 def test_listing_and_mappers_ask_nothing(web, one):

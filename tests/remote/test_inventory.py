@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -93,6 +94,29 @@ def test_a_running_job_keeps_what_it_opened_until_it_ends(filled, command, held,
         assert job.communicate("\n", timeout=60)[0] == "[2, 1]\n"
     command("cache", "--clear")
     assert held() == []
+
+
+def test_a_transfer_is_spared_and_a_killed_one_is_cleared(filled, web, command, cache_dir):
+    web.files["c.arrow"], web.faults["c.arrow"] = bytes(10**6), ["stall"]
+    code = """if True:
+        import catalog
+        catalog.register("big", source=dict(format="arrow", root="data", files="c.arrow"))
+        catalog.get("big")
+    """
+    with subprocess.Popen([sys.executable, "-c", code], env=environment()) as job:
+        try:
+            while not (drafts := [p for p in cache_dir.glob("*/*/drafts/*") if p.stat().st_size]):
+                assert job.poll() is None
+                time.sleep(0.01)
+            assert "running process" in command("cache", "--clear", "big", "second")
+            assert drafts[0].exists()
+        finally:
+            job.kill()
+    size = drafts[0].stat().st_size
+    [item] = json.loads(command("cache", "big", "--json"))["items"]
+    assert (item["bytes"], item["complete"]) == (size, False)
+    assert json.loads(command("cache", "--clear", "big", "--json"))["freed"] == size
+    assert not drafts[0].exists()
 
 
 def test_a_mistyped_name_clears_nothing(filled, command, held):

@@ -1,5 +1,6 @@
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -43,6 +44,15 @@ def test_a_glob_follows_the_bucket(bucket, shard, pattern):
     assert bucket.downloads() == {"p/0.arrow": 1, "p/1.arrow": 1, "p/2.arrow": 1}
 
 
+def test_a_folder_that_cannot_be_listed_is_not_left_out_of_a_glob(bucket, s3, shard):
+    for name in ("open/0.arrow", "shut/1.arrow"):
+        bucket.put(name, shard(1))
+    s3[2].append(lambda method, key, query: "prefix=data/shut/" in query and "deny")
+    register(files="*/*.arrow")
+    with pytest.raises(catalog.DataError, match=r"mine: cannot fetch .*Denied.*credentials"):
+        catalog.get("mine")
+
+
 def test_a_folder_follows_the_bucket(bucket):
     for name in ("ant/", "cat/1.jpg", "dog/deep/2.jpg"):
         bucket.put(f"photos/{name}", b"" if name == "ant/" else b"old")
@@ -75,8 +85,7 @@ def test_a_large_folder_is_listed_once_a_run_unless_its_table_changes(bucket, mo
     bucket.put("photos/2.jpg", b"3")
     assert "fetched 1 file" in command("pull", "mine")
     bucket.put("photos/2.jpg", b"4")
-    run_again = fetching.time.time_ns()
-    monkeypatch.setattr(fetching, "_RUN_BEGAN", run_again)
+    monkeypatch.setattr(fetching, "_RUN_BEGAN", time.time_ns())
     assert Path(catalog.get("mine")[0]["file_name"]).read_bytes() == b"4"
 
 
@@ -92,7 +101,7 @@ def test_callers_who_wait_share_one_check(bucket, s3, shard, monkeypatch):
 
 def test_a_file_replaced_during_its_transfer_is_fetched_again(bucket, s3, command):
     def replace(*request):
-        if request == ("GET", "gt.json"):
+        if request[:2] == ("GET", "gt.json"):
             s3[2].clear()
             bucket.put("gt.json", b"b" * 2_000_000)
 
