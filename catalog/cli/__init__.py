@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import typer
 
 from catalog.cli.bench import bench
+from catalog.cli.cache import cache
 from catalog.cli.check import check
 from catalog.cli.demo import demo
 from catalog.cli.evaluate import evaluate_model
 from catalog.cli.info import info
 from catalog.cli.listing import list_datasets
 from catalog.cli.pack import pack
+from catalog.cli.pull import pull
 from catalog.cli.show import show
 from catalog.errors import CatalogError
 from catalog.progress import printable
@@ -31,6 +33,8 @@ app.command("eval")(evaluate_model)
 app.command()(demo)
 app.command()(pack)
 app.command()(bench)
+app.command()(pull)
+app.command()(cache)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
