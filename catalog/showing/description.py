@@ -4,19 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
+from catalog.build import mapper_options
 from catalog.config.class_names import class_names
 from catalog.config.entry import Concat, Data, Entry, Mix, Subset
 from catalog.config.files import survey
-from catalog.config.linking import merge_mapper
 from catalog.config.roots import Root, RootedPath
 from catalog.errors import CatalogError
-from catalog.plugins import DEFAULT_MAPPERS
 from catalog.registry.access import get
 
 
 def describe(entry: Entry) -> dict[str, Any]:
     """What only the data can tell is None where that cannot be opened, and `error` says why."""
-    default = {"type": DEFAULT_MAPPERS.get(entry.evaluator or "", "image_text")}
     facts: dict[str, Any] = {
         "name": entry.name,
         "description": entry.description,
@@ -25,7 +23,7 @@ def describe(entry: Entry) -> dict[str, Any]:
         "role": entry.role,
         "per": entry.per,
         "evaluator": entry.evaluator,
-        "mapper": merge_mapper(default, entry.mapper),
+        "mapper": mapper_options(entry),
         "metadata": entry.metadata,
         "files": [],
         "expect": entry.expect,
