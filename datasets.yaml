@@ -102,6 +102,62 @@ datasets:
     expect: 5000
     obtain: *coco
 
+  # Karpathy and Fei-Fei's splits, from their own JSON files.
+  coco_karpathy_train:
+    description: COCO, Karpathy training split with restval
+    source: &coco_karpathy
+      format: karpathy
+      root: data
+      files: [karpathy/dataset_coco.json]
+      images: coco
+      split: train+restval
+    role: train
+    evaluator: retrieval
+    expect: 566747
+    obtain: &obtain_coco_karpathy >-
+      Below that root, unpack https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip
+      into the folder karpathy, and the 2014 images from https://cocodataset.org/#download
+      into coco.
+  coco_karpathy_val:
+    description: COCO, Karpathy validation split
+    source: {<<: *coco_karpathy, split: val}
+    evaluator: retrieval
+    expect: 5000
+    obtain: *obtain_coco_karpathy
+  coco_karpathy_test:
+    description: COCO, Karpathy test split
+    source: {<<: *coco_karpathy, split: test}
+    evaluator: retrieval
+    expect: 5000
+    obtain: *obtain_coco_karpathy
+  flickr30k_train:
+    description: Flickr30k, Karpathy training split
+    source: &flickr30k
+      format: karpathy
+      root: data
+      files: [karpathy/dataset_flickr30k.json]
+      images: flickr30k/flickr30k-images
+      split: train
+    role: train
+    evaluator: retrieval
+    expect: 145000
+    obtain: &obtain_flickr30k >-
+      Below that root, unpack https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip
+      into the folder karpathy, and the images from https://shannon.cs.illinois.edu/DenotationGraph/
+      into flickr30k.
+  flickr30k_val:
+    description: Flickr30k, Karpathy validation split
+    source: {<<: *flickr30k, split: val}
+    evaluator: retrieval
+    expect: 1014
+    obtain: *obtain_flickr30k
+  flickr30k_test:
+    description: Flickr30k, Karpathy test split
+    source: {<<: *flickr30k, split: test}
+    evaluator: retrieval
+    expect: 1000
+    obtain: *obtain_flickr30k
+
   # X-Decoder's pre-training data, in ViLT's Arrow shards.
   vlp_coco_train:
     description: COCO, Karpathy training splits without the val2017 images

@@ -65,11 +65,15 @@ FORMATS = Plugins(
         "coco": "catalog.formats.coco:COCO",
         "csv": "catalog.formats.csv_rows:CSV",
         "demo": "catalog.formats.demo:DEMO",
+        "flickr": "catalog.formats.flickr:FLICKR",
         "flowers102": "catalog.formats.flowers102:FLOWERS102",
         "folder": "catalog.formats.folder:FOLDER",
         "imagenet16": "catalog.formats.imagenet16:IMAGENET16",
         "json": "catalog.formats.json_rows:JSON",
+        "karpathy": "catalog.formats.karpathy:KARPATHY",
+        "parquet": "catalog.formats.parquet:PARQUET",
         "vqa": "catalog.formats.vqa:VQA",
+        "webdataset": "catalog.formats.webdataset:WEBDATASET",
     },
 )
 MAPPERS = Plugins(

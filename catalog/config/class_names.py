@@ -19,11 +19,11 @@ def class_names(entry: Entry) -> list[str] | None:
 
 def _of_source(entry: Entry, source: Source) -> list[str] | None:
     classes = declared_classes(entry, source)
-    find = getattr(FORMATS.get(source.format, entry.where), "find_classes", None)
-    if classes is None and find:
+    kind = FORMATS.get(source.format, entry.where)
+    if classes is None and getattr(kind, "find_classes", None):
         if source.images and not source.files:
             require_path(entry, source.root, source.images)
         files = resolve(entry, source)
         with naming_entry(entry):
-            classes = find(files)
+            classes = kind.classes_of(files)
     return list(classes.names) if classes else None

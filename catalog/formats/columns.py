@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from catalog.errors import DataError, suggest
 from catalog.storage.pixels import pixel_size
-from catalog.storage.shard import FIRST_ROW, NEXT_ROW
+from catalog.storage.shard import OWN_COLUMNS
 
 STANDARD_FIELDS = ("image_id", "caption", "image")
 #: Keys that records and batches already use; detectron2 filters on `annotations`.
@@ -22,13 +22,13 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _is_bytes(kind: pa.DataType) -> bool:
+def is_bytes(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
     "image": (
-        lambda kind: _is_bytes(kind) or is_text(kind) or pixel_size(kind) is not None,
+        lambda kind: is_bytes(kind) or is_text(kind) or pixel_size(kind) is not None,
         "encoded images, their paths, or uint8 tensors of shape [3, H, W]",
     ),
     "caption": (
@@ -60,7 +60,7 @@ def match_columns(
                 f"Name the right one, as in `columns: {{{field}: NAME}}`."
             )
     if keep_others:
-        taken = {*columns.values(), *given, FIRST_ROW, NEXT_ROW}
+        taken = {*columns.values(), *given, *OWN_COLUMNS}
         columns |= {name: name for name in schema.names if name not in taken}
     for field, column in columns.items():
         _check(field, schema.field(column))

@@ -49,6 +49,11 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
             yield from _cells(path, rows, header)
 
 
+def first_rows(path: Path, source: SourceFiles, count: int) -> list[list[str]]:
+    """As the file has them, with any title and header."""
+    return [row for _, row in islice(_rows(path, source.encoding, _dialect(path, source)), count)]
+
+
 def _dialect(path: Path, source: SourceFiles) -> dict[str, Any]:
     quote, separator = source.options.get("quote", '"'), source.options.get("separator")
     if len(quote) > 1 or (separator is not None and (len(separator) != 1 or separator == quote)):
@@ -133,6 +138,7 @@ def _check(row: list[str], header: _Header, where: str) -> None:
 
 CSV = Format(
     read=read_csv,
+    version=2,
     needs=("files",),
     takes=("images", "features", "classes", "header", "encoding"),
     options={"separator": str, "quote": str},

@@ -1,72 +1,51 @@
-"""The `folder` format: one folder of images for each class, in torchvision's order."""
+"""The `folder` format: images with a metadata table, with caption files, or in class folders."""
 
-from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
-import pyarrow as pa
-
-from catalog.config.class_lists import Classes
 from catalog.config.source_files import SourceFiles
-from catalog.errors import DataError, abridge
+from catalog.errors import DataError, require_choice
+from catalog.formats.caption_files import CAPTION_FILES, has_caption_files
+from catalog.formats.class_folders import CLASS_FOLDERS
 from catalog.formats.format import Format
-from catalog.formats.labelled import labelled_rows
-from catalog.storage.image_tree import Folder, digest_names, list_folder, survey_tree
+from catalog.plugins import FORMATS
 
-_CHUNK = 65_536  # Rows.
-
-
-def read_folder(source: SourceFiles) -> Iterator[pa.RecordBatch]:
-    paths: list[str] = []
-    ids: list[int] = []
-    for class_id, name, folder in _filled_folders(source):
-        _, images = list_folder(source.images / name)
-        if digest_names(images) != folder.digest:
-            raise DataError(
-                f"{source.images / name} changed while it was being indexed. "
-                "Open the dataset again once nothing writes to it."
-            )
-        paths += [f"{name}/{image}" for image in images]
-        ids += [class_id] * len(images)
-        if len(paths) >= _CHUNK:
-            yield labelled_rows(pa.array(paths, pa.string()), ids, source.classes)
-            paths, ids = [], []
-    yield labelled_rows(pa.array(paths, pa.string()), ids, source.classes)
+_TABLES = {"csv": "csv", "tsv": "csv", "jsonl": "json", "json": "json", "parquet": "parquet"}
 
 
-def _filled_folders(source: SourceFiles) -> list[tuple[int, str, Folder]]:
-    """The folders that hold images, with their class ids, in the order of the rows."""
-    assert source.classes is not None
-    ids, tree = source.classes.ids(), survey_tree(source.images)
-    filled = {name: name.partition("/")[0] for name in tree if name and tree[name].count}
-    unlisted = sorted(set(filled.values()) - ids.keys())
-    if unlisted and not source.options.get("skip_unlisted"):
-        raise DataError(
-            f"{source.images} holds images in {abridge(unlisted)}, which `classes` does not list. "
-            "List them, or leave them out with `options: {skip_unlisted: true}`."
+def _choose(source: SourceFiles) -> tuple[Format, SourceFiles]:
+    if "layout" in source.options:
+        layout = require_choice(
+            "layout", source.options["layout"], ("table", "captions", "classes")
         )
-    order = sorted((ids[label], name) for name, label in filled.items() if label in ids)
-    if not order:
-        loose = f", only {tree[''].count:,} beside them" if tree[""].count else ""
+    elif source.classes and not source.columns:
+        layout = "classes"
+    elif metadata_tables(source.images):
+        layout = "table"
+    else:
+        layout = "captions" if has_caption_files(source.images) else "classes"
+    if layout != "table":
+        return CAPTION_FILES if layout == "captions" else CLASS_FOLDERS, source
+    if len(tables := metadata_tables(source.images)) != 1:
         raise DataError(
-            f"{source.images} has no images in class folders{loose}. "
-            "Put each image into a folder that is named after its class."
+            f"{source.images} must hold one metadata table, such as metadata.csv, but holds "
+            f"{len(tables)}. Or name the table under `files`, with its own `format`."
         )
-    return [(class_id, name, tree[name]) for class_id, name in order]
+    reader = FORMATS.get(_TABLES[tables[0].suffix[1:].lower()], str(tables[0]))
+    return reader, replace(source, files=tuple(tables))
 
 
-def _classes(source: SourceFiles) -> Classes:
-    """An empty folder counts, so that a split without some class keeps the others' ids."""
-    return Classes.named(list_folder(source.images)[0])
+def metadata_tables(folder: Path) -> list[Path]:
+    # Asked for by name, since listing a folder of a million images takes a second.
+    names = (f"metadata.{suffix}" for suffix in _TABLES)
+    spelled = (folder / spell(n) for n in names for spell in (str.upper, str.capitalize, str.lower))
+    return [*{path.name.lower(): path for path in spelled if path.is_file()}.values()]
 
 
-def _survey(source: SourceFiles) -> str:
-    return digest_names([f"{n} {name} {held.digest}" for n, name, held in _filled_folders(source)])
-
-
-FOLDER = Format(
-    read=read_folder,
+FOLDER = replace(
+    CLASS_FOLDERS,
     needs=("images",),
-    takes=("classes",),
-    options={"skip_unlisted": bool},
-    find_classes=_classes,
-    survey=_survey,
+    takes=("classes", "encoding"),
+    options={"layout": str, "lines": bool, "skip_unlisted": bool},
+    choose=_choose,
 )

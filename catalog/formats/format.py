@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from catalog.config.class_lists import Classes
 from catalog.config.entry import Source
@@ -29,6 +30,17 @@ class Format:
     survey: Callable[[SourceFiles], str] | None = None
     #: Whether `read` applies `columns` itself, so that its table's names are the fields.
     names_fields: bool = False
+    #: Leads from a source's file to the plain tar file into which the rows point.
+    archive_of: Callable[[Path], Path] | None = None
+    #: For a format with several layouts: the one that a source has, and what that one reads.
+    choose: "Callable[[SourceFiles], tuple[Format, SourceFiles]] | None" = None
+
+    def classes_of(self, source: SourceFiles) -> Classes | None:
+        kind, source = self.settled(source)
+        return kind.find_classes(source) if kind.find_classes else None
+
+    def settled(self, source: SourceFiles) -> "tuple[Format, SourceFiles]":
+        return self.choose(source) if self.choose else (self, source)
 
     def check(self, source: Source) -> None:
         """A key that the reader would ignore is a mistake."""

@@ -32,6 +32,7 @@ def _items(path: Path, source: SourceFiles) -> Iterator[Any]:
 
 JSON = Format(
     read=read_json,
+    version=2,
     needs=("files",),
     takes=("images", "features", "classes", "encoding"),
     options={"key": str},

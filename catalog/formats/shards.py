@@ -16,6 +16,7 @@ from catalog.formats.format import Format
 from catalog.formats.packed import SIZE_COLUMNS, read_label
 from catalog.plugins import FORMATS
 from catalog.rng import derive
+from catalog.storage.archives import Archives
 from catalog.storage.cache import cached_table
 from catalog.storage.identity import stamp
 from catalog.storage.ipc import MappedFile
@@ -52,6 +53,7 @@ def _open_in_place(
 
 
 def _open_indexed(name: str, source: Source, files: SourceFiles, kind: Format) -> Shard:
+    kind, files = kind.settled(files)
     if files.classes is None and kind.find_classes:
         files = replace(files, classes=kind.find_classes(files))
     variant = _variant(
@@ -69,7 +71,8 @@ def _open_indexed(name: str, source: Source, files: SourceFiles, kind: Format) -
     key = [variant, kind.version, _code_of(kind.read), stamps, folder, files.options, names]
     index = MappedFile(cached_table(key, lambda: kind.read(files), f"Indexing {name}"))
     columns = {} if kind.names_fields else source.columns
-    return _Shards(name, source, files, columns, variant).make(index, files.files, [])
+    archives = Archives(map(kind.archive_of, files.files)) if kind.archive_of else None
+    return _Shards(name, source, files, columns, variant, archives).make(index, files.files, [])
 
 
 def _code_of(read: Callable[..., object]) -> str:
@@ -90,6 +93,7 @@ class _Shards:
     files: SourceFiles
     columns: dict[str, str | None]
     variant: str
+    archives: Archives | None = None
 
     def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
         table = file.table()
@@ -118,12 +122,13 @@ class _Shards:
             origins=origins,
             variant=self.variant,
             columns=columns,
-            images=self.files.images if is_text(image) else None,
+            images=self.files.images if is_text(image) and not self.archives else None,
             numbered_ids=label.numbered_ids if label else in_place,
             pixel_size=ready,
             size_columns=SIZE_COLUMNS if has_sizes else (),
             features=self.files.features,
             is_grouped=not in_place and FIRST_ROW in table.column_names,
+            archives=self.archives,
         )
         shard.attach(table)
         return shard

@@ -108,8 +108,7 @@ class Selection:
     def _file(self, slot: int) -> str:
         if "file_name" in self.records[slot]:
             return str(self.records[slot]["file_name"])
-        shard, row = self.shards[self.places[slot, 0]], self.places[slot, 1]
-        return f"row {row} of {next(iter(shard.origins), shard.path)}"
+        return self.shards[self.places[slot, 0]].origin_of(int(self.places[slot, 1]))
 
 
 class OneRecord(Selection):

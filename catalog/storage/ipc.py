@@ -13,7 +13,7 @@ _STREAM_END = _MESSAGE_START + b"\0\0\0\0"
 _CUT_SHORT = "it is cut short or damaged. Copy or write it again"
 _IMPOSTORS = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
-    b"PAR1": "it is a Parquet file, not an Arrow file. Convert it, or correct `format`",
+    b"PAR1": "it is a Parquet file, not an Arrow file. Set `format: parquet`",
 }
 
 

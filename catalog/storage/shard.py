@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from catalog.errors import DataError
 from catalog.rng import derive
+from catalog.storage.archives import Archives
 from catalog.storage.identity import content_digest, stamp
 from catalog.storage.ipc import MappedFile
 from catalog.storage.pixels import PixelChunks, locate_chunks
@@ -21,6 +22,9 @@ ALL_CAPTIONS = -1
 #: Where several rows show one image or clip, these columns chain them in the table's order.
 FIRST_ROW, NEXT_ROW = "catalog.first_row", "catalog.next_row"
 NO_ROW = -1
+#: Which of the origins holds a row's image, and where: in a row of a table, or in a tar file.
+FILE, FILE_ROW, OFFSET, SIZE = "catalog.file", "catalog.file_row", "catalog.offset", "catalog.size"
+OWN_COLUMNS = (FIRST_ROW, NEXT_ROW, FILE, FILE_ROW, OFFSET, SIZE)
 _NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,38})(?:\.[^_]*)?", re.DOTALL)
 
 
@@ -41,6 +45,7 @@ class Shard:
     size_columns: tuple[str, ...]  #: Where such images' original heights and widths are, if at all.
     features: Path | None = None  #: The folder that holds a .npy file for each video id.
     is_grouped: bool = False  #: Whether the table has FIRST_ROW and NEXT_ROW.
+    archives: Archives | None = None  #: If the images lie in tar files, and the table names them.
 
     _stamp: tuple[int, int, int] | None = field(default=None, init=False)
     _digest: str | None = field(default=None, init=False)
@@ -113,10 +118,25 @@ class Shard:
 
     def embedded_image(self, row: int) -> memoryview | NDArray[np.uint8]:
         """`[H, W, 3]` pixels, or the encoded image straight from the mapping (empty for a null)."""
+        if self.archives:
+            try:
+                return self.archives.read(*self._values(row, FILE, OFFSET, SIZE))
+            except DataError as error:
+                raise DataError(f"{self.dataset}: {error}") from None
         cell = self.column("image")[row]
         if self.pixel_size and cell.is_valid:
             return np.stack(list(cell.to_numpy()), axis=2)
         return memoryview(cell.as_buffer() if cell.is_valid else b"").cast("B")
+
+    def origin_of(self, row: int) -> str:
+        """Where in the user's files an image lies that is no file of its own, for messages."""
+        if self.archives:
+            name, file = self._values(row, "image", FILE)
+            return f"{name!r} in {self.origins[file]}"
+        if FILE_ROW in self.table.column_names:
+            row, file = self._values(row, FILE_ROW, FILE)
+            return f"row {row} of {self.origins[file]}"
+        return f"row {row} of {next(iter(self.origins), self.path)}"
 
     def pixel_chunks(self) -> PixelChunks:
         try:
@@ -129,6 +149,9 @@ class Shard:
         if self._sizes is None and self.size_columns:
             self._sizes = np.array([self.table[name].to_numpy() for name in self.size_columns])
         return self._sizes
+
+    def _values(self, row: int, *columns: str) -> list[Any]:
+        return [self.column(name)[row].as_py() for name in columns]
 
     def _captions(self, row: int, which: int) -> list[str]:
         captions = _captions(self.column("caption")[row], which)

@@ -1,1 +1,1 @@
-"""From the rows of text files to an index: which column is what, each value's type, and groups."""
+"""From the rows of tables to an index: which column is what, each value's type, and groups."""

@@ -1,8 +1,8 @@
 """Some consecutive rows of a file, and their conversion into typed columns."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +10,34 @@ import pyarrow as pa
 
 from catalog.config.class_lists import Classes
 from catalog.errors import DataError, suggest
+from catalog.formats.columns import is_text
 from catalog.formats.tables.roles import LABELLED, Kind
 from catalog.formats.tables.values import FIELDS, ID, Field
 
 ROWS = 16_384  #: In one chunk of the index.
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Cells:
     path: Path
     unit: str  #: What `numbers` count, such as lines.
     numbers: Sequence[int]
     kind: Kind
-    columns: dict[str, Sequence[Any]]  #: By field, as the file has them.
+    columns: dict[str, Sequence[Any] | pa.Array]  #: By field, as the file has them.
+    #: Columns that go into the index as they are.
+    ready: dict[str, pa.Array] = dataclasses.field(default_factory=dict)
+    #: Equal for rows that show the same image, where no path tells.
+    identities: list[str] | None = None
 
     def typed(self, classes: Classes | None) -> dict[str, pa.Array]:
         typed = {name: self._convert(name, FIELDS.get(name, ID)) for name in self.columns}
-        if self.kind is LABELLED:
+        if self.kind is LABELLED or "class_id" in typed:
             typed |= self._classes(typed, classes)
-        return typed
+        return typed | self.ready
+
+    def values(self, name: str) -> Sequence[Any]:
+        values = self.columns.get(name, [None] * len(self.numbers))
+        return values.to_pylist() if isinstance(values, pa.Array) else values
 
     def _classes(self, typed: dict[str, pa.Array], classes: Classes | None) -> dict[str, pa.Array]:
         if classes is None:
@@ -42,12 +51,10 @@ class Cells:
         return {"class_id": ids, "class_name": pa.array(classes.names, pa.string()).take(ids)}
 
     def _convert(self, name: str, field: Field) -> pa.Array:
-        values = self.columns.get(name) or [None] * len(self.numbers)
-        if field.convert_texts:
-            with suppress(pa.ArrowException, UnicodeError):  # Not all of them are texts.
-                texts = pa.array(values, pa.string())
-                if not texts.null_count and (column := field.convert_texts(texts)) is not None:
-                    return column
+        texts = _as_texts(self.columns.get(name, [None])) if field.convert_texts else None
+        if field.convert_texts and texts and (column := field.convert_texts(texts)) is not None:
+            return column
+        values = self.values(name)
         try:
             return pa.array([*map(field.convert, values)], field.type)
         except (ValueError, OverflowError):
@@ -59,9 +66,18 @@ class Cells:
 
     def _refusal(self, number: int, name: str, value: Any, fault: str) -> DataError:
         problem = f"the {name} {value!r:.80} is not {fault}{'' if fault.endswith('?') else '.'}"
-        if name in self.kind.optional and not name.startswith("class_"):
+        if name in self.kind.optional and not (self.kind is LABELLED and "class_" in name):
             problem += f" To ignore the column, set `columns: {{{name}: null}}`."
         return DataError(f"{self.path}, {self.unit} {number}: {problem}")
+
+
+def _as_texts(values: Sequence[Any] | pa.Array) -> pa.Array | None:
+    """None unless all of them are texts."""
+    with suppress(pa.ArrowException, UnicodeError):
+        texts = values if isinstance(values, pa.Array) else pa.array(values, pa.string())
+        if is_text(texts.type) and not texts.null_count:
+            return texts.cast(pa.string())
+    return None
 
 
 def _fault(field: Field, value: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Builds the index of a text table, with its rows in the file's order, in bounded memory.
+"""Builds the index of a table, with its rows in the file's order, in bounded memory.
 
 Which columns occur, whether ids are numbers and which rows belong together is known only at
 the end. So the rows pass through a temporary file.
@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from catalog.config.source_files import SourceFiles
+from catalog.errors import DataError
 from catalog.formats.tables.cells import Cells
 from catalog.formats.tables.groups import Groups
 from catalog.formats.tables.values import FIELDS, ID
@@ -26,18 +27,32 @@ def index_rows(parts: Iterable[Cells], source: SourceFiles) -> Iterator[pa.Recor
     parts = iter(parts)
     if (first := next(parts, None)) is None:
         return
-    names = dict.fromkeys((*first.kind.required, *first.kind.optional, *source.columns))
-    schema = pa.schema([(name, FIELDS.get(name, ID).type) for name in names])
+    names = (*first.kind.required, *first.kind.optional, *source.columns, "class_name")
+    schema = pa.schema({name: FIELDS.get(name, ID).type for name in names} | _ready_types(first))
     tally = _Tally()
     with tempfile.TemporaryFile(dir=cache_folder()) as spool:
         with pa.ipc.new_stream(spool, schema) as writer:
             for cells in chain([first], parts):
+                _require_alike(cells, first)
                 typed = cells.typed(source.classes)
                 tally.count(cells, typed)
                 gaps = {f.name: pa.nulls(len(cells.numbers), f.type) for f in schema}
                 writer.write(pa.record_batch(gaps | typed, schema))
         spool.seek(0)
         yield from tally.finish(pa.ipc.open_stream(spool))
+
+
+def _ready_types(cells: Cells) -> dict[str, pa.DataType]:
+    return {name: column.type for name, column in cells.ready.items()}
+
+
+def _require_alike(cells: Cells, first: Cells) -> None:
+    if differences := _ready_types(cells).items() ^ _ready_types(first).items():
+        name = min((name for name, _ in differences), key=lambda name: (name != "image", name))
+        raise DataError(
+            f"{cells.path}, {cells.unit} {cells.numbers[0]}: the {name} has another type than at "
+            f"the start of {first.path}. Write all rows alike, or give each kind its own entry."
+        )
 
 
 class _Tally:
@@ -48,16 +63,17 @@ class _Tally:
         self._captionless = 0
         self._example = ""
         self._present: set[str] = set()
-        self._textual: set[str] = set()
+        self._kept: set[str] = set()  # Columns that must not become integers.
         self._groups = Groups()
 
     def count(self, cells: Cells, typed: dict[str, pa.Array]) -> None:
         self._present |= typed.keys()
-        for name in cells.columns.keys() - FIELDS.keys() - self._textual:
+        for name in cells.columns.keys() - FIELDS.keys() - self._kept:
             if not all(
-                v is None or (type(v) is int and abs(v) < 2**63) for v in cells.columns[name]
+                v is None or (type(v) is int and abs(v) < 2**63) for v in cells.values(name)
             ):
-                self._textual.add(name)
+                self._kept.add(name)
+        self._kept |= cells.ready.keys()
         self._groups.add(self._identities(cells, typed))
         self._rows += len(cells.numbers)
 
@@ -69,7 +85,7 @@ class _Tally:
                 self._example,
             )
         links, start = self._groups.links(), 0
-        numbered = self._present - FIELDS.keys() - self._textual
+        numbered = self._present - FIELDS.keys() - self._kept
         for batch in batches:
             columns = {name: batch[name] for name in batch.schema.names if name in self._present}
             columns |= {name: columns[name].cast(pa.int64()) for name in numbered}
@@ -80,13 +96,7 @@ class _Tally:
             yield pa.record_batch(columns)
 
     def _identities(self, cells: Cells, typed: dict[str, pa.Array]) -> list[str]:
-        absent: list[Any] = [None] * len(cells.numbers)
-        parts = [
-            typed[name].to_pylist() if name in typed else absent for name in cells.kind.identity
-        ]
-        identities: list[str] = (
-            parts[0] if len(parts) == 1 else [*map(repr, zip(*parts, strict=True))]
-        )
+        identities = cells.identities or _named_identities(cells, typed)
         if "caption" in typed:
             for row in (typed["caption"].value_lengths().to_numpy() == 0).nonzero()[0]:
                 # It stands alone, so that every group opens with a row that gives a record.
@@ -94,3 +104,9 @@ class _Tally:
                 self._captionless += 1
                 self._example = self._example or f"{cells.path}, {cells.unit} {cells.numbers[row]}"
         return identities
+
+
+def _named_identities(cells: Cells, typed: dict[str, pa.Array]) -> list[str]:
+    absent: list[Any] = [None] * len(cells.numbers)
+    parts = [typed[name].to_pylist() if name in typed else absent for name in cells.kind.identity]
+    return parts[0] if len(parts) == 1 else [*map(repr, zip(*parts, strict=True))]

@@ -23,8 +23,9 @@ class Kind:
 _EXTRAS = ("label", "entity", "pairindex", "pairentity")
 QUESTIONS = Kind(("image", "question"), ("image_id", "answers", "question_id", "choices"))
 CLIPS = Kind(("video_id", "caption"), ("start", "end"), identity=("video_id", "start", "end"))
-CAPTIONS = Kind(("image", "caption"), ("image_id", *_EXTRAS))
+CAPTIONS = Kind(("image", "caption"), ("image_id", *_EXTRAS, "class_id"))
 LABELLED = Kind(("image",), ("image_id", "class_id", "class_name"))
+IMAGES = Kind(("image",), ("image_id",))
 
 Given = Mapping[str, str | None]
 
@@ -38,18 +39,18 @@ def kind_of(names: Sequence[str], given: Given) -> Kind:
     marks = {"question": QUESTIONS, "video_id": CLIPS, "class_id": LABELLED, "class_name": LABELLED}
     if declared := [kind for field, kind in marks.items() if given.get(field)]:
         return declared[0]
-    if _candidates("question", names, given):
+    if candidates("question", names, given):
         return QUESTIONS
-    if _candidates("video_id", names, given) and not _candidates("image", names, given):
+    if candidates("video_id", names, given) and not candidates("image", names, given):
         return CLIPS
-    has_class = any(_candidates(field, names, given) for field in ("class_id", "class_name"))
-    return LABELLED if has_class and not _candidates("caption", names, given) else CAPTIONS
+    has_class = any(candidates(field, names, given) for field in ("class_id", "class_name"))
+    return LABELLED if has_class and not candidates("caption", names, given) else CAPTIONS
 
 
 def match(names: Sequence[str], given: Given, kind: Kind, *, strict: bool = True) -> dict[str, int]:
     """Each field's position in `names`. If `strict`, all that `given` names must be there."""
     fields = dict.fromkeys((*kind.required, *kind.optional, *given))
-    found = {field: _candidates(field, names, given) for field in fields}
+    found = {field: candidates(field, names, given) for field in fields}
     # Beside a column of paths, image_id is an id. On its own, it is the path.
     if "image" in found and "image" not in given and not found["image"]:
         found["image"] = found["image_id"]
@@ -65,7 +66,8 @@ def match(names: Sequence[str], given: Given, kind: Kind, *, strict: bool = True
     return {field: places[0] for field, places in found.items() if places}
 
 
-def _candidates(field: str, names: Sequence[str], given: Given) -> list[int]:
+def candidates(field: str, names: Sequence[str], given: Given) -> list[int]:
+    """The positions of the columns that could give `field`."""
     if field in given:
         if (wanted := given[field]) is None:
             return []
@@ -83,7 +85,9 @@ def _folded(name: str) -> str:
 def _missing(field: str, names: Sequence[str], given: Given) -> MissingColumnError:
     wanted = f'"{given[field]}"' if given.get(field) else f"for the {field}"
     remedy = f"Name the right one, as in `columns: {{{field}: NAME}}`."
-    if field == "image" and any("url" in name.lower() for name in names):
+    if field == "image" and any("url" in name.lower() or "://" in name for name in names):
         remedy += " Images that are only URLs must be downloaded first, as img2dataset does."
+    if field == "caption" and "label" in map(_folded, names):
+        remedy += " If the labels are classes, name their column as `class_id` or `class_name`."
     listed = abridge([f"{name!r:.60}" for name in names], 20) or "none"
     return MissingColumnError(f"it has no column {wanted}, only {listed}. {remedy}")

@@ -1,4 +1,4 @@
-"""Opens a source's text file in the entry's encoding."""
+"""Reads a source's text in the entry's encoding."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,29 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
                 file.seek(0)
             yield file
     except UnicodeError as error:
-        raise DataError(
-            f"cannot read {path} as {encoding or 'UTF-8'} text: {error}. Unpack it if it is "
-            "compressed; otherwise name its `encoding` in the source, such as utf-16 or cp1252."
-        ) from None
+        raise _undecodable(path, encoding, error) from None
+
+
+def decode_text(content: bytes, encoding: str | None, name: object) -> str:
+    """As `open_text` would read a file that holds `content`."""
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeError as error:
+        raise _undecodable(name, encoding, error) from None
+    if "\0" in text:  # UTF-16 without a byte-order mark is often valid UTF-8.
+        raise _undecodable(name, encoding, "it holds null characters")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def captions_in(text: str, *, by_line: bool) -> list[str]:
+    """Those of a caption file: all of its text, or each line that is not blank."""
+    if by_line:
+        return [line.strip() for line in text.split("\n") if line.strip()]
+    return [text.strip()]
+
+
+def _undecodable(name: object, encoding: str | None, cause: object) -> DataError:
+    return DataError(
+        f"cannot read {name} as {encoding or 'UTF-8'} text: {cause}. Unpack it if it is "
+        "compressed; otherwise name its `encoding` in the source, such as utf-16 or cp1252."
+    )

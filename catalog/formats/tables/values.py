@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 # pandas writes 3.0 in a column with gaps. 3.000 is refused, since it may mean three thousand.
 _WHOLE = re.compile(r"\s*([-+]?[0-9]{1,18})(\.00?)?\s*")
+_CAPTION_NUMBER = re.compile(r"(\.jpe?g|\.png)#[0-9]+$", re.IGNORECASE)
 _INTEGERS = msgspec.json.Decoder(list[int])
 
 
@@ -37,11 +38,13 @@ def _path(value: Any) -> str:
         raise ValueError("the path of an image. Fill it in, or remove the row")
     if "://" in path:
         raise ValueError("a path but a URL. Download the images first, as img2dataset does")
+    if "#" in path:  # Flickr's tables number an image's captions, as in a.jpg#0.
+        path = _CAPTION_NUMBER.sub(r"\1", path)
     return path.replace("\\", "/").removeprefix("./")
 
 
 def _plain_paths(texts: pa.Array) -> pa.Array | None:
-    needs_care = pc.match_substring_regex(texts, r"^$|^[^!-~]|[^!-~]$|^\./|\\|://")
+    needs_care = pc.match_substring_regex(texts, r"^$|^[^!-~]|[^!-~]$|^\./|\\|://|#")
     return None if pc.any(needs_care).as_py() else texts
 
 

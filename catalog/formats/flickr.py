@@ -1,0 +1,47 @@
+"""The `flickr` format: token files, whose lines are `name.jpg#0`, a tab and a caption."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from catalog.config.source_files import SourceFiles
+from catalog.errors import ConfigError, DataError
+from catalog.formats.format import Format
+from catalog.formats.tables.cells import ROWS, Cells
+from catalog.formats.tables.indexing import index_rows
+from catalog.formats.tables.roles import CAPTIONS
+from catalog.formats.tables.text import open_text
+
+TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)#[0-9]+(?:[\t ]+(.*))?")
+
+
+def read_flickr(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    if source.columns:
+        raise ConfigError("the format flickr takes no `columns`. Remove it.")
+    parts = (cells for path in source.files for cells in _cells(path, source.encoding))
+    return index_rows(parts, source)
+
+
+def _cells(path: Path, encoding: str | None) -> Iterator[Cells]:
+    with open_text(path, encoding) as file:
+        rows = (_row(path, n, line.strip()) for n, line in enumerate(file, 1) if line.strip())
+        while chunk := [*islice(rows, ROWS)]:
+            lines, names, captions = zip(*chunk, strict=True)
+            yield Cells(path, "line", lines, CAPTIONS, {"image": names, "caption": captions})
+
+
+def _row(path: Path, number: int, line: str) -> tuple[int, str, str]:
+    if not (parts := TOKEN_LINE.fullmatch(line)):
+        raise DataError(
+            f"{path}, line {number}: {line!r:.80} is not a name such as a.jpg#0, a tab and a "
+            "caption. Correct it, or check the source's `format` and `encoding`."
+        )
+    return number, parts[1], parts[2] or ""
+
+
+FLICKR = Format(
+    read=read_flickr, needs=("files",), takes=("images", "encoding"), options={}, names_fields=True
+)

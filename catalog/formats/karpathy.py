@@ -1,0 +1,82 @@
+"""The `karpathy` format: the JSON files with Karpathy and Fei-Fei's splits of COCO and Flickr."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from catalog.config.source_files import SourceFiles
+from catalog.errors import DataError, suggest
+from catalog.formats.format import Format
+from catalog.formats.tables.indexing import index_rows
+from catalog.formats.tables.json_items import JsonItems
+from catalog.formats.tables.mappings import cells_of
+from catalog.formats.tables.text import open_text
+
+
+class _Sentence(msgspec.Struct):
+    raw: str
+
+
+class _Image(msgspec.Struct):
+    filename: str
+    split: str
+    sentences: list[_Sentence]
+    filepath: str = ""
+    cocoid: int | None = None
+    imgid: int | None = None
+
+
+def read_karpathy(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    assert source.split is not None
+    wanted = {_folded(split) for split in source.split.split("+")}
+    seen: set[str] = set()
+
+    def rows(path: Path) -> Iterator[dict[str, Any]]:
+        for image in _images(path, source.encoding):
+            seen.add(split := _folded(image.split))
+            if split in wanted:
+                yield _row(image)
+
+    yield from index_rows(cells_of(((p, rows(p)) for p in source.files), source.columns), source)
+    if absent := sorted(wanted - seen):
+        raise DataError(
+            f'no image of {source.files[0]} is in the split "{absent[0]}". '
+            + (suggest(absent[0], seen) or "Check the entry's `files`.")
+        )
+
+
+def _images(path: Path, encoding: str | None) -> Iterator[_Image]:
+    with open_text(path, encoding) as file:
+        for number, (_, item) in enumerate(JsonItems(file, path).under("images"), 1):
+            try:
+                yield msgspec.convert(item, _Image, strict=False)
+            except msgspec.ValidationError as error:
+                raise DataError(
+                    f"{path}, image {number}: {error}. Use the layout of dataset_coco.json."
+                ) from None
+
+
+def _row(image: _Image) -> dict[str, Any]:
+    row: dict[str, Any] = {
+        "image": f"{image.filepath}/{image.filename}" if image.filepath else image.filename,
+        "caption": [sentence.raw for sentence in image.sentences],
+    }
+    # COCO's own id is the one that its reference captions use.
+    image_id = image.imgid if image.cocoid is None else image.cocoid
+    return row if image_id is None else row | {"image_id": image_id}
+
+
+def _folded(split: str) -> str:
+    return split.strip().lower()
+
+
+KARPATHY = Format(
+    read=read_karpathy,
+    needs=("files", "split"),
+    takes=("images", "encoding"),
+    options={},
+    names_fields=True,
+)

@@ -1,0 +1,123 @@
+"""The `webdataset` format: tar shards, indexed once so that any image is one slice away."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from catalog.config.source_files import SourceFiles
+from catalog.errors import DataError, abridge
+from catalog.formats.format import Format
+from catalog.formats.tables.cells import Cells
+from catalog.formats.tables.indexing import index_rows
+from catalog.formats.tables.mappings import cells_of
+from catalog.formats.tables.roles import CAPTIONS, IMAGES, Kind, candidates, kind_of
+from catalog.formats.webdataset.members import Member, list_samples
+from catalog.formats.webdataset.samples import member_for, row_of
+from catalog.progress import printable
+from catalog.storage.archives import plain_tar
+from catalog.storage.parallel import parallel_map, process_count
+from catalog.storage.shard import FILE, OFFSET, SIZE
+
+_log = logging.getLogger("catalog")
+_IMAGE = "catalog.image"  # No key of a .json member may be taken for the image.
+_BYTES_A_PROCESS = 1 << 29
+
+
+@dataclass(frozen=True)
+class _Listing:
+    path: Path
+    rows: list[dict[str, Any]]
+    images: list[Member]
+    imageless: list[str]  #: Keys.
+
+
+def read_webdataset(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    return index_rows(_all_cells(source), source)
+
+
+def _all_cells(source: SourceFiles) -> Iterator[Cells]:
+    processes = process_count(sum(p.stat().st_size for p in source.files), _BYTES_A_PROCESS)
+    listings = parallel_map(partial(_list, source), source.files, processes)
+    given = source.columns | {"image": _IMAGE}
+    first: Kind | None = None
+    for number, listing in enumerate(listings):
+        if listing.imageless:
+            keys = printable(abridge(listing.imageless))
+            _log.warning("%s: no image, and so no record, for %s.", printable(listing.path), keys)
+        if not listing.rows:
+            continue
+        kind = _kind(listing.rows, given)
+        if kind is not (first := first or kind):
+            raise DataError(
+                f"the samples of {listing.path} have other members than those before it. "
+                "Give it its own entry, or choose the members with `columns`."
+            )
+        if kind is CAPTIONS:
+            _mark_captionless(listing.rows, given)
+        for cells in cells_of([(listing.path, iter(listing.rows))], given, kind):
+            yield _located(cells, number, [listing.images[n - 1] for n in cells.numbers])
+
+
+def _list(source: SourceFiles, path: Path) -> _Listing:
+    listing = _Listing(path, [], [], [])
+    with plain_tar(path).open("rb") as file:
+        samples = list_samples(file, path)
+        try:
+            for key, sample in samples.items():
+                if image := member_for("image", sample, source):
+                    listing.images.append(image)
+                    listing.rows.append(row_of(key, sample, file, source) | {_IMAGE: "-"})
+                else:
+                    listing.imageless.append(key)
+        except DataError as error:
+            raise DataError(f"{path}: {error}") from None
+    if samples and not listing.rows:
+        found = abridge(sorted({repr(name) for sample in samples.values() for name in sample}), 20)
+        raise DataError(
+            f"{path} holds no image, only members that end in {found}. "
+            "Name the right ending, as in `columns: {image: jpg}`."
+        )
+    return listing
+
+
+def _kind(rows: list[dict[str, Any]], given: dict[str, str | None]) -> Kind:
+    names = [*{name: None for row in rows for name in row}]
+    kind = kind_of(names, given)
+    is_bare = not given.get("caption") and not candidates("caption", names, given)
+    return IMAGES if kind is CAPTIONS and is_bare else kind
+
+
+def _mark_captionless(rows: list[dict[str, Any]], given: dict[str, str | None]) -> None:
+    """They then count as rows with a null caption, provided that any row has one."""
+    bare = {names for names in {*map(tuple, rows)} if not candidates("caption", names, given)}
+    captionless = [row for row in rows if tuple(row) in bare]
+    if len(captionless) < len(rows):
+        for row in captionless:
+            row[given.get("caption") or "caption"] = None
+
+
+def _located(cells: Cells, number: int, images: list[Member]) -> Cells:
+    names, offsets, sizes = zip(*images, strict=True)
+    ready = {
+        "image": pa.array(names, pa.string()),
+        FILE: pa.array([number] * len(images), pa.int32()),
+        OFFSET: pa.array(offsets, pa.int64()),
+        SIZE: pa.array(sizes, pa.int64()),
+    }
+    identities = [f"{number} {offset}" for offset in offsets]
+    return replace(cells, unit="sample", ready=ready, identities=identities)
+
+
+WEBDATASET = Format(
+    read=read_webdataset,
+    needs=("files",),
+    takes=("classes", "encoding"),
+    options={"lines": bool},
+    names_fields=True,
+    archive_of=plain_tar,
+)

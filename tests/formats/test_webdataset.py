@@ -1,0 +1,179 @@
+import bz2
+import gzip
+import io
+import lzma
+import pickle
+import tarfile
+
+import pyarrow as pa
+import pytest
+
+import catalog
+from tests.support.data import encoded, photo
+from tests.support.stored import field, open_source, stored_images, write_tar
+
+IMAGES = [encoded(photo(n)) for n in range(4)]
+SAMPLES = [
+    {"__key__": f"é/{'long' * 30}{n}", "jpg": image, "txt": f"photo {n}\n"}
+    for n, image in enumerate(IMAGES)
+]
+CAPTIONS = [[f"photo {n}"] for n in range(4)]
+
+
+@pytest.fixture
+def tar(tmp_path):
+    return tmp_path / "0.tar"
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CATALOG_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def read(*files, **source):
+    return open_source(format="webdataset", files=files, **source)
+
+
+def write_members(path, members):
+    """In any order and under any name, which TarWriter would not allow."""
+    with tarfile.open(path, "w") as archive:
+        for name, content in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return path
+
+
+def test_images_are_read_in_place_and_never_copied(tmp_path, cache):
+    records = read(*(write_tar(tmp_path / f"{n}.tar", SAMPLES[n : n + 2]) for n in (0, 2)))
+    assert stored_images(records) == stored_images(pickle.loads(pickle.dumps(records))) == IMAGES
+    assert field(records, "captions") == CAPTIONS
+    assert field(records, "image_id") == field(SAMPLES, "__key__")
+    cached = b"".join(path.read_bytes() for path in cache.rglob("*") if path.is_file())
+    assert b"photo 3" in cached
+    assert IMAGES[3][-50:] not in cached
+
+
+@pytest.mark.parametrize(
+    "compress",
+    [gzip.compress, bz2.compress, lzma.compress, lambda data: pa.compress(data, "zstd", True)],
+)
+def test_a_compressed_shard_is_converted_once(tar, tmp_path, cache, compress):
+    packed = tmp_path / "1.tar"
+    packed.write_bytes(compress(write_tar(tar, SAMPLES).read_bytes()))
+    assert stored_images(read(tar, packed)) == IMAGES * 2
+    [copy] = cache.rglob("*.tar")
+    made = copy.stat().st_mtime_ns
+    assert stored_images(read(packed)) == IMAGES
+    assert copy.stat().st_mtime_ns == made
+    copy.unlink()
+    assert stored_images(read(packed)) == IMAGES
+
+
+@pytest.mark.parametrize(("name", "image"), [("sample.tgz", "png"), ("image1.tar", "jpg")])
+def test_real_shards_read_as_in_webdataset(real_data, name, image):
+    readers = pytest.importorskip("webdataset.tariterators")
+    path = real_data / "webdataset" / name
+    with path.open("rb") as file:
+        members = readers.tar_file_expander([{"url": name, "stream": file}])
+        expected = list(readers.group_by_keys(members))
+    records = read(path)
+    assert stored_images(records) == field(expected, image)
+    assert [(r["image_id"], r.get("class_id")) for r in records] == [
+        (s["__key__"], int(s["cls"]) if "cls" in s else None) for s in expected
+    ]
+
+
+def test_json_keys_are_columns_and_members_prevail(tar):
+    notes = {"caption": "old", "alt": "other", "image": "https://example.invalid/a", "width": 7}
+    write_tar(tar, [SAMPLES[0] | {"json": notes, "cls": 1}])
+    [record] = read(tar, classes=["cat", "dog"], columns={"columns": "width"})
+    assert (record["captions"], record["class_name"], record["columns"]) == (["photo 0"], "dog", 7)
+    assert field(read(tar, columns={"caption": "alt"}), "captions") == [["other"]]
+
+
+def test_a_text_is_one_caption_unless_its_lines_are(tar):
+    write_tar(tar, [SAMPLES[0] | {"txt": "\ufeffone\r\n\r\ntwo\r\n"}])
+    assert field(read(tar), "captions") == [["one\n\ntwo"]]
+    assert field(read(tar, options={"lines": True}), "captions") == [["one", "two"]]
+
+
+def test_two_images_in_a_sample_need_a_choice(tar):
+    write_tar(tar, [SAMPLES[0] | {"mask.png": IMAGES[1]}])
+    with pytest.raises(catalog.DataError, match=r"mine: .*0.tar: .* could be the image"):
+        read(tar)
+    assert stored_images(read(tar, columns={"image": "mask.png"})) == [IMAGES[1]]
+
+
+def test_members_may_lie_apart_and_incomplete_samples_are_reported(tar, caplog):
+    members = {"./c.jpg": IMAGES[2], "./a.JPG": IMAGES[0], "./._a.jpg": b"", "./b.txt": b"lost"}
+    records = read(write_members(tar, [*members.items(), ("./a.txt", b"found")]))
+    assert (field(records, "captions"), stored_images(records)) == ([["found"]], IMAGES[:1])
+    assert "no record, for b." in caplog.text
+    assert "1 row(s) have no caption" in caplog.text
+
+
+def test_a_name_is_never_a_path(tar, tmp_path):
+    outside = tmp_path / "outside.jpg"
+    outside.write_bytes(b"untouched")
+    names = [str(outside), "../outside.jpg"]
+    records = read(write_members(tar, zip(names, IMAGES, strict=False)))
+    assert stored_images(records) == IMAGES[:2]
+    assert "file_name" not in records[0]
+    assert outside.read_bytes() == b"untouched"
+
+    (tmp_path / "link.jpg").symlink_to(outside)
+    with tarfile.open(tar, "w") as archive:
+        archive.add(tmp_path / "link.jpg", "link.jpg")
+    with pytest.raises(catalog.DataError, match=r"'link\.jpg' is a link"):
+        read(tar)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data, at: data[:at],
+        lambda data, at: data[: at - 700],
+        lambda data, at: data[:at] + b"x" * 512 + data[at + 512 :],
+        lambda data, at: data * 2,
+        lambda data, at: gzip.compress(data)[:-30],
+        lambda data, at: b"",
+    ],
+)
+def test_a_damaged_shard_is_never_a_shorter_one(tar, damage):
+    with tarfile.open(write_tar(tar, SAMPLES)) as archive:
+        third_sample = archive.getmembers()[4].offset
+    tar.write_bytes(damage(tar.read_bytes(), third_sample))
+    with pytest.raises(catalog.DataError, match=r"mine: cannot .*0\.tar.*cut short"):
+        read(tar)
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ([("a.jpg", b""), ("a.jpg", b"")], "twice"),
+        ([("a.npy", b"")], "no image, only .*'npy'"),
+        ([("a.jpg", b""), ("a.txt", b"caf\xe9")], "a.txt .*`encoding`"),
+        ([("a.jpg", b""), ("a.json", b"{")], "'a.json' is not JSON"),
+        ([("a.jpg", b""), ("a.cls", b"cat")], "sample 1: the class_id 'cat'"),
+    ],
+)
+def test_a_faulty_sample_is_named(tar, members, cause):
+    with pytest.raises(catalog.DataError, match=rf"mine: .*0\.tar.*{cause}"):
+        read(write_members(tar, members))
+
+
+def test_a_rewritten_shard_is_never_read_by_old_offsets(tar):
+    records = read(write_tar(tar, SAMPLES))
+    write_tar(tar, SAMPLES[::-2])
+    with pytest.raises(catalog.DataError, match=r"mine: .*0\.tar was changed"):
+        stored_images(records)
+    assert stored_images(catalog.get("mine")) == IMAGES[::-2]
+
+
+def test_a_bad_image_is_named_by_member_and_shard(tar, tmp_path):
+    bad = write_tar(tmp_path / "1.tar", [{"__key__": "b", "jpg": b"no", "txt": "x"}])
+    read(write_tar(tar, SAMPLES), bad)
+    with pytest.raises(catalog.BadRecordError, match=r"record 4 \('b\.jpg' in .*1\.tar\)"):
+        list(catalog.build_loader("mine", batch_size=5, mapper={"type": "image_text"}))

@@ -1,0 +1,40 @@
+"""Datasets in the peers' containers, written by the peers' own writers."""
+
+import numpy as np
+import pytest
+
+import catalog
+
+
+def write_tar(path, samples, **options):
+    with (
+        path.open("wb") as file,
+        pytest.importorskip("webdataset").TarWriter(file, **options) as writer,
+    ):
+        for sample in samples:
+            writer.write(sample)
+    return path
+
+
+def write_hub_parquet(path, columns, **features):
+    """A feature is "image", or a list of class names."""
+    datasets = pytest.importorskip("datasets")
+    table = datasets.Dataset.from_dict(columns)
+    for name, kind in features.items():
+        feature = datasets.Image() if kind == "image" else datasets.ClassLabel(names=kind)
+        table = table.cast_column(name, feature)
+    table.to_parquet(path)
+    return path
+
+
+def open_source(per="image", **source):
+    catalog.register("mine", source=source, per=per, override=True)
+    return catalog.get("mine")
+
+
+def stored_images(records):
+    return [bytes(image) for _, image in records.select(np.arange(len(records))).images()]
+
+
+def field(records, name):
+    return [record[name] for record in records]
