@@ -47,8 +47,12 @@ def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | N
             guessed[field] = found[0]
 
     usual = [[*columns.values()][n] for n in candidates("image", [*columns], {})]
-    if "image" not in given and all(is_url(values[0]) for values in usual):
+    is_embedded = any(_is_content(values[0]) for values in columns.values())
+    if "image" not in given and not is_embedded and all(is_url(values[0]) for values in usual):
         guess("image", lambda _, values: all(map(is_image_name, values)))
+        urls = [name for name, values in columns.items() if is_url(values[0])]
+        if urls and not is_settled("image", "image_id", "video_id"):
+            guessed["image"] = urls[0]  # The reader then says how to download them.
     contents = ("caption", "question", "class_id", "class_name")
     if not is_settled(*contents):
         guess("caption", lambda name, values: not _is_class(name) and _are_sentences(values))
@@ -57,6 +61,10 @@ def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | N
     if not is_settled(*contents):
         guess("class_name", lambda name, _: _is_class(name))
     return guessed
+
+
+def _is_content(value: Any) -> bool:
+    return isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value)
 
 
 def _is_class(name: str) -> bool:

@@ -9,7 +9,7 @@ import yaml
 import catalog
 from catalog.cli.add import add
 from tests.support.classified import write_images
-from tests.support.stored import field, write_tar
+from tests.support.stored import field, stored_images, write_hub_parquet, write_tar
 
 app = typer.Typer()
 app.command()(add)
@@ -41,7 +41,7 @@ def folder(tmp_path):
     [
         ("coco/annotations/captions_val2017.json", [], "coco", 200, "retrieval"),
         ("tables/dataset_flickr8k.json", ["--split", "train"], "karpathy", 8, "retrieval"),
-        ("tables/Flickr8k.token.txt", [], "flickr", 90, "retrieval"),
+        ("tables/Flickr8k.token.txt", [], "flickr", 100, "retrieval"),
         ("tables/hf_cifar10.parquet", [], "parquet", 100, "classification"),
         ("webdataset/sample.tgz", [], "webdataset", 90, "classification"),
         ("imagenet/val", [], "folder", 50, "classification"),
@@ -86,6 +86,12 @@ def test_labels_in_a_folders_table_become_classes(folder, added, labels, ids):
     text = "file_name,label\na.png,{}\nb.png,{}\n".format(*labels)
     (folder / "pictures/metadata.csv").write_text(text)
     assert field(added(folder / "pictures"), "class_id") == ids
+
+
+def test_embedded_images_prevail_over_names_and_urls(tmp_path, added):
+    columns = {"source": ["a.jpg"], "url": ["https://example.invalid/a"], "text": ["x"]}
+    write_hub_parquet(tmp_path / "0.parquet", columns | {"photo": [b"pixels"]}, photo="image")
+    assert stored_images(added(tmp_path)) == [b"pixels"]
 
 
 def test_two_columns_of_sentences_need_a_choice(folder, added):

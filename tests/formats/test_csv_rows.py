@@ -26,6 +26,8 @@ SAVED = {
     "mixed line ends": CLEAN.replace("\n", "\r\n", 3),
     "blank rows": "\n" + CLEAN.replace("None\n", "None\n\n,\n  \n") + "\n",
     "title": "My photos\n\n" + CLEAN,
+    "title above semicolons": "My photos\n" + as_csv(TABLE, delimiter=";"),
+    "title above tabs": "My photos\n" + as_csv(TABLE, delimiter="\t"),
     "padded title": "My photos,\n,\n" + CLEAN,
     "title with a comma": "Photos, 2024\n" + as_csv(TABLE, delimiter=";"),
     "other names": as_csv([(" FilePath", "TITLE "), *ROWS]),

@@ -50,7 +50,8 @@ def layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) 
         kind = CLIPS
     else:
         given = _implied("image", [c.name for c in schema if _holds_images(c)], given)
-        if is_download:
+        # Without an image, a lone id would be taken for its path.
+        if is_download and "image" in given:
             given = _implied("image_id", ["key"], given)
         if not any(candidates(f, names, given) for f in ("caption", "question", "class_name")):
             given = _implied("class_id", [*labels], given)

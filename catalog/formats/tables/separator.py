@@ -2,7 +2,7 @@
 
 import glob
 import tempfile
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from catalog.errors import DataError
@@ -11,6 +11,7 @@ from catalog.formats.tables.text import open_text
 from catalog.storage.cache import cache_folder
 
 _SAMPLED_LINES = 2000
+_SEPARATORS = frozenset(",;\t|")
 # Faulty rows must not sway the choice: the reader reports them, with their lines.
 _SNIFF = """
     SELECT Delimiter FROM sniff_csv(
@@ -23,7 +24,9 @@ _SNIFF = """
 def sniff_separator(path: Path, encoding: str | None, quote: str) -> str:
     duckdb = import_extra("duckdb", extra="csv", purpose="The format csv")
     with open_text(path, encoding) as file:
-        head = "".join(line for line in islice(file, _SAMPLED_LINES) if line.strip())
+        # A title without any separator would have DuckDB see a table of one column.
+        lines = dropwhile(_SEPARATORS.isdisjoint, islice(file, _SAMPLED_LINES))
+        head = "".join(line for line in lines if line.strip())
     if not head:
         return ","
     # DuckDB gets a sample in UTF-8, since it downloads an extension for other encodings.
