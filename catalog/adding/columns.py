@@ -49,7 +49,7 @@ def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | N
     usual = [[*columns.values()][n] for n in candidates("image", [*columns], {})]
     is_embedded = any(_is_content(values[0]) for values in columns.values())
     if "image" not in given and not is_embedded and all(is_url(values[0]) for values in usual):
-        guess("image", lambda _, values: all(map(is_image_name, values)))
+        guess("image", lambda _, values: 2 * sum(map(is_image_name, values)) > len(values))
         urls = [name for name, values in columns.items() if is_url(values[0])]
         if urls and not is_settled("image", "image_id", "video_id"):
             guessed["image"] = urls[0]  # The reader then says how to download them.

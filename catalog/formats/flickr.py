@@ -15,7 +15,7 @@ from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CAPTIONS
 from catalog.formats.tables.text import open_text
 
-TOKEN_LINE = re.compile(r"([^\t]+?\.\w+)#[0-9]+(?:[\t ]+(.*))?")
+TOKEN_LINE = re.compile(r"([^\t\n]+?\.\w+)#[0-9]+ *[\t ]([^\t\n]*)\s*")
 
 
 def read_flickr(source: SourceFiles) -> Iterator[pa.RecordBatch]:
@@ -27,7 +27,7 @@ def read_flickr(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 
 def _cells(path: Path, encoding: str | None) -> Iterator[Cells]:
     with open_text(path, encoding) as file:
-        rows = (_row(path, n, line.strip()) for n, line in enumerate(file, 1) if line.strip())
+        rows = (_row(path, n, line.rstrip("\n")) for n, line in enumerate(file, 1) if line.strip())
         while chunk := [*islice(rows, ROWS)]:
             lines, names, captions = zip(*chunk, strict=True)
             yield Cells(path, "line", lines, CAPTIONS, {"image": names, "caption": captions})
@@ -39,7 +39,7 @@ def _row(path: Path, number: int, line: str) -> tuple[int, str, str]:
             f"{path}, line {number}: {line!r:.80} is not a name such as a.jpg#0, a tab and a "
             "caption. Correct it, or check the source's `format` and `encoding`."
         )
-    return number, parts[1], parts[2] or ""
+    return number, parts[1], parts[2].strip()
 
 
 FLICKR = Format(

@@ -1,5 +1,6 @@
 """The `karpathy` format: the JSON files with Karpathy and Fei-Fei's splits of COCO and Flickr."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,9 @@ from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems
 from catalog.formats.tables.mappings import cells_of
 from catalog.formats.tables.text import open_text
+
+_log = logging.getLogger("catalog")
+_USUAL_SPLITS = {"train", "restval", "val", "test"}
 
 
 class _Sentence(msgspec.Struct):
@@ -46,6 +50,8 @@ def read_karpathy(source: SourceFiles) -> Iterator[pa.RecordBatch]:
             f'no image of {source.files[0]} is in the split "{absent[0]}". '
             + (suggest(absent[0], seen) or "Check the entry's `files`.")
         )
+    if strange := sorted(seen - wanted - _USUAL_SPLITS):  # Perhaps mistyped.
+        _log.warning("Left out: the images of %r in the splits %r.", source.files[0].name, strange)
 
 
 def _images(path: Path, encoding: str | None) -> Iterator[_Image]:

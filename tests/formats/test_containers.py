@@ -2,6 +2,7 @@
 
 import json
 
+import nltk
 import pytest
 import torch
 
@@ -56,6 +57,16 @@ def test_batches_equal_those_from_arrow_also_once_packed(tmp_path, store, task):
     open_source(**store(tmp_path, TASKS[task]))
     for name in ("mine", pack("mine", tmp_path / "packed")):
         torch.testing.assert_close(tensors(name, task), tensors("arrow", task), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("store", [in_tar, in_parquet, in_folder])
+def test_partners_are_found_among_stored_images(tmp_path, store, real_data, monkeypatch):
+    monkeypatch.setattr(nltk.data, "path", [str(real_data / "nltk_data")])
+    rows = [{"caption": f"a {noun}"} for noun in ("dog", "cat", "dog", "cat", "car")]
+    open_source(**store(tmp_path, rows))
+    mapper = {"type": "noun_prompts", "size": 16, "recipe": "stretch", "cross_image": True}
+    [batch] = catalog.build_loader("mine", batch_size=5, mapper=mapper, train=True, shuffle=False)
+    assert torch.equal(batch["cross_image"], batch["image"][[2, 3, 0, 1, 4]])
 
 
 def test_a_real_table_of_urls_points_to_img2dataset(real_data):

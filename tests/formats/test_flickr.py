@@ -23,6 +23,7 @@ def test_quotes_stay_and_an_images_lines_may_lie_apart(tmp_path):
     assert pairs(records) == [("a b.jpg", '"Hi', "again"), ("c.jpg", "the #1 fan")]
 
 
-def test_another_line_is_an_error(tmp_path):
-    with pytest.raises(catalog.DataError, match=r"mine: .*line 2: 'and more' is not"):
-        open_table(tmp_path / "t.flickr", "a.jpg#0\tone\nand more\n")
+@pytest.mark.parametrize("line", ["and more", "a.jpg#1", "a.jpg#1\ttwo\tcolumns"])
+def test_another_line_is_an_error(tmp_path, line):
+    with pytest.raises(catalog.DataError, match=r"mine: .*line 2: .* is not a name"):
+        open_table(tmp_path / "t.flickr", f"a.jpg#0\tone\n{line}\n")

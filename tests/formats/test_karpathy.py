@@ -51,6 +51,13 @@ def test_a_split_that_the_file_lacks_is_an_error(root, split):
         open_source(format="karpathy", files=root / "karpathy/dataset_coco.json", split=split)
 
 
+def test_images_in_an_unusual_split_are_reported(root, caplog):
+    path = root / "karpathy/dataset_coco.json"
+    path.write_text(path.read_text().replace('"split": "val"', '"split": "train."'))
+    assert len(open_source(format="karpathy", files=path, split="Train")) == 1
+    assert "in the splits ['train.']" in caplog.text
+
+
 def test_another_layout_is_named(real_data):
     path = real_data / "coco/annotations/captions_val2017.json"
     with pytest.raises(catalog.DataError, match=r"val2017.json, image 1: .*`filename`"):

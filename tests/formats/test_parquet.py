@@ -90,6 +90,13 @@ def test_paths_lead_to_files_and_further_columns_keep_their_type(file, paths):
     ]
 
 
+def test_clips_lead_to_their_features(file):
+    write(file, video_id=[7, 7], start=[0, 0], end=[[4], [4]], sentence=["a", "b"])
+    [record] = read(file, features="/npy")
+    assert (record["feature_file"], record["captions"]) == ("/npy/7.npy", ["a", "b"])
+    assert (record["start"], record["end"]) == ([0], [4])
+
+
 def test_many_images_are_converted_a_few_at_a_time(file):
     images = [b"%d" % n for n in range(600)]
     records = read(write(file, jpg=images, text=["x"] * 600))

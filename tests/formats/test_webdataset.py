@@ -85,6 +85,18 @@ def test_real_shards_read_as_in_webdataset(real_data, name, image):
     ]
 
 
+def test_shards_listed_by_several_processes_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("catalog.formats.webdataset.process_count", lambda *_: 2)
+    records = read(*(write_tar(tmp_path / f"{n}.tar", [s]) for n, s in enumerate(SAMPLES)))
+    assert (stored_images(records), field(records, "captions")) == (IMAGES, CAPTIONS)
+
+
+def test_captions_that_only_later_shards_have_are_not_lost_silently(tar, tmp_path):
+    write_tar(tar, [{"__key__": "a", "jpg": IMAGES[0]}])
+    with pytest.raises(catalog.DataError, match=r"1\.tar have other members"):
+        read(tar, write_tar(tmp_path / "1.tar", SAMPLES))
+
+
 def test_json_keys_are_columns_and_members_prevail(tar):
     notes = {"caption": "old", "alt": "other", "image": "https://example.invalid/a", "width": 7}
     write_tar(tar, [SAMPLES[0] | {"json": notes, "cls": 1}])
