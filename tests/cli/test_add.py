@@ -9,7 +9,7 @@ import yaml
 import catalog
 from catalog.cli.add import add
 from tests.support.classified import write_images
-from tests.support.stored import field, stored_images, write_hub_parquet, write_tar
+from tests.support.stored import field, require_parquet, stored_images, write_hub_parquet, write_tar
 
 app = typer.Typer()
 app.command()(add)
@@ -49,6 +49,8 @@ def folder(tmp_path):
     ],
 )
 def test_real_data_is_recognised(real_data, capsys, path, options, format_name, count, evaluator):
+    if format_name == "parquet":
+        require_parquet()
     run("mine", real_data / path, *options)
     entry = yaml.safe_load(capsys.readouterr().out)["datasets"]["mine"]
     assert (entry["source"]["format"], entry["evaluator"]) == (format_name, evaluator)

@@ -1,11 +1,17 @@
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import catalog
 from tests.support.data import encoded, photo
-from tests.support.stored import field, open_source, stored_images, write_hub_parquet
+from tests.support.stored import (
+    field,
+    open_source,
+    require_parquet,
+    stored_images,
+    write_hub_parquet,
+)
 
+pq = require_parquet()
 IMAGES = [encoded(photo(n)) for n in range(3)]
 
 

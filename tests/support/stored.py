@@ -16,8 +16,14 @@ def write_tar(path, samples, **options):
     return path
 
 
+def require_parquet():
+    """conda-forge's pyarrow-core is built without it."""
+    return pytest.importorskip("pyarrow.parquet", exc_type=ImportError)
+
+
 def write_hub_parquet(path, columns, **features):
     """A feature is "image", or a list of class names."""
+    require_parquet()
     datasets = pytest.importorskip("datasets")
     table = datasets.Dataset.from_dict(columns)
     for name, kind in features.items():

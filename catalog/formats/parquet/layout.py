@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError
+from catalog.extras import MissingExtraError
 from catalog.formats.columns import is_bytes
 from catalog.formats.tables.roles import CLIPS, Given, Kind, candidates, kind_of, match
 
@@ -27,8 +28,12 @@ class Layout:
 
 
 @contextmanager
-def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+def open_parquet(path: Path) -> Iterator[Any]:
     """Errors within the block gain the file's name."""
+    try:
+        import pyarrow.parquet as pq
+    except ImportError as error:  # conda-forge's pyarrow-core, for one.
+        raise MissingExtraError(f"{error}. With conda, install the package libparquet.") from None
     try:
         # With these settings a row group is read page by page, however large it is.
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
