@@ -1,6 +1,7 @@
 """Datasets in the peers' containers, written by the peers' own writers."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import catalog
@@ -25,11 +26,12 @@ def write_hub_parquet(path, columns, **features):
     """A feature is "image", or a list of class names."""
     require_parquet()
     datasets = pytest.importorskip("datasets")
-    table = datasets.Dataset.from_dict(columns)
+    types = datasets.Features.from_arrow_schema(pa.table(columns).schema)
     for name, kind in features.items():
-        feature = datasets.Image() if kind == "image" else datasets.ClassLabel(names=kind)
-        table = table.cast_column(name, feature)
-    table.to_parquet(path)
+        types[name] = datasets.Image() if kind == "image" else datasets.ClassLabel(names=kind)
+    table = pa.table(types.encode_batch(columns), schema=types.arrow_schema)
+    # Left to itself, datasets pickles the table for a fingerprint, which fails with pyarrow 24.
+    datasets.Dataset(table, fingerprint="none").to_parquet(path)
     return path
 
 
