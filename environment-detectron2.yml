@@ -6,5 +6,5 @@ dependencies:
   - python=3.12
   - detectron2=0.6=cpu*
   # PyPI's pyarrow loads the system's C++ library, after which this torch cannot be imported.
-  - pyarrow-core
+  - pyarrow
   - pip

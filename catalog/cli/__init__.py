@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
+from catalog.cli.add import add
 from catalog.cli.bench import bench
 from catalog.cli.cache import cache
 from catalog.cli.check import check
@@ -26,6 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("list")(list_datasets)
+app.command()(add)
 app.command()(info)
 app.command()(check)
 app.command()(show)

@@ -14,7 +14,7 @@ from catalog.extras import import_extra
 from catalog.formats.format import Format
 from catalog.formats.labelled import checked_labels, labelled_rows
 
-_SPLITS = {"train": "trnid", "val": "valid", "test": "tstid"}
+_SPLITS = {"train": "trnid", "val": "valid", "valid": "valid", "test": "tstid"}
 _LABELS = tuple(map(str, range(1, 103)))
 
 

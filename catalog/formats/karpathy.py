@@ -76,7 +76,8 @@ def _row(image: _Image) -> dict[str, Any]:
 
 
 def _folded(split: str) -> str:
-    return split.strip().lower()
+    split = split.strip().lower()
+    return "val" if split in ("valid", "validation") else split
 
 
 KARPATHY = Format(

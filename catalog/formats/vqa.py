@@ -36,6 +36,7 @@ class _Answer(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     question_id: int | str
     answers: list[_Answer]
+    answer_type: str | None = None
 
 
 def read_vqa(source: SourceFiles) -> Iterator[pa.RecordBatch]:
@@ -50,6 +51,7 @@ class _Join:
     def __init__(self, source: SourceFiles) -> None:
         self._source = source
         self._answers: dict[int | str, tuple[Path, tuple[str, ...]]] = {}
+        self._types: dict[int | str, str] = {}
         self._asked: set[int | str] = set()
         self._is_annotated = False
         # COCO's file names begin with their folder's name until 2015, and no longer in 2017.
@@ -79,6 +81,8 @@ class _Join:
             # Millions of answers are a few thousand words.
             answers = tuple(sys.intern(each.answer) for each in annotation.answers)
             self._answers[annotation.question_id] = path, answers
+            if annotation.answer_type:
+                self._types[annotation.question_id] = sys.intern(annotation.answer_type)
         return False
 
     def _rows(self, path: Path) -> Iterator[dict[str, Any]]:
@@ -87,13 +91,15 @@ class _Join:
             if asked.question_id in self._asked:
                 raise _repeated(path, asked.question_id)
             self._asked.add(asked.question_id)
+            kind = self._types.pop(asked.question_id, None)
+            optional = {"choices": asked.choices, "answer_type": kind}
             yield {
                 "image": f"{self._prefix}{asked.image_id:012}.jpg",
                 "image_id": asked.image_id,
                 "question_id": asked.question_id,
                 "question": asked.question,
                 "answers": self._answers_to(asked, path),
-            } | ({} if asked.choices is None else {"choices": asked.choices})
+            } | {key: value for key, value in optional.items() if value is not None}
 
     def _answers_to(self, asked: _Question, path: Path) -> list[str] | None:
         if asked.question_id in self._answers:

@@ -43,9 +43,10 @@ def _images(parent: View, places: Places) -> Keys:
 
 
 def _images_in(shard: Shard, rows: Indices) -> Keys:
-    images = rows.astype(np.uint64) + np.uint64(shard.first_image_key)  # Each row its own.
+    groups = np.array([*map(shard.group_of, rows.tolist())]) if shard.is_grouped else rows
+    images = groups.astype(np.uint64) + np.uint64(shard.first_image_key)
     field = "image" if shard.images is not None else "image_id"
-    if field not in shard.columns:
+    if field not in shard.columns or (shard.is_grouped and field != "image"):
         return images
     # Cut first, since `take` joins all the chunks that it is given.
     first = int(rows.min())

@@ -14,7 +14,7 @@ import pyarrow as pa
 from catalog.errors import DataError
 from catalog.progress import progress
 from catalog.storage.atomic import write_atomically
-from catalog.storage.cache import cache_path
+from catalog.storage.cache import cache_path, use
 from catalog.storage.identity import stamp
 
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
@@ -64,6 +64,7 @@ def plain_tar(path: Path) -> Path:
     for magic, decompress in _DECOMPRESSORS.items():
         if head.startswith(magic):
             copy = cache_path("archives", [path.resolve(), stamp(path)], ".tar")
+            use(copy, f"Decompressing {path.name}")
             if not copy.exists():
                 _decompress(path, decompress, copy)
             return copy

@@ -62,3 +62,12 @@ def test_another_layout_is_named(real_data):
     path = real_data / "coco/annotations/captions_val2017.json"
     with pytest.raises(catalog.DataError, match=r"val2017.json, image 1: .*`filename`"):
         open_source(format="karpathy", files=path, split="val")
+
+
+def test_val_and_valid_are_one_split(tmp_path):
+    image = {"filename": "a.jpg", "imgid": 0, "split": "valid", "sentences": [{"raw": "a dog"}]}
+    (tmp_path / "a.json").write_text(json.dumps({"images": [image]}))
+    for split in ("val", "valid"):
+        source = {"format": "karpathy", "files": [tmp_path / "a.json"], "split": split}
+        catalog.register(split, source=source)
+        assert catalog.get(split)[0]["captions"] == ["a dog"]

@@ -75,3 +75,11 @@ def test_a_test_split_has_no_answers(write):
 def test_files_that_do_not_belong_together_are_refused(write, lists, cause):
     with pytest.raises(catalog.DataError, match=f"mine: .*json.*{cause}"):
         open_vqa(*write(**lists), images="/")
+
+
+def test_the_official_answer_types_reach_the_records(real_data):
+    files = sorted((real_data / "vqa").glob("v2_*.json"))
+    catalog.register("typed", source={"format": "vqa", "files": files, "images": "train2014"})
+    annotations = json.loads(files[-1].read_text())["annotations"]
+    expected = {each["question_id"]: each["answer_type"] for each in annotations}
+    assert {r["question_id"]: r["answer_type"] for r in catalog.get("typed")} == expected

@@ -15,6 +15,7 @@ from typing import Any
 import catalog
 from benchmarks.contestant import Contestant
 from benchmarks.data import MAKERS
+from benchmarks.indexing import measure_indexing
 from benchmarks.jobs import BASELINE, CEILING, JOBS, OURS, PEERS, Setting
 from benchmarks.opening import measure_opening
 from benchmarks.report import Rows, draw_chart, table
@@ -49,11 +50,11 @@ def main() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description="Compare catalog with its baselines and peers.")
-    jobs = [*JOBS, "open"]
+    jobs = [*JOBS, "open", "index"]
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--source", default="coco_captions_val2017", help="a split with JPEGs")
     parser.add_argument("--images", type=int, default=512 * usable_cores(), help="in each pass")
-    parser.add_argument("--captions", type=int, default=10_000_000, help="for the open job")
+    parser.add_argument("--captions", type=int, default=10_000_000, help="for open and index")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch-size", type=int, help="default: each job's own")
     parser.add_argument("--device", default="cpu")
@@ -69,6 +70,8 @@ def _run(name: str, scratch: Path, args: argparse.Namespace) -> Rows:
     folder.mkdir(exist_ok=True)
     if name == "open":
         return measure_opening(folder, args.captions, args.rounds)
+    if name == "index":
+        return measure_indexing(folder, args.captions)
     job = JOBS[name]
     if is_new:
         MAKERS[job.data](folder, args.source, args.images)

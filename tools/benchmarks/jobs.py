@@ -44,10 +44,12 @@ class Epochs:
         return self.epoch()
 
 
+_STORED = ("catalog, tar", "catalog, Parquet", "catalog, loose files")
 _CROP = {"recipe": "random_resized_crop", "normalize": True}
 JOBS = {
     "stretch": Job("photos", {}, (BASELINE, OURS, RAW, CEILING, *PEERS), trains=True),
     "crop": Job("photos", _CROP, (BASELINE, OURS, CEILING, *PEERS)),
+    "storage": Job("photos", {}, (BASELINE, OURS, *_STORED)),
     "large": Job("large", {}, (BASELINE, OURS, CEILING), batch_size=4),
     "large crop": Job("large", _CROP, batch_size=4),
     "deit": Job("photos", {"recipe": "deit", "normalize": True}),

@@ -22,7 +22,7 @@ _RAW_EPOCHS = 20  # One epoch of ready pixels would be over before the clock cou
 
 
 def ours(setting: Setting) -> Batches:
-    return _loader(_registered(setting), setting)
+    return loader_for(_registered(setting), setting)
 
 
 def plain(setting: Setting) -> Batches:
@@ -35,7 +35,7 @@ def packed_raw(setting: Setting) -> Batches:
         pack(_registered(setting), setting.folder / "raw", raw=True, shard_size=256)
     (setting.folder / "raw.yaml").write_text(entry.getvalue())
     [name] = catalog.load_yaml(setting.folder / "raw.yaml")
-    loader = _loader(name, setting, infinite=True)
+    loader = loader_for(name, setting, infinite=True)
     return Epochs(lambda: islice(loader, _RAW_EPOCHS * len(loader)))
 
 
@@ -72,7 +72,7 @@ def _registered(setting: Setting) -> str:
     return "benchmark"
 
 
-def _loader(name: str, setting: Setting, *, infinite: bool = False) -> Loader:
+def loader_for(name: str, setting: Setting, *, infinite: bool = False) -> Loader:
     has_jpegs = JOBS[setting.job].data not in ("cifar", "clips")
     decode = "gpu" if setting.device != "cpu" and has_jpegs else "cpu"
     return catalog.build_loader(

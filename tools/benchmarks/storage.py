@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import catalog
 from benchmarks.data import read_pairs, read_table
 from benchmarks.jobs import Setting
-from benchmarks.ours import _loader
+from benchmarks.ours import loader_for
 from catalog.measuring.meter import Batches
 
 
@@ -47,4 +47,4 @@ def _files(setting: Setting) -> dict[str, bytes]:
 def _load(setting: Setting, **source: Any) -> Batches:
     with contextlib.chdir(setting.folder):
         catalog.register(source["format"], source=source, role="train", mapper=setting.options)
-    return _loader(source["format"], setting)
+    return loader_for(source["format"], setting)

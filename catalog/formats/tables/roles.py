@@ -21,7 +21,9 @@ class Kind:
 
 
 _EXTRAS = ("label", "entity", "pairindex", "pairentity")
-QUESTIONS = Kind(("image", "question"), ("image_id", "answers", "question_id", "choices"))
+QUESTIONS = Kind(
+    ("image", "question"), ("image_id", "answers", "question_id", "choices", "answer_type")
+)
 CLIPS = Kind(("video_id", "caption"), ("start", "end"), identity=("video_id", "start", "end"))
 CAPTIONS = Kind(("image", "caption"), ("image_id", *_EXTRAS, "class_id"))
 LABELLED = Kind(("image",), ("image_id", "class_id", "class_name"))
