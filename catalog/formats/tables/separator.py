@@ -8,7 +8,6 @@ from pathlib import Path
 from catalog.errors import DataError
 from catalog.extras import import_extra
 from catalog.formats.tables.text import open_text
-from catalog.storage.cache import cache_folder
 
 _SAMPLED_LINES = 2000
 _SEPARATORS = frozenset(",;\t|")
@@ -30,7 +29,7 @@ def sniff_separator(path: Path, encoding: str | None, quote: str) -> str:
     if not head:
         return ","
     # DuckDB gets a sample in UTF-8, since it downloads an extension for other encodings.
-    with tempfile.TemporaryDirectory(dir=cache_folder()) as folder, duckdb.connect() as database:
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         sample = Path(folder, "sample.csv")
         sample.write_text(head, encoding="utf-8")
         try:
