@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from catalog.errors import ConfigError, MissingDataError
-from catalog.remote.mirror import Mirror
 from catalog.remote.url import Url
 
 
@@ -41,6 +40,8 @@ class Root:
     def join(self, relative: str = "") -> Path:
         """Always a local path: for a URL, where its copy belongs. This fetches nothing."""
         if (url := self.url) and (name := self.remote_name(relative)) is not None:
+            from catalog.remote.mirror import Mirror  # Late, to keep `import catalog` quick.
+
             return Mirror.of(url).files / name
         if self.value is None:
             raise MissingDataError(f'the root "{self.name}" has no default. Set {self.env}.')

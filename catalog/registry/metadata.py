@@ -1,4 +1,7 @@
-"""An entry's Metadata. What depends on a root or a file is computed on access."""
+"""An entry's Metadata. What depends on a root or a file is computed on access.
+
+The code that reads files is imported on access too, which keeps `import catalog` quick.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,14 +10,11 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from catalog.config.class_names import class_names
 from catalog.config.entry import Entry, Source, Subset
-from catalog.config.files import Need, fetch_needs
 from catalog.config.roots import RootedPath, portable
 from catalog.errors import MissingDataError, suggest
 from catalog.registry.catalogs import Metadata
 from catalog.registry.opened import Tables
-from catalog.remote.fetching import offline
 
 
 class EntryMetadata(Metadata):
@@ -36,6 +36,8 @@ class EntryMetadata(Metadata):
 
     def as_dict(self) -> dict[str, Any]:
         """Leaves out what only missing data could tell, and fetches nothing."""
+        from catalog.remote.fetching import offline
+
         facts = super().as_dict()
         for key, compute in facts.pop("_computed").items():
             with suppress(MissingDataError), offline():
@@ -66,13 +68,15 @@ def metadata_of(entry: Entry) -> EntryMetadata:
 
 def _fetched(entry: Entry, path: RootedPath) -> str:
     """A file is fetched. A folder is not, since it may be all of ImageNet."""
+    from catalog.config.files import Need, fetch_needs
+
     fetch_needs(entry, [Need("optional", path.root, path.path)])
     return path()
 
 
 def _class_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
     lean = _with_class_names_only(entry)
-    return {"thing_classes": partial(class_names, lean), "num_classes": partial(_count, lean)}
+    return {"thing_classes": partial(_class_names, lean), "num_classes": partial(_count, lean)}
 
 
 def _with_class_names_only(entry: Entry) -> Entry:
@@ -81,8 +85,14 @@ def _with_class_names_only(entry: Entry) -> Entry:
     return replace(entry.with_members(_with_class_names_only), mapper={}, metadata=kept)
 
 
+def _class_names(entry: Entry) -> list[str] | None:
+    from catalog.config.class_names import class_names
+
+    return class_names(entry)
+
+
 def _count(entry: Entry) -> int | None:
-    return len(class_names(entry) or ()) or None
+    return len(_class_names(entry) or ()) or None
 
 
 def _source_facts(entry: Entry) -> dict[str, Callable[[], Any]]:

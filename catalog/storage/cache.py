@@ -1,6 +1,6 @@
 """Derived files below CATALOG_CACHE. Each is built once per machine and can be deleted.
 
-`import catalog` loads this module, so pyarrow is imported only where a table is handled.
+`catalog list` loads this module, so pyarrow is imported only where a table is handled.
 """
 
 from __future__ import annotations
