@@ -1,7 +1,6 @@
 """That the benchmark runs, and that its contestants do the same work. Nothing here is timed."""
 
 import json
-import sys
 
 import pytest
 import torch
@@ -11,11 +10,6 @@ from tests.support.data import CHECKOUT
 from tests.support.processes import run
 
 pytestmark = pytest.mark.skipif(HAS_DETECTRON2, reason="one environment is enough")
-
-
-@pytest.fixture(autouse=True)
-def _tools(monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(CHECKOUT / "tools"), *sys.path])
 
 
 def test_it_writes_a_table_and_json(tmp_path):

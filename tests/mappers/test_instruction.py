@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import catalog
+from benchmarks import instruction_baseline
 from catalog.mappers.instruction import InstructionMapper
 from catalog.rng import Stream
 from tests.support.compare import assert_same
@@ -18,7 +19,6 @@ from tests.support.tasks import (
     register_rows,
     small_tokenizer,
 )
-from tools.benchmarks import instruction_baseline
 
 PAIRS = [(f"What colour{' now' * n}?", ["red", "blue", "blue", f"no {n}"]) for n in range(12)]
 

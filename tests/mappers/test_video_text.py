@@ -8,6 +8,7 @@ import torch
 from transformers import AutoTokenizer
 
 import catalog
+from benchmarks import video_baseline
 from catalog.rng import Stream
 from tests.support.compare import assert_same
 from tests.support.data import vectors
@@ -18,7 +19,6 @@ from tests.support.tasks import (
     register_rows,
     small_tokenizer,
 )
-from tools.benchmarks import video_baseline
 
 
 @pytest.fixture(scope="module")

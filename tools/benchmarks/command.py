@@ -92,8 +92,12 @@ def _run(name: str, scratch: Path, args: argparse.Namespace) -> Rows:
         if job.trains and not args.no_training:
             # The baseline keeps up with this step even on the half of the cores that it leaves.
             seconds = 2.5 * batch_size / rows[BASELINE]["images_per_second"]
-            for name in [name for name in present if name != CEILING]:
-                rows[name] |= present[name].ask(str(seconds))
+            loaders = {name: present[name] for name in present if name != CEILING}
+            rounds = [
+                {n: c.ask(str(seconds)) for n, c in loaders.items()} for _ in range(args.rounds)
+            ]
+            for name in loaders:
+                rows[name] |= _median_of([each[name] for each in rounds])
     return sorted(
         rows.values(),
         key=lambda row: (not row["contestant"].startswith(OURS), -row.get("ratio", 0)),
@@ -110,5 +114,8 @@ def _medians(name: str, rounds: list[dict[str, dict[str, Any]]]) -> dict[str, An
     ratios = [
         each[name]["images_per_second"] / each[BASELINE]["images_per_second"] for each in rounds
     ]
-    medians = {key: statistics.median(each[key] for each in passes) for key in passes[0]}
-    return medians | {"ratio": statistics.median(ratios), "ratios": ratios}
+    return _median_of(passes) | {"ratio": statistics.median(ratios), "ratios": ratios}
+
+
+def _median_of(passes: list[dict[str, Any]]) -> dict[str, Any]:
+    return {key: statistics.median(each[key] for each in passes) for key in passes[0]}
