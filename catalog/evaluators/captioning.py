@@ -7,7 +7,7 @@ from pathlib import Path
 from catalog.errors import DataError, MissingDataError, abridge
 from catalog.evaluators.base import Evaluator, Metrics
 from catalog.evaluators.caption_metrics import Texts, choose_metrics
-from catalog.evaluators.fields import Fields, PredictionError, require, split
+from catalog.evaluators.fields import Fields, PredictionError, require_text, split
 from catalog.evaluators.identity import Id, Scored, by_image, shared_id
 from catalog.evaluators.references import references_in_file, references_in_split
 from catalog.evaluators.results import write_results
@@ -48,9 +48,7 @@ class CaptioningEvaluator(Evaluator[str]):
         return split(outputs, {"captioning_text"} | (outputs.keys() & {"image_id"}), len(samples))
 
     def _read(self, sample: Fields, output: Fields) -> str:
-        if not isinstance(text := require(output, "captioning_text"), str):
-            raise PredictionError(f'"captioning_text" is {text!r:.60}. Give one decoded string.')
-        return text
+        return require_text(output, "captioning_text")
 
     def _score(self, samples: list[Scored[str]]) -> Metrics:
         captions = _caption_of_each_image(samples)

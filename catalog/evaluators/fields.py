@@ -68,6 +68,12 @@ def require(fields: Fields, key: str) -> Any:
     return fields[key]
 
 
+def require_text(fields: Fields, key: str) -> str:
+    if not isinstance(text := require(fields, key), str):
+        raise PredictionError(f'"{key}" is {text!r:.60}. Give one decoded string.')
+    return text
+
+
 def floats(value: Any, key: str, *axes: str) -> Floats:
     """`value` as an array with those axes, in at least single precision.
 

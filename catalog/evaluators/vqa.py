@@ -12,7 +12,13 @@ import numpy as np
 
 from catalog.errors import DataError, abridge
 from catalog.evaluators.base import Evaluator, Metrics
-from catalog.evaluators.fields import Fields, PredictionError, require, samples_of, split
+from catalog.evaluators.fields import (
+    Fields,
+    PredictionError,
+    require_text,
+    samples_of,
+    split,
+)
 from catalog.evaluators.identity import Identity, Scored
 from catalog.evaluators.results import write_results
 from catalog.evaluators.vqa_accuracy import accuracy
@@ -71,8 +77,7 @@ class VqaEvaluator(Evaluator[_Answer]):
         return split(outputs, {"answer"} | (outputs.keys() & {"question_id"}), len(samples))
 
     def _read(self, sample: Fields, output: Fields) -> _Answer:
-        if not isinstance(text := require(output, "answer"), str):
-            raise PredictionError(f'"answer" is {text!r:.60}. Give one decoded string.')
+        text = require_text(output, "answer")
         return _Answer(text, _truth_in(sample) if "answers" in sample else None)
 
     def _score(self, samples: list[Scored[_Answer]]) -> Metrics:

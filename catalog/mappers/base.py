@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from catalog.errors import DataError
 from catalog.image.target import CPU, Target
 from catalog.mappers.collation import Batch, Sample, collate, rows_of
 from catalog.mappers.finder import ShardFinder
@@ -68,3 +69,11 @@ class BatchMapper(Mapper):
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         return collate(samples, without=ADDRESS)
+
+
+def require_field(batch: Batch, key: str, selection: Selection, *, mapper: str, holds: str) -> None:
+    if key not in batch:
+        raise DataError(
+            f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "
+            "Name their column under `columns`, or use another mapper."
+        )

@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from catalog.errors import DataError
 from catalog.image.target import Target
-from catalog.mappers.base import ADDRESS
+from catalog.mappers.base import ADDRESS, require_field
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
@@ -30,11 +29,7 @@ class ImageTextMapper(ImageMapper):
 
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         batch = collate(selection.records, without=ADDRESS)
-        if "captions" not in batch:
-            raise DataError(
-                f"{selection.dataset}: the image_text mapper needs records with captions. "
-                "Name their column under `columns`, or use another mapper."
-            )
+        require_field(batch, "captions", selection, mapper="image_text", holds="captions")
         pixels, (height, width) = self.images.load(selection, rng, target)
         return batch | {
             "image": pixels,

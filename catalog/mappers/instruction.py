@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from catalog.errors import ConfigError, DataError, require_choice
+from catalog.errors import ConfigError, require_choice
 from catalog.image.target import Target
-from catalog.mappers.base import ADDRESS
+from catalog.mappers.base import ADDRESS, require_field
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
@@ -82,11 +82,7 @@ class InstructionMapper(ImageMapper):
 
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         batch = _fields(selection.records)
-        if "question" not in batch:
-            raise DataError(
-                f"{selection.dataset}: the instruction mapper needs records with a question. "
-                "Name their column under `columns`, or use another mapper."
-            )
+        require_field(batch, "question", selection, mapper="instruction", holds="a question")
         if self.train:
             batch["instruction"], batch["answer"] = self._examples(selection, rng)
             rows = self._text.for_training(batch["instruction"], batch["answer"])

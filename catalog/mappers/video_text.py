@@ -11,7 +11,7 @@ from torch import Tensor
 from catalog.errors import BadRecordError, ConfigError, DataError, require_choice, require_count
 from catalog.image.memory import empty
 from catalog.image.target import Target
-from catalog.mappers.base import ADDRESS, BatchMapper
+from catalog.mappers.base import ADDRESS, BatchMapper, require_field
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate
 from catalog.mappers.features import features_of
 from catalog.records.selection import Selection
@@ -64,11 +64,7 @@ class VideoTextMapper(BatchMapper):
 
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         batch = _fields(selection.records)
-        if "captions" not in batch:
-            raise DataError(
-                f"{selection.dataset}: the video_text mapper needs records with captions. "
-                "Name their column under `columns`, or use another mapper."
-            )
+        require_field(batch, "captions", selection, mapper="video_text", holds="captions")
         vfeats, vmasks, texts = self._read(selection, rng, target)
         caps, cmasks = map(torch.from_numpy, self._text([*chain.from_iterable(texts)]))
         owners = caption_rows([*map(len, texts)])
