@@ -99,7 +99,7 @@ def evaluate(
     from catalog.evaluators.inference import device_of
     from catalog.evaluators.ranks import Ranks
 
-    ranks = Ranks(distributed)
+    ranks = Ranks(distributed, name)
     with ranks.together():
         _check_call(name, model, loader_options)
         scorer = _evaluator(name, evaluator, output_dir=output_dir, distributed=distributed)

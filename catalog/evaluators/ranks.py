@@ -1,60 +1,76 @@
-"""What the ranks of one evaluation tell each other: failures, predictions and metrics."""
+"""What the ranks of one evaluation tell each other: failures, predictions and metrics.
+
+Everything passes through the main rank, by send and receive. gloo runs its collectives on threads
+that free their tensors afterwards, which aborts a program that is by then exiting.
+"""
 
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 
-from catalog.errors import portable
+from catalog.errors import CatalogError, portable
 from catalog.loading.machine import place_in_world
 
 _Item = TypeVar("_Item")
 
-#: Ranks wait for the slowest one and for the scoring. A dead rank is noticed at once.
+_MAIN = 0
+#: Ranks wait for the slowest one and for the scoring. A dead rank needs no waiting.
 _PATIENCE = timedelta(hours=2)
 #: Items in one message. Pickling makes copies, so whole shares would double the memory.
 _PARCEL = 1024
+
 _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class _LostRankError(CatalogError):
+    """Another rank has ended, or has not answered for hours."""
 
 
 class Ranks:
     """All processes of torch.distributed, or this one alone. All must call the same methods."""
 
-    def __init__(self, distributed: bool = True) -> None:
-        self.rank, self.count = place_in_world(None, None) if distributed else (0, 1)
+    def __init__(self, distributed: bool = True, dataset: str = "catalog") -> None:
+        self._dataset = dataset
+        self.rank, self.count = place_in_world(None, None) if distributed else (_MAIN, 1)
 
     @property
     def is_main(self) -> bool:
-        return self.rank == 0
+        return self.rank == _MAIN
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """A block that fails on every rank if it fails on one."""
+        if self.count > 1:
+            _group()  # Made first, since making it waits for ranks that may die in the block.
         try:
             yield
         except Exception as error:
-            self._exchange(pickle.dumps(portable(error, f"on rank {self.rank}")))
+            with suppress(_LostRankError):
+                self._first_failure(portable(error, f"on rank {self.rank}"))
             raise
-        for failure in filter(None, self._exchange(None)):
-            raise pickle.loads(failure)
+        if (failure := self._first_failure(None)) is not None:
+            raise failure
 
     def gather(self, items: list[_Item]) -> list[_Item]:
         """On the main rank, every rank's items in the order of the ranks. Elsewhere, none."""
-        counts = self._exchange(len(items))
         if not self.is_main:
             for start in range(0, len(items), _PARCEL):
-                dist.send_object_list([items[start : start + _PARCEL]], dst=0, group=_group())
-            return []
-        gathered = list(items)
-        for sender, count in enumerate(counts[1:], 1):
-            for _ in range(0, count, _PARCEL):
-                parcel: list[Any] = [None]
-                dist.recv_object_list(parcel, src=sender, group=_group())
-                gathered += parcel[0]
+                self._send(items[start : start + _PARCEL], _MAIN)
+            self._send([], _MAIN)
+        gathered, lost = list(items) if self.is_main else [], None
+        for sender in self._followers():
+            try:
+                while parcel := self._receive(sender):
+                    gathered += parcel
+            except _LostRankError as error:  # The others are still sending.
+                lost = error
+        if (failure := self._tell(lost)) is not None:
+            raise failure
         return gathered
 
     def share(self, value: _Item) -> _Item:
@@ -62,15 +78,50 @@ class Ranks:
         if self.count == 1:
             return value
         with self.together():
-            pickled = pickle.dumps(value) if self.is_main else None
-        shared: _Item = pickle.loads(self._exchange(pickled)[0])
+            pickled = pickle.dumps(value) if self.is_main else b""
+        shared: _Item = pickle.loads(self._tell(pickled))
         return shared
 
-    def _exchange(self, value: Any) -> list[Any]:
-        values = [value] * self.count
-        if self.count > 1:
-            dist.all_gather_object(values, value, group=_group())
-        return values
+    def _first_failure(self, own: Exception | None) -> Exception | None:
+        if not self.is_main:
+            self._send(own, _MAIN)
+        failures = [own]
+        for sender in self._followers():
+            try:
+                failures.append(self._receive(sender))
+            except _LostRankError as error:
+                failures.append(error)
+        return self._tell(next((one for one in failures if one is not None), None))
+
+    def _tell(self, value: _Item) -> _Item:
+        """The main rank's `value`, on every rank that is left."""
+        for receiver in self._followers():
+            with suppress(_LostRankError):
+                self._send(value, receiver)
+        return value if self.is_main else self._receive(_MAIN)
+
+    def _followers(self) -> range:
+        return range(1, self.count if self.is_main else 0)
+
+    def _send(self, value: object, receiver: int) -> None:
+        with self._reaching(receiver):
+            dist.send_object_list([value], dst=receiver, group=_group())
+
+    def _receive(self, sender: int) -> Any:
+        message = [None]
+        with self._reaching(sender):
+            dist.recv_object_list(message, src=sender, group=_group())
+        return message[0]
+
+    @contextmanager
+    def _reaching(self, rank: int) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise _LostRankError(
+                f"{self._dataset}: rank {rank} has ended, or cannot be reached, so there is no "
+                f"score. Its own output has the cause; a silent end means a kill. ({error})"
+            ) from None
 
 
 def _group() -> Any:

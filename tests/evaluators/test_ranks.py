@@ -9,6 +9,8 @@ from tests.evaluators import ranks_script as script
 from tests.support.data import photo_rows, write_shard
 from tests.support.processes import torchrun
 
+pytestmark = pytest.mark.xdist_group("evaluating ranks")
+
 RANKS = 4
 DATASETS = """
 datasets:
