@@ -14,6 +14,7 @@ from catalog.plugins import DEFAULT_MAPPERS, MAPPERS
 from catalog.registry.access import entry_of, metadata
 from catalog.registry.layering import check_plugins
 from catalog.registry.opened import Opener
+from catalog.stopping import TIMEOUT
 
 if TYPE_CHECKING:
     import torch
@@ -52,6 +53,7 @@ def build_loader(
     worker_type: str = "thread",
     start_method: str | None = None,
     prefetch: int | None = None,
+    timeout: float | None = TIMEOUT,
     rank: int | None = None,
     world_size: int | None = None,
     collate: bool = True,
@@ -74,6 +76,7 @@ def build_loader(
         worker_type: "thread", or "process" for user code that holds the GIL.
         start_method: How multiprocessing starts worker processes.
         prefetch: Batches made ahead. Default: `workers` + 2.
+        timeout: Seconds to wait for workers to make one batch. None waits for ever.
         rank, world_size: Default: from torch.distributed, else 0 and 1.
         collate: False yields detectron2's lists of dicts.
         infinite: Run on through the epochs.
@@ -100,6 +103,7 @@ def build_loader(
             worker_type=worker_type,
             start_method=start_method,
             prefetch=prefetch,
+            timeout=timeout,
             rank=rank,
             world_size=world_size,
             collate=collate,

@@ -3,8 +3,8 @@
 import difflib
 import pickle
 import traceback
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 
 class CatalogError(Exception):
@@ -50,6 +50,24 @@ class BadRecordError(DataError):
 
 class StateError(CatalogError, ValueError):
     """A saved loader state does not fit the loader."""
+
+
+@contextmanager
+def naming(dataset: str) -> Iterator[None]:
+    """For code that knows only files: its errors, and the system's, get the dataset's name."""
+    try:
+        yield
+    except DataError as error:
+        if not str(error).startswith(f"{dataset}: "):
+            error.args = (f"{dataset}: {error.args[0]}", *error.args[1:])
+        raise
+    except OSError as error:
+        raise machine_fault(dataset, error) from error
+
+
+def machine_fault(subject: str, error: OSError, when: str = "") -> DataError:
+    """No BadRecordError: the fault is not the record's, so no substitute may hide it."""
+    return DataError(f"{subject}: {error}{when}. Check the disk or mount, and the permissions.")
 
 
 def portable(error: Exception, where: str) -> Exception:

@@ -1,6 +1,12 @@
-"""Lets a worker thread abandon a batch that nobody waits for any more."""
+"""Lets the owner of a worker thread stop it, and learn what it is stuck on."""
 
 import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+#: Seconds to wait for one task. Below NCCL's ten minutes, so that the error names the file.
+TIMEOUT = 300
 
 _thread = threading.local()
 
@@ -9,17 +15,30 @@ class Stopped(BaseException):
     """Unwinds a worker. Not an Exception, so that no handler takes it for a bad record."""
 
 
-def watch(stop: threading.Event) -> None:
-    """Make `checkpoint` in the calling thread obey `stop`."""
-    _thread.stop = stop
+@dataclass
+class Watch:
+    """What one task and its owner share."""
+
+    stop: threading.Event
+    #: Names the record that was begun last. A function, since the name is seldom needed.
+    latest: Callable[[], str] = str
+
+    def attach(self) -> None:
+        """Make `checkpoint` and `pause` in the calling thread obey this."""
+        _thread.watch = self
 
 
-def is_watching(stop: threading.Event) -> bool:
-    return getattr(_thread, "stop", None) is stop
+def checkpoint(beginning: Callable[[], str] | None = None) -> None:
+    """Call between slow pieces of work, with what names the next one."""
+    if watch := getattr(_thread, "watch", None):
+        if watch.stop.is_set():
+            raise Stopped
+        if beginning:
+            watch.latest = beginning
 
 
-def checkpoint() -> None:
-    """Call between slow pieces of work."""
-    stop = getattr(_thread, "stop", None)
-    if stop is not None and stop.is_set():
-        raise Stopped
+def pause(seconds: float) -> None:
+    """Sleep, unless the work is stopped meanwhile."""
+    watch = getattr(_thread, "watch", None)
+    (watch.stop.wait if watch else time.sleep)(seconds)
+    checkpoint()

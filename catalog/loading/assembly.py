@@ -6,6 +6,7 @@ import operator
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import torch
 
@@ -46,6 +47,7 @@ class LoaderOptions:
     worker_type: str
     start_method: str | None
     prefetch: int | None
+    timeout: float | None
     rank: int | None
     world_size: int | None
     collate: bool
@@ -164,5 +166,15 @@ def _workers(target: Target, processes: bool, options: LoaderOptions) -> Workers
         processes=processes,
         start_method=method,
         prefetch=require_count("prefetch", ahead, 1),
+        timeout=_seconds(options.timeout),
         device=target.device,
     )
+
+
+def _seconds(timeout: object) -> float | None:
+    """0 means no limit, as in torch."""
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not float(timeout) >= 0:
+        raise ConfigError(f"timeout must be a number of seconds, or None; not {timeout!r}.")
+    return float(timeout) or None

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import torch
 
@@ -21,6 +22,7 @@ from catalog.records import Records
 from catalog.records.selection import Selection
 from catalog.rng import Stream
 from catalog.stopping import checkpoint
+from catalog.storage.retrying import retrying
 
 #: With even half of all records unreadable, this many draws fail once in four billion times.
 _ATTEMPTS = 32
@@ -62,6 +64,10 @@ class Job:
             step=0,
         )
 
+    def require_unchanged(self) -> None:
+        for shard in self.records.shards:
+            shard.require_unchanged()
+
     def with_seed(self, seed: int) -> Self:
         return replace(self, order=replace(self.order, seed=seed))
 
@@ -89,23 +95,27 @@ class Job:
         samples: list[Sample] = [{} for _ in selection.records]
         rejected = {}
         keyed = takes_key(self.mapper)
+
+        def map_one(slot: int, key: int) -> Any:
+            if self.seeds_globals:
+                seed_global_generators(key)
+            record = dict(selection.records[slot])
+            return self.mapper(record, key=key) if keyed else self.mapper(record)
+
         with global_generators_restored() if self.seeds_globals else nullcontext():
             for slot, key in enumerate(rng.keys.tolist()):
-                checkpoint()
-                if self.seeds_globals:
-                    seed_global_generators(key)
-                record = dict(selection.records[slot])
+                checkpoint(name := partial(selection.name, slot))
                 try:
-                    sample = self.mapper(record, key=key) if keyed else self.mapper(record)
+                    sample = retrying(partial(map_one, slot, key), name)
                 except BadRecordError as error:
                     rejected[slot] = selection.error(slot, error.reason)
                     continue
                 except Exception as error:
-                    error.add_note(f"While mapping {selection.name(slot)}")
+                    error.add_note(f"While mapping {name()}")
                     raise
                 if not isinstance(sample, Mapping):
                     raise ConfigError(
-                        f"{selection.name(slot)}: the mapper returned {sample!r:.40}, not a dict. "
+                        f"{name()}: the mapper returned {sample!r:.40}, not a dict. "
                         "To reject a record, raise catalog.BadRecordError."
                     )
                 samples[slot] = {**sample, "index": int(selection.indices[slot])}

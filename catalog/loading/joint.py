@@ -50,6 +50,10 @@ class JointWork:
     def first_state(self) -> State:
         return joint_state({key: job.first_state() for key, job in self.jobs.items()})
 
+    def require_unchanged(self) -> None:
+        for job in self.jobs.values():
+            job.require_unchanged()
+
     def with_seed(self, seed: int) -> Self:
         jobs: dict[str, Job] = {}
         for key, job in self.jobs.items():

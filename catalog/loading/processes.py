@@ -9,7 +9,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import torch
@@ -17,10 +17,17 @@ import torch
 from catalog.errors import CatalogError, ConfigError, portable
 from catalog.loading.channel import pack, receive, send
 from catalog.loading.work import Made, Step, Work
-from catalog.stopping import checkpoint
+from catalog.stopping import Watch, checkpoint
 
 _POLL_SECONDS = 0.05
 _SOCKET_BUFFER = 4 << 20
+_ANSWER_SECONDS = 5
+_DYING_SECONDS = 30  # A read that hangs in the kernel can outlast even a kill.
+
+_CAUSES = {
+    -signal.SIGKILL: "That usually means too little memory: use fewer workers",
+    -signal.SIGBUS: "A file was cut short while in use, or its disk has failed: check the files",
+}
 
 
 @contextmanager
@@ -50,28 +57,31 @@ class _Worker:
         self._dataset = dataset
         self._channel, theirs = socket.socketpair()
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+        self._questions, asked = multiprocessing.Pipe()
         context: Any = multiprocessing.get_context(start_method)
-        self._process = context.Process(target=_serve, args=(job, theirs), daemon=True)
+        self._process = context.Process(target=_serve, args=(job, theirs, asked), daemon=True)
         try:
-            with theirs:
+            with theirs, asked:
                 self._process.start()
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             self._channel.close()
+            self._questions.close()
             raise ConfigError(
                 f"{self._dataset}: the mapper cannot be sent to a worker process: {error}. "
                 'Define it at the top level of a module, or pass start_method="fork".'
             ) from error
 
     def make(self, step: Step) -> Made:
+        checkpoint(self._latest)
         try:
             send(self._channel, pack(step))
             result: Made | Exception = receive(self._channel, self._wait)
         except (EOFError, ConnectionError):
-            self._process.join(1)
+            self._process.join(_ANSWER_SECONDS)
+            code = self._process.exitcode
+            cause = _CAUSES.get(code, "Run with workers=0 to see the cause")
             raise CatalogError(
-                f"{self._dataset}: a worker process ended with code {self._process.exitcode}. "
-                "Code -9 usually means too little memory: use fewer workers. "
-                "Otherwise run with workers=0 to see the cause."
+                f"{self._dataset}: a worker process ended with code {code}. {cause}."
             ) from None
         if isinstance(result, Exception):
             raise result
@@ -80,8 +90,17 @@ class _Worker:
     def close(self) -> None:
         # A worker holds nothing worth saving, and user code may ignore a gentler signal.
         self._process.kill()
-        self._process.join()
+        self._process.join(_DYING_SECONDS)
         self._channel.close()
+        self._questions.close()
+
+    def _latest(self) -> str:
+        """The record that the process began last, if it can still say."""
+        with suppress(EOFError, OSError):
+            self._questions.send(None)
+            if self._questions.poll(_ANSWER_SECONDS):
+                return str(self._questions.recv())
+        return ""
 
     def _wait(self) -> None:
         while not (ready := wait([self._channel, self._process.sentinel], _POLL_SECONDS)):
@@ -90,9 +109,11 @@ class _Worker:
             raise EOFError
 
 
-def _serve(job: Work, channel: socket.socket) -> None:
+def _serve(job: Work, channel: socket.socket, questions: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    watch = Watch(threading.Event())
+    watch.attach()
+    threading.Thread(target=_attend_parent, args=(questions, watch), daemon=True).start()
     torch.set_num_threads(1)
     with suppress(EOFError, ConnectionError):
         while True:
@@ -104,8 +125,12 @@ def _serve(job: Work, channel: socket.socket) -> None:
             send(channel, reply)
 
 
-def _die_with_parent() -> None:
+def _attend_parent(questions: Connection, watch: Watch) -> None:
+    """Tells the parent what we are reading, whenever it asks, and ends us when it ends."""
     parent = multiprocessing.parent_process()
     assert parent is not None
-    parent.join()
+    with suppress(EOFError, ConnectionError):
+        while parent.sentinel not in wait([parent.sentinel, questions]):
+            questions.recv()
+            questions.send(watch.latest())
     os._exit(1)

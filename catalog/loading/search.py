@@ -43,6 +43,10 @@ class SearchWork:
     def first_state(self) -> State:
         return joint_state({"train": self.train.first_state(), "valid": self.valid.first_state()})
 
+    def require_unchanged(self) -> None:
+        self.train.require_unchanged()
+        self.valid.require_unchanged()
+
     def with_seed(self, seed: int) -> Self:
         return type(self)(self.train.with_seed(seed), self.valid)
 

@@ -19,6 +19,7 @@ class Workers:
     processes: bool
     start_method: str | None
     prefetch: int  #: Batches that are in work or waiting.
+    timeout: float | None  #: Seconds that the loop waits for one batch.
     device: torch.device
 
     def run(
@@ -31,7 +32,15 @@ class Workers:
             def work(step: Step) -> tuple[Step, Sent]:
                 return step, transfer.send(partial(make, step))
 
-            with closing(prefetch(work, steps, threads=self.count, ahead=self.prefetch)) as results:
+            results = prefetch(
+                work,
+                steps,
+                threads=self.count,
+                ahead=self.prefetch,
+                timeout=self.timeout,
+                dataset=name,
+            )
+            with closing(results):
                 for step, sent in results:
                     yield step, transfer.receive(sent)
 

@@ -11,6 +11,7 @@ from catalog.errors import DataError
 from catalog.loading.threads import prefetch
 from catalog.packing.plan import PlannedShard
 from catalog.packing.rows import RowMaker, image_starts
+from catalog.stopping import TIMEOUT
 from catalog.storage.atomic import write_atomically
 
 _IMAGES_A_TASK = 64
@@ -28,18 +29,22 @@ def write_shard(
     *,
     workers: int,
     skip_bad: bool,
+    timeout: float = TIMEOUT,
     advance: Callable[[int], None],
 ) -> None:
     bounds = np.concatenate([*image_starts(rows.records, shard.span), [shard.span.stop]])
     tasks = [bounds[n : n + _IMAGES_A_TASK + 1] for n in range(0, len(bounds) - 1, _IMAGES_A_TASK)]
     schema = msgspec.structs.replace(rows.label, job=shard.job).attached_to(rows.schema)
-    skipped = []
+    name, skipped = rows.records.name, []
+    results = prefetch(
+        rows, tasks, threads=workers, ahead=workers + 1, timeout=timeout, dataset=name
+    )
     try:
         shard.path.parent.mkdir(parents=True, exist_ok=True)
         with (
             write_atomically(shard.path) as file,
             pa.ipc.new_file(file, schema) as writer,
-            closing(prefetch(rows, tasks, threads=workers, ahead=workers + 1)) as results,
+            closing(results),
         ):
             for task, (batch, unreadable) in zip(tasks, results, strict=True):
                 if unreadable and not skip_bad:
@@ -53,7 +58,7 @@ def write_shard(
                 advance(int(task[-1] - task[0]))
     except OSError as error:
         raise DataError(
-            f"{rows.records.name}: cannot write {shard.path}: {error}. Check the folder's "
+            f"{name}: cannot write {shard.path}: {error}. Check the folder's "
             "permissions and free space, then run the same command to continue."
         ) from error
 

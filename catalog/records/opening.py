@@ -5,7 +5,7 @@ import numpy as np
 from catalog.config.entry import Concat, Entry, Mix, Source, Subset
 from catalog.config.files import find_files
 from catalog.config.roots import RootedPath
-from catalog.errors import DataError, abridge
+from catalog.errors import DataError, abridge, machine_fault, naming
 from catalog.formats.shards import open_shards
 from catalog.permutation import Indices
 from catalog.records.concat import ConcatView
@@ -18,7 +18,12 @@ from catalog.records.view import View
 
 
 def open_view(entry: Entry) -> View:
-    view = _open_data(entry)
+    try:
+        view = _open_data(entry)
+    except OSError as error:
+        if isinstance(error, DataError):
+            raise
+        raise machine_fault(entry.name, error) from error
     if entry.sample_image is None:
         return view
     return SubsetView(view, one_per_image(view, entry.sample_image))
@@ -60,10 +65,8 @@ def _choose(entry: Entry, subset: Subset, total: int) -> range | Sample | Indice
     if isinstance(subset.indices, RootedPath):
         paths = find_files(entry, subset.indices.root, (subset.indices.path,))
         origin = abridge([str(path) for path in paths])
-        try:
+        with naming(entry.name):
             indices = np.concatenate([read_indices(path, subset.key) for path in paths])
-        except DataError as error:
-            raise DataError(f"{entry.name}: {error}") from None
     else:
         origin, indices = entry.where, np.array(subset.indices, np.int64)
     if not len(indices):

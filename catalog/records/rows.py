@@ -74,7 +74,7 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
         yield _Chunk(number, 0, shard.table.num_rows, None)
         return
     first_row = 0
-    for part, captions in enumerate(shard.column("caption").chunks):
+    for part, captions in enumerate(_caption_column(shard).chunks):
         if not len(captions):
             continue
         offsets = _caption_offsets(captions)
@@ -89,11 +89,22 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
         first_row += len(captions)
 
 
+def _caption_column(shard: Shard) -> pa.ChunkedArray:
+    """Checking reads every caption, so it waits for the first use unless we look inside now."""
+    column = shard.table[shard.columns["caption"]]
+    is_plain = not is_list(column.type) or all(map(_is_dense, column.chunks))
+    return column if is_plain else shard.column("caption")
+
+
+def _is_dense(lists: pa.Array) -> bool:
+    return hasattr(type(lists), "offsets") and not (lists.null_count or lists.values.null_count)
+
+
 def _caption_offsets(captions: pa.Array) -> _Offsets | None:
     """Where each row's captions start among those that are not null."""
     if not is_list(captions.type):
         return _running_total(_valid(captions)) if captions.null_count else None
-    if captions.null_count or captions.values.null_count or not hasattr(captions, "offsets"):
+    if not _is_dense(captions):
         lengths = captions.value_lengths().fill_null(0).to_numpy()
         return _running_total(_valid(captions.flatten()))[_running_total(lengths)]
     # Array.to_numpy would import pandas, which takes longer than all the rest of opening.

@@ -1,22 +1,27 @@
 """The records of one batch, with the way to their images."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from catalog.errors import BadRecordError, DataError
+from catalog.errors import BadRecordError, DataError, machine_fault
 from catalog.permutation import Indices
 from catalog.records.view import Places, group_equal
 from catalog.rng import derive
 from catalog.stopping import checkpoint
+from catalog.storage.retrying import retrying
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard
 from catalog.storage.shard_list import ShardList
 
 #: An encoded file, or ready `[H, W, 3]` pixels.
 StoredImage = bytes | memoryview | NDArray[np.uint8]
+
+_Read = TypeVar("_Read")
 
 _columns: WeakKeyDictionary[Shard, dict[str, Indices]] = WeakKeyDictionary()
 
@@ -65,22 +70,22 @@ class Selection:
         return decoded
 
     def images(self) -> Iterator[tuple[int, StoredImage]]:
-        """Each slot with its image. A slot whose file is absent is rejected instead."""
+        return self.read_each(self._image)
+
+    def read_each(self, read: Callable[[int], _Read]) -> Iterator[tuple[int, _Read]]:
+        """Each slot with `read(slot)`. An absent file, or a ValueError, rejects the slot."""
         for slot in range(len(self)):
-            checkpoint()
+            checkpoint(name := partial(self.name, slot))
             try:
-                image = self._image(slot)
+                found = retrying(partial(read, slot), name)
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 self.reject(slot, "there is no such file")
-            except ValueError as reason:  # A name that no file can have.
+            except ValueError as reason:
                 self.reject(slot, reason)
             except OSError as error:
-                # The fault is the machine's and not the record's, so no substitute may hide it.
-                raise DataError(
-                    f"{self.name(slot)}: {error.strerror}. Check the disk and the permissions."
-                ) from error
+                raise machine_fault(name(), error) from error
             else:
-                yield slot, image
+                yield slot, found
 
     def reject(self, slot: int, reason: object) -> None:
         if self.rejected is None:
@@ -106,8 +111,11 @@ class Selection:
         return shard.embedded_image(record["cur_id"])
 
     def _file(self, slot: int) -> str:
-        if "file_name" in self.records[slot]:
-            return str(self.records[slot]["file_name"])
+        # Records are not built for this, since that may be the very read that hangs.
+        record = self._records[slot] if self._records else {}
+        file = record.get("file_name") or record.get("feature_file")
+        if file or not self.shards:
+            return str(file)
         return self.shards[self.places[slot, 0]].origin_of(int(self.places[slot, 1]))
 
 

@@ -6,16 +6,17 @@ import lzma
 import shutil
 import zlib
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from catalog.errors import DataError
 from catalog.progress import progress
-from catalog.storage.atomic import write_atomically
-from catalog.storage.cache import cache_path, use
-from catalog.storage.identity import stamp
+from catalog.storage.cache import cache_path, cached_file
+from catalog.storage.identity import OpenedFile, stamp
+from catalog.storage.ipc import map_bytes
 
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -30,7 +31,7 @@ class Archives:
     """The plain tar files of one source, each mapped on first use. It pickles as paths."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
-        self._files = [(path, stamp(path)) for path in paths]
+        self.files = [*map(OpenedFile, paths)]
         self._mapped: dict[int, memoryview] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -40,18 +41,10 @@ class Archives:
         if (content := self._mapped.get(number)) is None:
             if len(self._mapped) >= _MOST_MAPPINGS:
                 self._mapped = {}
-            content = self._mapped[number] = self._map(*self._files[number])
+            self.files[number].require_same()
+            content = memoryview(map_bytes(self.files[number].path)).cast("B")
+            self._mapped[number] = content
         return content[offset : offset + size]
-
-    @staticmethod
-    def _map(path: Path, indexed: tuple[int, int, int]) -> memoryview:
-        if not path.exists() or stamp(path) != indexed:
-            raise DataError(
-                f"{path} was changed or removed after the dataset was opened. "
-                "Open the dataset again."
-            )
-        with pa.memory_map(str(path)) as mapping:
-            return memoryview(mapping.read_buffer()).cast("B")
 
 
 def plain_tar(path: Path) -> Path:
@@ -61,32 +54,22 @@ def plain_tar(path: Path) -> Path:
             head = file.read(16)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}. Check `files`.") from None
-    for magic, decompress in _DECOMPRESSORS.items():
+    for magic, opener in _DECOMPRESSORS.items():
         if head.startswith(magic):
             copy = cache_path("archives", [path.resolve(), stamp(path)], ".tar")
-            use(copy, f"Decompressing {path.name}")
-            if not copy.exists():
-                _decompress(path, decompress, copy)
-            return copy
+            return cached_file(
+                copy, partial(_decompress, path, opener), f"Decompressing {path.name}"
+            )
     return path
 
 
-def _decompress(path: Path, decompress: Callable[[Path], Any], copy: Path) -> None:
-    from filelock import FileLock  # Its import takes longer than opening a cached table.
-
+def _decompress(path: Path, opener: Callable[[Path], Any], copy: BinaryIO) -> None:
     try:
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(copy.with_suffix(".lock")):
-            if copy.exists():  # Another process made it while we waited.
-                return
-            with (
-                progress(f"Decompressing {path.name}", None, "files"),
-                decompress(path) as stream,
-                write_atomically(copy) as file,
-            ):
-                shutil.copyfileobj(stream, file)
+        with progress(f"Decompressing {path.name}", None, "files"), opener(path) as stream:
+            shutil.copyfileobj(stream, copy)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):  # The system's, and not the decompressor's.
+            raise
         raise DataError(
-            f"cannot decompress {path}: {error}. Copy it again if it is cut short or damaged; "
-            "CATALOG_CACHE must name a writable folder with free space."
+            f"cannot decompress {path}: {error}. It is cut short or damaged; copy it again."
         ) from None

@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from catalog.errors import DataError
 from catalog.progress import progress
 from catalog.storage.atomic import write_atomically
+from catalog.storage.retrying import retrying
+from catalog.storage.seals import is_sealed, seal
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,22 +51,31 @@ def cache_path(kind: str, key: object, suffix: str) -> Path:
 def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
     """The Arrow file that holds what `build` gives. `key` lists all that this depends on."""
     path = cache_path("tables", key, ".arrow")
-    use(path, title)
-    if _is_whole(path):
-        return path
+    return cached_file(path, lambda file: _write_table(file, build, title), title)
 
+
+def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Path:
+    """`path`, a `cache_path`, which `write` fills unless it is there and undamaged."""
+    use(path, title)
+    if is_sealed(path):
+        return path
     from filelock import FileLock  # Its import takes longer than opening a cached table.
+
+    def fill() -> None:
+        with write_atomically(path) as file:
+            write(file)
+        seal(path)
 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            if not _is_whole(path):  # Another process may have built it while we waited.
-                _write(path, build(), title)
+            if not is_sealed(path):  # Another process may have made it while we waited.
+                retrying(fill, lambda: title)
     except OSError as error:
         if isinstance(error, DataError):
             raise
         raise DataError(
-            f"cannot build the index {path}: {error}. The sources must be readable, "
+            f"cannot build {path}: {error}. The sources must be readable, "
             "and CATALOG_CACHE must name a writable folder with free space."
         ) from error
     return path
@@ -127,23 +138,14 @@ def _lock(path: Path, operation: int) -> None:
     fcntl.lockf(_lease_files[file], operation, 1, int(key_name(name)[:15], 16))
 
 
-def _is_whole(path: Path) -> bool:
-    from catalog.storage.ipc import MappedFile
-
-    try:
-        MappedFile(path).table()
-    except DataError:
-        return False
-    return True
-
-
-def _write(path: Path, rows: Rows, title: str) -> None:
+def _write_table(file: BinaryIO, build: Callable[[], Rows], title: str) -> None:
     import pyarrow as pa
 
+    rows = build()
     pieces = iter([rows] if isinstance(rows, pa.Table | pa.RecordBatch) else rows)
     with progress(title, None) as advance:  # Shown already while the first rows are made.
         first = next(pieces, pa.Table.from_batches([], pa.schema([])))
-        with write_atomically(path) as file, pa.ipc.new_file(file, first.schema) as writer:
+        with pa.ipc.new_file(file, first.schema) as writer:
             for piece in chain([first], pieces):
                 writer.write(piece)
                 advance(piece.num_rows)

@@ -1,14 +1,22 @@
 """Two ways to tell files apart: on this machine, and wherever they are copied."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
+
+from catalog.errors import DataError
+from catalog.storage.retrying import retrying
 
 _BLOCK = 8192
 _SAMPLED_BLOCKS = 32
 _READ_WHOLE = 1 << 20
 
+Stamp = tuple[int, int, int]
 
-def stamp(path: Path) -> tuple[int, int, int]:
+_digests: dict[tuple[Path, Stamp], str] = {}
+
+
+def stamp(path: Path) -> Stamp:
     """Changes whenever the file does. The inode's change time catches a restored mtime."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -19,6 +27,12 @@ def content_digest(path: Path) -> str:
 
     Saved loader states hold these digests, so the sampling must never change.
     """
+    if (key := (path, stamp(path))) not in _digests:
+        _digests[key] = retrying(partial(_sample, path), path.__str__)
+    return _digests[key]
+
+
+def _sample(path: Path) -> str:
     size = path.stat().st_size
     digest = hashlib.blake2b(str(size).encode(), digest_size=16)
     with path.open("rb") as file:
@@ -29,3 +43,35 @@ def content_digest(path: Path) -> str:
                 file.seek(block * (size - _BLOCK) // (_SAMPLED_BLOCKS - 1))
                 digest.update(file.read(_BLOCK))
     return digest.hexdigest()
+
+
+class OpenedFile:
+    """A file as it was when its dataset was opened."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._inode, self._stamp = path.stat().st_ino, stamp(path)
+
+    def require_same(self) -> None:
+        """Call before mapping it again."""
+        if not (self.path.exists() and (stamp(self.path) == self._stamp or self._was_touched())):
+            raise DataError(
+                f"{self.path} was changed or removed after the dataset was opened. "
+                "Open the dataset again."
+            )
+
+    def require_not_overwritten(self) -> None:
+        """A mapping outlives a removal or a renaming, but not a write."""
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return
+        if status.st_ino == self._inode and (status.st_size, status.st_mtime_ns) != self._stamp[:2]:
+            self.require_same()
+
+    def _was_touched(self) -> bool:
+        """People touch their files so that scratch space keeps them, which must not end a run."""
+        if _digests.get((self.path, self._stamp)) != content_digest(self.path):
+            return False
+        self._stamp = stamp(self.path)
+        return True

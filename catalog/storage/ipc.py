@@ -1,11 +1,13 @@
 """Opens Arrow IPC files and streams in place, and explains those that cannot be opened."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 
 from catalog.errors import DataError
+from catalog.storage.retrying import retrying
 
 _FILE_MAGIC = b"ARROW1"
 _MESSAGE_START = b"\xff\xff\xff\xff"
@@ -17,46 +19,70 @@ _IMPOSTORS = {
 }
 
 
+def map_bytes(path: Path) -> pa.Buffer:
+    """The whole file. Unlike Python's mmap it holds no descriptor, so thousands can be open."""
+    with pa.memory_map(str(path)) as mapping:
+        return mapping.read_buffer()
+
+
+def require_sound(rows: pa.ChunkedArray | pa.RecordBatch, path: Path) -> None:
+    """pyarrow trusts the offsets in a file, so reading a damaged one could crash the process."""
+    with _reading(path):
+        rows.validate(full=True)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"cannot read {path}: {_CUT_SHORT} ({error!s:.200}).") from None
+
+
 class MappedFile:
-    """An Arrow file in memory that the system pages in on demand. It holds no descriptor."""
+    """An Arrow file in memory that the system pages in on demand."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            with pa.memory_map(str(path)) as mapping:
-                self._bytes = mapping.read_buffer()
+            self._bytes = retrying(lambda: map_bytes(path), path.__str__)
         except OSError as error:
             raise self._refusal(f"{error}. Check the path and its permissions") from None
         self._is_stream = self._recognise()
 
     def table(self) -> pa.Table:
         """All rows. Unless the file is compressed, this copies nothing."""
-        try:
+        with _reading(self.path):
             table = self._reader().read_all()
             table.validate()
-        except (pa.ArrowException, OSError) as error:
-            raise self._refusal(f"{_CUT_SHORT} ({error})") from None
         return table
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        try:
-            reader = self._reader()
-            if self._is_stream:
-                yield from reader
-            else:
-                yield from map(reader.get_batch, range(reader.num_record_batches))
-        except (pa.ArrowException, OSError) as error:
-            raise self._refusal(f"{_CUT_SHORT} ({error})") from None
+        """Each one checked in full, which reads all of its text."""
+        for batch in self._unchecked_batches():
+            require_sound(batch, self.path)
+            yield batch
 
     def is_compressed(self) -> bool:
         """pyarrow does not say, but decompressed buffers lie outside the mapping."""
-        first = next((batch for batch in self.batches() if batch.num_rows), None)
+        first = next((batch for batch in self._unchecked_batches() if batch.num_rows), None)
         mapped = range(self._bytes.address, self._bytes.address + self._bytes.size)
         return first is not None and any(
             buffer is not None and buffer.size and buffer.address not in mapped
             for column in first.columns
             for buffer in column.buffers()
         )
+
+    def _unchecked_batches(self) -> Iterator[pa.RecordBatch]:
+        with _reading(self.path):
+            reader = self._reader()
+            if self._is_stream:
+                batches = iter(reader)
+            else:
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+            for batch in batches:
+                batch.validate()
+                yield batch
 
     def _reader(self) -> pa.RecordBatchFileReader | pa.RecordBatchStreamReader:
         return (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(self._bytes)

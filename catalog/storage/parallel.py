@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from catalog.cores import usable_cores
-from catalog.errors import CatalogError
+from catalog.errors import CatalogError, DataError
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -82,7 +82,7 @@ class _Worker:
         try:
             result = self._channel.recv()
         except (EOFError, ConnectionError):
-            raise CatalogError(
+            raise DataError(
                 f"a process that helped to fill the cache ended with code {self._process.wait()}. "
                 "Code -9 usually means too little memory; otherwise its error is on stderr."
             ) from None

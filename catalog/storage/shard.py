@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog.errors import DataError
+from catalog.errors import DataError, naming
 from catalog.rng import derive
 from catalog.storage.archives import Archives
-from catalog.storage.identity import content_digest, stamp
-from catalog.storage.ipc import MappedFile
+from catalog.storage.identity import OpenedFile, content_digest
+from catalog.storage.ipc import MappedFile, require_sound
 from catalog.storage.pixels import PixelChunks, locate_chunks
 
 Record = dict[str, Any]
@@ -47,7 +47,7 @@ class Shard:
     is_grouped: bool = False  #: Whether the table has FIRST_ROW and NEXT_ROW.
     archives: Archives | None = None  #: If the images lie in tar files, and the table names them.
 
-    _stamp: tuple[int, int, int] | None = field(default=None, init=False)
+    _file: OpenedFile = field(init=False)
     _digest: str | None = field(default=None, init=False)
     _sizes: NDArray[np.int64] | None = field(default=None, init=False, repr=False)
     _mapped: list[pa.Table] = field(default_factory=list, init=False, repr=False)
@@ -59,31 +59,39 @@ class Shard:
 
     def attach(self, table: pa.Table) -> None:
         """Use `table`, which was just mapped from `path`."""
-        self._stamp = stamp(self.path)
+        self._file = OpenedFile(self.path)
         self._mapped = [table]
+
+    def require_unchanged(self) -> None:
+        with naming(self.dataset):
+            for file in (self._file, *(self.archives.files if self.archives else ())):
+                file.require_not_overwritten()
 
     @property
     def table(self) -> pa.Table:
+        """Its offsets are unchecked, so read cells through `column`."""
         if not self._mapped:
-            if not self.path.exists() or stamp(self.path) != self._stamp:
-                raise DataError(
-                    f"{self.dataset}: {self.path} was changed or removed after the dataset was "
-                    "opened. Open the dataset again."
-                )
-            # If threads race here, all must use the first mapping, since addresses point into it.
-            self._mapped.append(MappedFile(self.path).table())
+            with naming(self.dataset):
+                self._file.require_same()
+                # If threads race, all must use the first mapping, since addresses point into it.
+                self._mapped.append(MappedFile(self.path).table())
         return self._mapped[0]
 
     def column(self, name: str) -> pa.ChunkedArray:
         if name not in self._kept:
-            self._kept[name] = self.table[self.columns.get(name, name)]
+            column = self.table[self.columns.get(name, name)]
+            if self.origins == (self.path,):  # What the cache holds is sealed.
+                with naming(self.dataset):
+                    require_sound(column, self.path)
+            self._kept[name] = column
         return self._kept[name]
 
     @property
     def digest(self) -> str:
         """Identifies the rows by their source's content, wherever that is copied."""
         if self._digest is None:
-            self._digest = " ".join([self.variant, *map(content_digest, self.origins)])
+            with naming(self.dataset):
+                self._digest = " ".join([self.variant, *map(content_digest, self.origins)])
         return self._digest
 
     @property
@@ -139,10 +147,9 @@ class Shard:
         return f"row {row} of {next(iter(self.origins), self.path)}"
 
     def pixel_chunks(self) -> PixelChunks:
-        try:
-            return locate_chunks(self.column("image"))
-        except DataError as error:
-            raise DataError(f"{self.dataset}: cannot use {self.path}: {error}") from None
+        column = self.column("image")
+        with naming(f"{self.dataset}: cannot use {self.path}"):
+            return locate_chunks(column)
 
     def stored_sizes(self) -> NDArray[np.int64] | None:
         """`[2, rows]`: a copy, which is nothing beside the pixels."""
