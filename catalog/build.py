@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from catalog.config.entry import Entry
 from catalog.config.linking import merge_mapper
+from catalog.construction import construct
 from catalog.errors import ConfigError
 from catalog.plugins import DEFAULT_MAPPERS, MAPPERS
 from catalog.registry.access import entry_of, metadata
@@ -166,7 +167,6 @@ def _mapper(
 ) -> Mapper:
     from catalog.mappers import Mapper
     from catalog.mappers.function import FunctionMapper
-    from catalog.mappers.options import construct
 
     check_plugins(entry)
     with _naming(entry):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from catalog.build import build_loader
 from catalog.config.entry import Mix
+from catalog.construction import construct
 from catalog.errors import ConfigError, suggest
 from catalog.plugins import EVALUATORS
 from catalog.progress import progress
@@ -49,8 +50,6 @@ def build_evaluator(
         distributed: False scores this process's samples alone, even among several ranks.
         options: Options for the evaluator, such as `ensemble`; `type` replaces the tag.
     """
-    from catalog.mappers.options import construct
-
     entry = entry_of(name)
     if any(isinstance(part.data, Mix) for part in entry.walk()):
         raise ConfigError(f"{name}: a mix repeats records, so it cannot be scored. Use a `concat`.")

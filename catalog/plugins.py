@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar, overload
 
 from catalog.errors import ConfigError, suggest
@@ -31,7 +32,7 @@ class Plugins:
         self.check(name, where)
         if name in self._built_in:
             return pkgutil.resolve_name(self._built_in[name])
-        return self._added.get(name)
+        return self._added.get(name).plugin
 
     @overload
     def register(self, target: str) -> Callable[[_Plugin], _Plugin]: ...
@@ -51,8 +52,8 @@ class Plugins:
             from fvcore.common.registry import Registry
 
             self._added = Registry(self._kind)
-        # Registry.register offers no way to choose the name.
-        self._added._do_register(name.lower(), plugin)
+        # A Registry goes by `__name__`.
+        self._added.register(SimpleNamespace(__name__=name.lower(), plugin=plugin))
         return plugin
 
 

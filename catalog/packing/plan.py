@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from catalog.errors import ConfigError, DataError
+from catalog.errors import ConfigError, DataError, naming
 from catalog.formats.packed import read_label
 from catalog.packing.rows import RowMaker, image_starts
 from catalog.storage.ipc import MappedFile
@@ -66,7 +66,9 @@ def refuse_overwrites(rows: RowMaker, shards: list[PlannedShard], *, force: bool
             raise ConfigError(
                 f"{where} is one of its own sources. Choose another folder or --name."
             )
-        if not force and shard.path.exists() and not shard.is_written():
+        with naming(rows.records.name):
+            is_foreign = not force and shard.path.exists() and not shard.is_written()
+        if is_foreign:
             raise ConfigError(
                 f"{where} exists, and is not from this data with these options. "
                 "Choose another folder or --name, or replace it with --force."

@@ -13,7 +13,7 @@ from catalog.formats.packed import Label
 from catalog.packing.images import Files, ReadyPixels
 from catalog.permutation import Indices
 from catalog.records import Records
-from catalog.storage.shard import ALL_CAPTIONS, Shard
+from catalog.storage.shard import ALL_CAPTIONS, Record, Shard
 
 #: These point at rows, which packing renumbers. Without them, partners are found anew.
 _ROW_NUMBERS = ("pairindex", "pairentity")
@@ -66,13 +66,17 @@ class RowMaker:
                 images[slot], sizes[:, slot] = self.storage.convert(image)
             except ValueError as reason:
                 firsts.reject(slot, reason)
-        rows = [self._row(range(bounds[slot], bounds[slot + 1])) for slot in images]
+        records, starts = (
+            self.records.select(np.arange(*bounds[[0, -1]])).records,
+            bounds - bounds[0],
+        )
+        rows = [self._row(records[starts[slot] : starts[slot + 1]]) for slot in images]
         batch = self._batch(rows, [*images.values()], firsts.original_sizes(sizes)[:, [*images]])
         counts = np.diff(bounds).tolist()
         return batch, [(error, counts[slot]) for slot, error in sorted(firsts.rejected.items())]
 
-    def _row(self, positions: range) -> dict[str, Any]:
-        first, *_ = records = self.records.select(np.array(positions)).records
+    def _row(self, records: list[Record]) -> dict[str, Any]:
+        first = records[0]
         captions = [caption for record in records for caption in record.get("captions", ())]
         as_text = self.types["image_id"] == pa.string() and first["image_id"] is not None
         return (

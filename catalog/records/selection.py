@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +21,6 @@ from catalog.storage.shard_list import ShardList
 StoredImage = bytes | memoryview | NDArray[np.uint8]
 
 _Read = TypeVar("_Read")
-
-_columns: WeakKeyDictionary[Shard, dict[str, Indices]] = WeakKeyDictionary()
 
 
 class Selection:
@@ -55,7 +52,9 @@ class Selection:
         """One field of all records, read by column."""
         values = np.empty(len(self), np.int64)
         for number, slots in group_equal(self.places[:, 0]):
-            values[slots] = _integers(self.shards[number], field)[self.places[slots, 1]]
+            if (stored := self.shards[number].integers(field)) is None:
+                raise _no_integers(self.shards[number].dataset, field)
+            values[slots] = stored[self.places[slots, 1]]
         return values
 
     def pixel_addresses(self) -> Indices:
@@ -65,8 +64,10 @@ class Selection:
         """The `[2, B]` sizes as `decoded`, except for images that were resized when packed."""
         if self.shards.stores_sizes:
             for number, slots in group_equal(self.places[:, 0]):
-                if (stored := self.shards[number].stored_sizes()) is not None:
-                    decoded[:, slots] = stored[:, self.places[slots, 1]]
+                shard, rows = self.shards[number], self.places[slots, 1]
+                for side, column in enumerate(shard.size_columns):
+                    if (stored := shard.integers(column)) is not None:
+                        decoded[side, slots] = stored[rows]
         return decoded
 
     def images(self) -> Iterator[tuple[int, StoredImage]]:
@@ -143,16 +144,6 @@ class OneRecord(Selection):
 
     def name(self, slot: int) -> str:
         return f"{self.dataset}: {self._file(slot)}"
-
-
-def _integers(shard: Shard, field: str) -> Indices:
-    known = _columns.setdefault(shard, {})
-    if field not in known:
-        values = shard.column(field).to_numpy() if field in shard.columns else None
-        if values is None or values.dtype.kind not in "iu":  # Nulls make it a float array.
-            raise _no_integers(shard.dataset, field)
-        known[field] = values
-    return known[field]
 
 
 def _no_integers(dataset: str, field: str) -> DataError:

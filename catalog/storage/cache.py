@@ -147,5 +147,11 @@ def _write_table(file: BinaryIO, build: Callable[[], Rows], title: str) -> None:
         first = next(pieces, pa.Table.from_batches([], pa.schema([])))
         with pa.ipc.new_file(file, first.schema) as writer:
             for piece in chain([first], pieces):
-                writer.write(piece)
+                try:
+                    writer.write(piece)
+                except pa.ArrowInvalid as error:
+                    raise DataError(
+                        f"its pieces do not fit into one table: {error}. "
+                        "Give them all the same columns, types and dictionaries."
+                    ) from None
                 advance(piece.num_rows)

@@ -85,7 +85,9 @@ class MappedFile:
                 yield batch
 
     def _reader(self) -> pa.RecordBatchFileReader | pa.RecordBatchStreamReader:
-        return (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(self._bytes)
+        reader = (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(self._bytes)
+        _ = reader.schema.names  # Raises now, and not later, if one is no UTF-8.
+        return reader
 
     def _recognise(self) -> bool:
         """Whether the file is a stream; an error if it is no whole Arrow file at all."""

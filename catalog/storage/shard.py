@@ -49,13 +49,13 @@ class Shard:
 
     _file: OpenedFile = field(init=False)
     _digest: str | None = field(default=None, init=False)
-    _sizes: NDArray[np.int64] | None = field(default=None, init=False, repr=False)
     _mapped: list[pa.Table] = field(default_factory=list, init=False, repr=False)
     # Looking a column up costs time in proportion to its chunks, so each is kept.
     _kept: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
+    _integers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_mapped": [], "_sizes": None, "_kept": {}}
+        return vars(self) | {"_mapped": [], "_kept": {}, "_integers": {}}
 
     def attach(self, table: pa.Table) -> None:
         """Use `table`, which was just mapped from `path`."""
@@ -151,11 +151,13 @@ class Shard:
         with naming(f"{self.dataset}: cannot use {self.path}"):
             return locate_chunks(column)
 
-    def stored_sizes(self) -> NDArray[np.int64] | None:
-        """`[2, rows]`: a copy, which is nothing beside the pixels."""
-        if self._sizes is None and self.size_columns:
-            self._sizes = np.array([self.table[name].to_numpy() for name in self.size_columns])
-        return self._sizes
+    def integers(self, name: str) -> NDArray[np.integer[Any]] | None:
+        """A whole column, if it is there and holds nothing but whole numbers."""
+        if name not in self._integers and name in (*self.columns, *self.size_columns):
+            column = self.column(name)
+            if pa.types.is_integer(column.type) and not column.null_count:
+                self._integers[name] = column.to_numpy()
+        return self._integers.get(name)
 
     def _values(self, row: int, *columns: str) -> list[Any]:
         return [self.column(name)[row].as_py() for name in columns]

@@ -1,4 +1,4 @@
-"""Builds a mapper from options, after checking them against its signature."""
+"""Builds a mapper or an evaluator from options, after checking them against its signature."""
 
 import inspect
 from collections.abc import Callable, Iterable
