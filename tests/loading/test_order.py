@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +41,21 @@ def test_evaluation_ranks_get_contiguous_unpadded_slices(size, batch_size, ranks
     parts = [[index for batch in epoch(own) for index in batch] for own in orders]
     assert [index for part in parts for index in part] == list(range(size))
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
+
+
+@given(seed=st.integers(), number=st.integers(0, 10**9), drop_last=st.booleans(), **shapes)
+def test_the_ranks_partition_every_epoch(size, batch_size, ranks, seed, number, drop_last):
+    first = replace(order(size, batch_size, 0, ranks, drop_last=drop_last), seed=seed)
+    seen = [
+        index
+        for rank in range(ranks)
+        for step in range(first.steps)
+        for index in replace(first, rank=rank).batch(number, step)[0].tolist()
+    ]
+
+    rest = size % (batch_size * ranks)
+    assert len(set(seen)) == len(seen) == size - (rest if drop_last or rest < ranks else 0)
+    assert set(seen) <= set(range(size))
 
 
 def test_five_billion_records_on_1024_ranks():

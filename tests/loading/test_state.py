@@ -1,8 +1,10 @@
 import json
-from itertools import islice
+from itertools import chain, islice
 
 import pytest
 import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import catalog
 from catalog import build_loader
@@ -87,3 +89,33 @@ def test_an_iterator_follows_a_state_that_is_loaded_later(captions, started):
     list(islice(batches, started))
     loader.load_state_dict(state_after(captions, 3, batch_size=4))
     assert_same(list(batches), list(build_loader(captions, batch_size=4))[3:])
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    name=st.sampled_from(["mine", "mixed"]),
+    seed=st.integers(),
+    drop_last=st.booleans(),
+    lives=st.lists(
+        st.tuples(st.sampled_from([1, 2, 3]), st.integers(0, 7)), min_size=1, max_size=5
+    ),
+)
+def test_any_series_of_restarts_equals_the_uninterrupted_run(
+    captions, name, seed, drop_last, lives
+):
+    """Each life has its number of ranks, and delivers its number of steps."""
+    catalog.register("few", subset={"of": captions, "first": 4})
+    catalog.register("mixed", mix={captions: 2, "few": 1})
+    options = {"drop_last": drop_last, "infinite": True, "collate": False, "workers": 0}
+    options["mapper"] = lambda record, key: {"key": key}
+    state, steps = state_after(name, 0, batch_size=6, seed=seed, **options), []
+
+    for ranks, length in lives:
+        loaders = [
+            resumed(name, state, batch_size=6 // ranks, rank=rank, world_size=ranks, **options)
+            for rank in range(ranks)
+        ]
+        steps += [[*chain(*parts)] for parts in islice(zip(*loaders, strict=True), length)]
+        state = json.loads(json.dumps(loaders[-1].state_dict()))
+
+    assert steps == list(islice(build_loader(name, batch_size=6, seed=seed, **options), len(steps)))
