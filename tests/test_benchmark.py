@@ -32,6 +32,18 @@ def test_it_writes_a_table_and_json(tmp_path):
     assert "catalog, 2,000 captions" in (tmp_path / "results.md").read_text()
 
 
+def test_soak_and_scale_report_each_size(tmp_path):
+    small = "--captions", 200, "--samples", 1600
+    run(CHECKOUT / "tools/benchmark.py", "--jobs", "soak", "scale", *small, "--out", tmp_path)
+
+    jobs = json.loads((tmp_path / "results.json").read_text())["jobs"]
+    rows = {row["contestant"]: row for row in jobs["soak"] + jobs["scale"]}
+    for kind in ("thread", "process"):
+        early, late = (rows[f"{kind} workers, {count} samples"] for count in ("800", "1,600"))
+        assert early["open_files"] == late["open_files"]
+    assert {"indexing CSV, 20 rows", "indexing CSV, 200 rows"} < rows.keys()
+
+
 def test_an_absent_peer_is_reported_as_such(tmp_path, monkeypatch):
     from benchmarks.contestant import Contestant
     from benchmarks.jobs import Setting

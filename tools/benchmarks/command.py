@@ -6,6 +6,7 @@ import platform
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -19,7 +20,17 @@ from benchmarks.indexing import measure_indexing
 from benchmarks.jobs import BASELINE, CEILING, JOBS, OURS, PEERS, Setting
 from benchmarks.opening import measure_opening
 from benchmarks.report import Rows, draw_chart, table
+from benchmarks.scale import measure_scale
+from benchmarks.soak import measure_soak
 from catalog.cores import usable_cores
+
+#: Jobs without contestants.
+_SOLO_JOBS: dict[str, Callable[[Path, argparse.Namespace], Rows]] = {
+    "open": lambda folder, args: measure_opening(folder, args.captions, args.rounds),
+    "index": lambda folder, args: measure_indexing(folder, args.captions),
+    "soak": lambda folder, args: measure_soak(folder, args.samples),
+    "scale": lambda folder, args: measure_scale(folder, 10 * args.captions),
+}
 
 
 def main() -> None:
@@ -50,11 +61,12 @@ def main() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description="Compare catalog with its baselines and peers.")
-    jobs = [*JOBS, "open", "index"]
+    jobs = [*JOBS, *_SOLO_JOBS]
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--source", default="coco_captions_val2017", help="a split with JPEGs")
     parser.add_argument("--images", type=int, default=512 * usable_cores(), help="in each pass")
-    parser.add_argument("--captions", type=int, default=10_000_000, help="for open and index")
+    parser.add_argument("--captions", type=int, default=10_000_000, help="open, index and scale")
+    parser.add_argument("--samples", type=int, default=1_000_000, help="for soak")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch-size", type=int, help="default: each job's own")
     parser.add_argument("--device", default="cpu")
@@ -68,10 +80,8 @@ def _run(name: str, scratch: Path, args: argparse.Namespace) -> Rows:
     folder = scratch / (JOBS[name].data if name in JOBS else name)
     is_new = not folder.exists()
     folder.mkdir(exist_ok=True)
-    if name == "open":
-        return measure_opening(folder, args.captions, args.rounds)
-    if name == "index":
-        return measure_indexing(folder, args.captions)
+    if name in _SOLO_JOBS:
+        return _SOLO_JOBS[name](folder, args)
     job = JOBS[name]
     if is_new:
         MAKERS[job.data](folder, args.source, args.images)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import simplejpeg
 from PIL import Image
 
 import catalog
@@ -64,6 +65,15 @@ def make_clips(folder: Path, source: str, count: int) -> None:
     ]
     (folder / "clips.json").write_text(json.dumps(clips))
     write_table(folder / SHARD, pa.Table.from_pylist(clips))
+
+
+def thumbnails(count: int) -> pa.Table:
+    """Distinct 16 x 16 JPEGs, each with a caption that has a word of its own."""
+    colours = np.random.default_rng(0).integers(0, 256, (count, 2, 2, 3), np.uint8)
+    images = [simplejpeg.encode_jpeg(own.repeat(8, 0).repeat(8, 1)) for own in colours]
+    letters = str.maketrans("0123456789", "aeioulnrst")
+    captions = [[f"a photograph of a {str(n).translate(letters)}"] for n in range(count)]
+    return pa.table({"image": images, "caption": captions, "image_id": range(count)})
 
 
 def read_table(folder: Path) -> pa.Table:

@@ -1,9 +1,5 @@
 """The index job: from a large table to its last record, each time in a new interpreter."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,27 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
+from benchmarks.fresh import declare, measure
+
 _CAPTIONS_AN_IMAGE, _CHUNK = 2, 250_000
-# The peak is sampled, since the system's own figure counts the pages of mapped files too.
-_PROGRAM = """
-import json, sys, threading, time, psutil, catalog
-def private(process=psutil.Process()):
-    memory = process.memory_info()
-    return (memory.rss - getattr(memory, "shared", 0)) / 1e6
-def watch():
-    global peak
-    while not time.sleep(0.02):
-        peak = max(peak, private())
-peak = private()
-threading.Thread(target=watch, daemon=True).start()
-start = time.perf_counter()
-catalog.register("big", source=json.loads(sys.argv[1]), role="train")
-records = catalog.get("big")
-records[-1]
-seconds = time.perf_counter() - start
-assert len(records) == int(sys.argv[2])
-print(json.dumps({"seconds": seconds, "private_mb": max(peak, private())}))
-"""
+_OPEN = "records = catalog.get('big'); records[-1]; assert len(records) == {}"
 
 
 def measure_indexing(folder: Path, rows: int) -> list[dict[str, Any]]:
@@ -46,13 +25,11 @@ def measure_table(folder: Path, rows: int, title: str) -> list[dict[str, Any]]:
     """The table and its index take gigabytes, so both are deleted afterwards."""
     format_name, write = TABLES[title]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        write(path := Path(scratch, "table").absolute(), _chunks(rows))
-        source = json.dumps({"format": format_name, "files": [str(path)]})
-        command = [sys.executable, "-c", _PROGRAM, source, str(rows)]
-        variables = os.environ | {"CATALOG_CACHE": str(path.with_name("cache"))}
+        write(path := Path(scratch, "table"), _chunks(rows))
+        declare(path.parent, big={"format": format_name, "files": [path.name]})
         return [
             {"contestant": f"{step} {title}, {rows:,} rows"}
-            | json.loads(subprocess.check_output(command, env=variables))
+            | measure(path.parent, _OPEN.format(rows))
             for step in ("indexing", "reopening")
         ]
 

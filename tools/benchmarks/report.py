@@ -18,6 +18,9 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "slow_down": ("Step slows", "{:.1%}".format),
     "seconds": ("Seconds", "{:.2f}".format),
     "private_mb": ("Private MB", "{:,.0f}".format),
+    "held_mb": ("Held MB", "{:,.0f}".format),
+    "threads": ("Threads", "{:,}".format),
+    "open_files": ("Open files", "{:,}".format),
 }
 
 
