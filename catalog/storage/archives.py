@@ -32,19 +32,18 @@ class Archives:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.files = [*map(OpenedFile, paths)]
-        self._mapped: dict[int, memoryview] = {}
+        self._mapped: dict[int, pa.Buffer] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_mapped": {}}
 
-    def read(self, number: int, offset: int, size: int) -> memoryview:
+    def mapped(self, number: int) -> pa.Buffer:
         if (content := self._mapped.get(number)) is None:
             if len(self._mapped) >= _MOST_MAPPINGS:
                 self._mapped = {}
             self.files[number].require_same()
-            content = memoryview(map_bytes(self.files[number].path)).cast("B")
-            self._mapped[number] = content
-        return content[offset : offset + size]
+            content = self._mapped[number] = map_bytes(self.files[number].path)
+        return content
 
 
 def plain_tar(path: Path) -> Path:

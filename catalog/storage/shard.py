@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from catalog.errors import DataError, naming
 from catalog.rng import derive
 from catalog.storage.archives import Archives
+from catalog.storage.blobs import Blobs
 from catalog.storage.identity import OpenedFile, content_digest
 from catalog.storage.ipc import MappedFile, require_sound
+from catalog.storage.paging import paged_in
 from catalog.storage.pixels import PixelChunks, locate_chunks
 
 Record = dict[str, Any]
@@ -53,9 +55,10 @@ class Shard:
     # Looking a column up costs time in proportion to its chunks, so each is kept.
     _kept: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
     _integers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False)
+    _blobs: dict[str, Blobs] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_mapped": [], "_kept": {}, "_integers": {}}
+        return vars(self) | {"_mapped": [], "_kept": {}, "_integers": {}, "_blobs": {}}
 
     def attach(self, table: pa.Table) -> None:
         """Use `table`, which was just mapped from `path`."""
@@ -127,14 +130,19 @@ class Shard:
     def embedded_image(self, row: int) -> memoryview | NDArray[np.uint8]:
         """`[H, W, 3]` pixels, or the encoded image straight from the mapping (empty for a null)."""
         if self.archives:
+            number, offset, size = self._values(row, FILE, OFFSET, SIZE)
             try:
-                return self.archives.read(*self._values(row, FILE, OFFSET, SIZE))
+                return paged_in(self.archives.mapped(number), offset, size)
             except DataError as error:
                 raise DataError(f"{self.dataset}: {error}") from None
-        cell = self.column("image")[row]
-        if self.pixel_size and cell.is_valid:
+        if self.pixel_size and (cell := self.column("image")[row]).is_valid:
             return np.stack(list(cell.to_numpy()), axis=2)
-        return memoryview(cell.as_buffer() if cell.is_valid else b"").cast("B")
+        return self.blob("image", row)
+
+    def blob(self, name: str, row: int) -> memoryview:
+        if name not in self._blobs:
+            self._blobs[name] = Blobs(self.column(name))
+        return self._blobs[name][row]
 
     def origin_of(self, row: int) -> str:
         """Where in the user's files an image lies that is no file of its own, for messages."""

@@ -1,6 +1,10 @@
 """Shards that are cut short, replaced or damaged. A mistake here ends in a signal, hence forks."""
 
+import io
 import os
+import platform
+import re
+import tarfile
 from itertools import islice
 
 import numpy as np
@@ -11,6 +15,8 @@ from catalog import build_loader
 from tests.support.compare import assert_same
 from tests.support.data import photo_rows, write_shard
 from tests.support.forks import outcome_in_child
+
+KERNEL = [*map(int, re.findall(r"\d+", platform.release())[:2])]
 
 
 def cut(path):
@@ -79,6 +85,23 @@ def test_a_shard_cut_under_worker_processes_is_an_error(shard):
         outcome_in_child(train)
 
 
+@pytest.mark.skipif(KERNEL < [5, 14], reason="older kernels can only send SIGBUS")
+def test_a_mapped_image_that_cannot_be_read_is_an_error_and_no_signal(tmp_path, impatient):
+    with tarfile.open(archive := tmp_path / "a.tar", "w") as tar:
+        for number, row in enumerate(photo_rows(20)):
+            for suffix, content in (("jpg", row["image"]), ("txt", b"a caption")):
+                (member := tarfile.TarInfo(f"{number:02}.{suffix}")).size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+    catalog.register("mine", source={"format": "webdataset", "files": [archive]}, role="train")
+
+    def train():
+        for _ in build_loader("mine", batch_size=10, workers=0, shuffle=False, max_bad=20):
+            cut(archive)
+
+    with pytest.raises(catalog.DataError, match=r"mine: record 10 \('10.jpg' in .*cut short"):
+        outcome_in_child(train)
+
+
 @pytest.mark.parametrize("compression", [None, "lz4"])
 def test_any_damaged_byte_gives_batches_or_our_error(tmp_path, compression):
     rows = [row | {"image_id": f"a_{n}.jpg"} for n, row in enumerate(photo_rows(4, captions=2))]
@@ -93,7 +116,7 @@ def test_any_damaged_byte_gives_batches_or_our_error(tmp_path, compression):
 
     def read_all():
         rng, refused = np.random.default_rng(0), 0
-        for trial in range(int(os.environ.get("TRIALS", 250))):
+        for trial in range(250):
             damaged = bytearray(whole)
             damaged[rng.choice(places)] ^= rng.choice([1, 8, 0x40, 0x80, 0xFF])
             (path := tmp_path / f"{trial}.arrow").write_bytes(damaged)

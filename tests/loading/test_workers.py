@@ -44,6 +44,18 @@ def test_no_way_out_of_a_loop_leaves_a_worker_behind(captions, worker_type):
 
 
 @both_kinds
+def test_epochs_leave_no_descriptor_open(captions, worker_type):
+    loader = build_loader(captions, batch_size=9, workers=2, worker_type=worker_type)
+    list(loader)
+    before = psutil.Process().num_fds()
+
+    for _ in range(5):
+        list(loader)
+
+    assert psutil.Process().num_fds() <= before
+
+
+@both_kinds
 def test_a_workers_error_reaches_the_loop_and_ends_the_others(captions, worker_type):
     before = alive()
     with pytest.raises(KeyError, match="absent") as error:

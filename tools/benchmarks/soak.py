@@ -20,7 +20,7 @@ for epoch in range(1, {epochs} + 1):
         if step == len(loader) // 2:
             family = [psutil.Process(), *psutil.Process().children()]
             result[epoch] = dict(
-                held_mb=sum(process.memory_full_info().uss for process in family) / 1e6,
+                held_mb=sum(map(private, family)),
                 threads=sum(process.num_threads() for process in family),
                 open_files=sum(process.num_fds() for process in family),
             )
