@@ -1,13 +1,17 @@
 """Decides when a copy is checked against its remote root, and who fetches what has changed."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 
 from catalog.errors import CatalogError, DataError, MissingDataError, abridge
+from catalog.progress import printable
 from catalog.remote.mirror import Mirror, Note, Want, editing_notes
+from catalog.remote.retries import RefusedError
 from catalog.remote.server import RemoteFile, Server, require_listable
 from catalog.remote.threads import for_each
 from catalog.remote.transfer import outdated, transfer
@@ -17,6 +21,8 @@ from catalog.storage.cache import key_name, lease
 WORKERS = 16
 MANY_FILES = 1000  #: A larger folder or pattern is checked once a run, not at every opening.
 
+_log = logging.getLogger("catalog")
+_QUIET_WAIT = 10  # Seconds. Ranks always queue for a moment.
 _RUN_BEGAN = time.time_ns()
 _is_local_only = ContextVar("is_local_only", default=False)
 
@@ -57,12 +63,10 @@ def fetch(
         _require_complete(url, mirror, wants, dataset)
         return []
 
-    from filelock import FileLock
-
     try:
         _amend(url, mirror, wants, dataset)
         # Ranks queue here, and one check serves all who asked before it began.
-        with FileLock(mirror.folder / f"{key_name(sorted(w.names for w in wants))}.lock"):
+        with _in_turn(mirror.folder / f"{key_name(sorted(w.names for w in wants))}.lock", url):
             since = asked if force else _RUN_BEGAN
             due = [want for want in wants if _is_due(mirror, want, asked, since)]
             return _update(url, mirror, due, wants, dataset, workers) if due else []
@@ -73,6 +77,19 @@ def fetch(
             f"cannot copy {url.public()} into the cache: {error}. CATALOG_CACHE must name a "
             "writable folder with free space. To use a read-only one, set CATALOG_OFFLINE=1."
         ) from error
+
+
+@contextmanager
+def _in_turn(path: Path, url: Url) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    try:
+        held = FileLock(path).acquire(timeout=_QUIET_WAIT)
+    except Timeout:
+        _log.info("Waiting for another process that fetches from %s.", printable(url.public()))
+        held = FileLock(path).acquire()
+    with held:
+        yield
 
 
 def _require_complete(url: Url, mirror: Mirror, wants: Sequence[Want], dataset: str) -> None:
@@ -88,17 +105,15 @@ def _require_complete(url: Url, mirror: Mirror, wants: Sequence[Want], dataset: 
 
 def _is_due(mirror: Mirror, want: Want, asked: int, asked_for_many: int) -> bool:
     note = mirror.note(want)
-    if note is None or note.checked is None or not mirror.is_complete(want):
+    if note is None or note.checked is None:
         return True
-    since = asked_for_many if note.count > MANY_FILES else asked
-    return not since <= note.checked <= time.time_ns()
+    since = asked_for_many if note.is_large else asked
+    return not (since <= note.checked <= time.time_ns() and mirror.is_complete(want))
 
 
 def _update(
     url: Url, mirror: Mirror, due: list[Want], wants: Sequence[Want], dataset: str, workers: int
 ) -> list[RemoteFile]:
-    from filelock import FileLock
-
     began, server = time.time_ns(), Server(url)
     listing = _list(server, mirror, due, workers)
     changed = [want for want in listing if _differs(mirror, want, listing[want])]
@@ -110,15 +125,15 @@ def _update(
 
     files: list[RemoteFile] = []
     if changed:
-        _record(mirror, dict.fromkeys(changed, ()), None)
+        _mark_incomplete(mirror, changed)
         # Datasets may share files without asking for them in the same words.
-        with FileLock(mirror.transfer_lock):
+        with _in_turn(mirror.transfer_lock, url):
             for want in changed:
                 mirror.remove(_surplus(mirror, want, listing[want]))
             files = outdated(mirror, {f.name: f for w in changed for f in listing[w]}.values())
             if files:
                 transfer(server, mirror, files, f"Fetching {dataset}", workers)
-    _record(mirror, dict(listing), began)
+    _mark_checked(mirror, listing, began)
     return [file for file in files if not file.name.endswith("/")]
 
 
@@ -127,13 +142,24 @@ def _list(server: Server, mirror: Mirror, wants: list[Want], workers: int) -> _L
     names = [(want, name) for want in wants for name in want.names]
     # Hashing a Want takes as long as it has names, so answers are filed by position.
     answers: list[list[RemoteFile]] = [[] for _ in names]
-    for_each(range(len(names)), lambda n: answers[n].extend(server.look_up(*names[n])), workers)
+
+    def ask(position: int) -> None:
+        want, name = names[position]
+        try:
+            answers[position] = server.look_up(want, name)
+        except RefusedError:
+            # A bucket that may not be listed answers so for a file that it lacks. If we have had
+            # the file, expired credentials are the likelier cause.
+            if want.kind != "optional" or (mirror.files / name).exists():
+                raise
+
+    for_each(range(len(names)), ask, workers)
 
     pairs = zip(names, answers, strict=True)
     if absent := [(w, name) for (w, name), found in pairs if not found and w.kind != "optional"]:
         # The files stay, since a mistyped endpoint should not cost a whole download.
         lacking = {want.text for want, _ in absent}
-        _record(mirror, {want: () for want in wants if want.text in lacking}, None)
+        _mark_incomplete(mirror, [want for want in wants if want.text in lacking])
         raise AbsentError(f"cannot find {abridge([server.url.public(n) for _, n in absent])}")
     in_order = iter(answers)
     return {want: [file for _ in want.names for file in next(in_order)] for want in wants}
@@ -161,9 +187,16 @@ def _amend(url: Url, mirror: Mirror, wants: Sequence[Want], dataset: str) -> Non
             mirror.write(note)
 
 
-def _record(mirror: Mirror, files: dict[Want, Sequence[RemoteFile]], checked: int | None) -> None:
+def _mark_incomplete(mirror: Mirror, wants: list[Want]) -> None:
     with editing_notes():
-        for want in files:
-            if note := mirror.note(want):
-                note.checked, note.count = checked, len(files[want])
-                mirror.write(note)
+        for note in filter(None, map(mirror.note, wants)):
+            note.checked = None
+            mirror.write(note)
+
+
+def _mark_checked(mirror: Mirror, listing: _Listing, began: int) -> None:
+    with editing_notes():
+        for note in filter(None, map(mirror.note, listing)):
+            note.checked, note.is_large = began, len(listing[note.want]) > MANY_FILES
+            note.extent = mirror.extent(note)
+            mirror.write(note)

@@ -1,18 +1,19 @@
 """Lists and deletes what we have put into the cache. Other files there are never touched."""
 
-import os
-import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
-from catalog.remote.mirror import DOWNLOADS, Mirror, Note, editing_notes
+from catalog.remote.mirror import DOWNLOADS, Mirror, Note, Want, editing_notes, keyed, sizes_of
 from catalog.storage.cache import TITLES, cache_folder, claim, titles_of
 
 #: By the verb of a title. What any other verb made is "derived".
 _KINDS = {"Indexing": "index", "Decompressing": "copy"}
+#: Stands in for a note that cannot be read, which may have covered any file of its mirror.
+_DAMAGED = Note("", Want("folder", "", ("",)))
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Item:
 
 
 def inventory() -> list[Item]:
-    downloads = [_download(mirror, note) for mirror in _mirrors() for note in mirror.notes()]
+    downloads = [_download(m, *pair) for m in _mirrors() for pair in _notes(m).items()]
     # A companion that the root lacks leaves only a note.
     downloads = [item for item in downloads if item.sizes or not item.is_complete]
     return [*downloads, *_titled(), *_listings()]
@@ -55,27 +56,28 @@ def clear(is_chosen: Callable[[Item], bool]) -> tuple[int, list[Item]]:
 def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[Item]) -> int:
     with ExitStack() as locks:
         locks.enter_context(editing_notes())
-        gone: list[Note] = []
-        kept: list[Note] = []
-        for note in mirror.notes():
-            item = _download(mirror, note)
-            is_free = is_chosen(item) and locks.enter_context(claim(item.path))
-            (gone if is_free else kept).append(note)
-            if is_chosen(item) and not is_free and item.sizes:
+        notes = _notes(mirror)
+        gone: set[Path] = set()
+        for item in filter(is_chosen, (_download(mirror, *pair) for pair in notes.items())):
+            if locks.enter_context(claim(item.path)):
+                gone.add(item.path)
+            elif item.sizes:
                 busy.append(item)
         if not gone:
             return 0
 
-        names = {name for note in gone for name in mirror.held(note.want)}
-        names -= {name for note in kept for name in mirror.held(note.want)}
-        freed = sum(_sizes(mirror.files / name for name in names if name[-1] != "/").values())
-        freed += _clear_drafts(mirror)
-        for note in gone:  # Should we be interrupted, what is left is listed as incomplete.
-            note.checked = None
-            mirror.write(note)
+        kept = notes.keys() - gone
+        names = {name for path in gone for name in mirror.held(notes[path].want)}
+        names -= {name for path in kept for name in mirror.held(notes[path].want)}
+        freed = sum(mirror.sizes(names).values()) + _clear_drafts(mirror)
+        # An empty note is a damaged one, so what an interrupt leaves is never taken for whole.
+        # Unlike any other change to a note, this one works on a full disk.
+        for path in gone:
+            path.unlink()  # Were it a link, writing would empty its target.
+            path.touch()
         mirror.remove(names)
-        for note in gone:
-            mirror.note_path(note.want).unlink()
+        for path in gone:
+            path.unlink()
         if not kept:
             shutil.rmtree(mirror.folder)
         return freed
@@ -86,65 +88,54 @@ def _clear_drafts(mirror: Mirror) -> int:
     from filelock import FileLock, Timeout
 
     with suppress(Timeout), FileLock(mirror.transfer_lock, timeout=0):
-        size = sum(_sizes(mirror.drafts.glob("*")).values())
+        size = sum(sizes_of(mirror.drafts.glob("*")).values())
         shutil.rmtree(mirror.drafts, ignore_errors=True)
         return size
     return 0
 
 
 def _mirrors() -> list[Mirror]:
-    return [Mirror(path) for path in _keyed(DOWNLOADS, "") if not path.is_symlink()]
+    paths = keyed(cache_folder(), DOWNLOADS, "")
+    return [Mirror(path) for path in paths if not path.is_symlink()]
 
 
-def _download(mirror: Mirror, note: Note) -> Item:
-    names = (name for name in mirror.held(note.want) if not name.endswith("/"))
-    drafts = mirror.drafts.glob("*") if note.checked is None else ()
+def _notes(mirror: Mirror) -> dict[Path, Note]:
+    return {path: note or _DAMAGED for path, note in mirror.notes().items()}
+
+
+def _download(mirror: Mirror, path: Path, note: Note) -> Item:
+    is_complete = mirror.is_complete(note.want) and note is not _DAMAGED
+    drafts = () if is_complete else mirror.drafts.glob("*")
     return Item(
         kind="download",
         users=tuple(note.datasets),
-        source=f"{note.root}/{note.want.text}",
-        path=mirror.note_path(note.want),
-        sizes=_sizes(mirror.files / name for name in names) | _sizes(drafts),
-        is_complete=note.checked is not None,
+        source=f"{note.root}/{note.want.text}" if note.root else "unknown",
+        path=path,
+        sizes=mirror.sizes(mirror.held(note.want)) | sizes_of(drafts),
+        is_complete=is_complete,
     )
 
 
 def _titled() -> Iterator[Item]:
     """A key's files are its titles, its data, a lock, and perhaps a killed writer's draft."""
-    for folder in sorted({label.parent for label in _keyed("*", TITLES)}):
+    for folder, labels in groupby(keyed(cache_folder(), "*", TITLES), lambda label: label.parent):
         by_key: dict[str, list[Path]] = {}
         for path in folder.iterdir():
             by_key.setdefault(path.name.lstrip(".").partition(".")[0], []).append(path)
-        for key, paths in sorted(by_key.items()):
-            if _is_key(key) and (titles := [t.partition(" ") for t in titles_of(folder / key)]):
-                yield Item(
-                    kind=_KINDS.get(titles[0][0], "derived"),
-                    users=tuple(sorted({subject for _, _, subject in titles})),
-                    source=None,
-                    path=folder / key,
-                    # The titles come last, so that an interrupted clearing leaves no orphan.
-                    sizes=_sizes(sorted(paths, key=lambda path: path.suffix == TITLES)),
-                    is_complete=any(p.suffix not in (TITLES, ".lock", ".partial") for p in paths),
-                )
+        for label in labels:
+            paths = by_key.get(label.stem, [])
+            titles = [title.partition(" ") for title in titles_of(label)]  # None, if damaged.
+            yield Item(
+                kind=_KINDS.get(titles[0][0], "derived") if titles else "derived",
+                users=tuple(sorted({subject for _, _, subject in titles})),
+                source=None,
+                path=folder / label.stem,
+                # The titles come last, so that an interrupted clearing leaves no orphan.
+                sizes=sizes_of(sorted(paths, key=lambda path: path.suffix == TITLES)),
+                is_complete=any(p.suffix not in (TITLES, ".lock", ".partial") for p in paths),
+            )
 
 
 def _listings() -> Iterator[Item]:
-    for path in _keyed("folders", ".msgpack"):
-        yield Item("listing", (), None, path, _sizes([path]))
-
-
-def _keyed(kind: str, suffix: str) -> list[Path]:
-    paths = cache_folder().glob(f"{kind}/*{suffix}")
-    return sorted(path for path in paths if _is_key(path.name.removesuffix(suffix)))
-
-
-def _is_key(name: str) -> bool:
-    return re.fullmatch("[0-9a-f]{32}", name) is not None
-
-
-def _sizes(paths: Iterable[Path]) -> dict[str, int]:
-    sizes = {}
-    for path in paths:
-        with suppress(FileNotFoundError):
-            sizes[os.fspath(path)] = path.lstat().st_size
-    return sizes
+    for path in keyed(cache_folder(), "folders", ".msgpack"):
+        yield Item("listing", (), None, path, sizes_of([path]))

@@ -8,15 +8,14 @@ downloads/KEY/drafts/  transfers in progress
 import glob
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from catalog.errors import DataError
 from catalog.remote.url import Url
 from catalog.storage.atomic import write_atomically
 from catalog.storage.cache import cache_folder, cache_path, key_name
@@ -42,7 +41,8 @@ class Note(msgspec.Struct):
     datasets: list[str] = []
     #: When the check began that the copy last passed, in ns. None while the copy is incomplete.
     checked: int | None = None
-    count: int = 0  #: Of its files.
+    is_large: bool = False
+    extent: tuple[int, int] | None = None  #: `Mirror.extent` after that check.
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,11 @@ class Mirror:
         return self.folder / "notes" / f"{key_name([want.kind, want.names])}.json"
 
     def note(self, want: Want) -> Note | None:
-        return _read(self.note_path(want))
+        return self._read(self.note_path(want))
 
-    def notes(self) -> list[Note]:
-        return [note for path in sorted(self.folder.glob("notes/*.json")) if (note := _read(path))]
+    def notes(self) -> dict[Path, Note | None]:
+        """None stands for a damaged one."""
+        return {path: self._read(path) for path in keyed(self.folder, "notes", ".json")}
 
     def write(self, note: Note) -> None:
         """Call this under `editing_notes`."""
@@ -82,16 +83,24 @@ class Mirror:
             file.write(msgspec.json.encode(note))
 
     def is_complete(self, want: Want) -> bool:
+        """Whether the copy passed its last check, and has lost or gained nothing since."""
         note = self.note(want)
-        if note is None or note.checked is None:
-            return False
-        named = (name for name in want.names if not want.is_glob(name))
-        return not note.count or all((self.files / name).exists() for name in named)
+        return note is not None and note.checked is not None and note.extent == self.extent(note)
+
+    def extent(self, note: Note) -> tuple[int, int]:
+        """The number of files and their bytes. A large folder is only looked for, to open fast."""
+        if note.is_large and note.want.kind == "folder":
+            return sum((self.files / name).is_dir() for name in note.want.names), 0
+        sizes = self.sizes(self.held(note.want))
+        return len(sizes), sum(sizes.values())
+
+    def sizes(self, names: Iterable[str]) -> dict[str, int]:
+        return sizes_of(f"{self.files}/{name}" for name in names if not name.endswith("/"))
 
     def held(self, want: Want) -> Iterator[str]:
         """The names of the local files that `want` covers, and of its folders, with a final "/"."""
         for name in want.names:
-            if (self.files / name).is_file():
+            if os.path.isfile(self.files / name):  # noqa: PTH113 (Path's raises for a long name.)
                 yield name
             elif want.is_glob(name):
                 matches = glob.glob(name, root_dir=self.files, recursive=True, include_hidden=True)  # noqa: PTH207
@@ -107,6 +116,15 @@ class Mirror:
                 path.unlink(missing_ok=True)
             elif path.is_dir() and not any(path.iterdir()):
                 path.rmdir()
+
+    def _read(self, path: Path) -> Note | None:
+        try:
+            note = msgspec.json.decode(path.read_bytes(), type=Note)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+            return None
+        # Clearing deletes what these names cover.
+        is_safe = all(map(is_inside, filter(None, note.want.names)))
+        return note if is_safe and path == self.note_path(note.want) else None
 
     def _below(self, name: str) -> Iterator[str]:
         for folder, _, files in os.walk(self.files / name):
@@ -124,24 +142,26 @@ def editing_notes() -> Iterator[None]:
         yield
 
 
+def keyed(folder: Path, kind: str, suffix: str) -> list[Path]:
+    """Those of the paths `kind/*suffix` whose names we could have made."""
+    paths = sorted(folder.glob(f"{kind}/*{suffix}"))
+    return [path for path in paths if re.fullmatch("[0-9a-f]{32}", path.name.removesuffix(suffix))]
+
+
+def sizes_of(paths: Iterable[Path | str]) -> dict[str, int]:
+    sizes = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            sizes[os.fspath(path)] = os.lstat(path).st_size
+    return sizes
+
+
 def has_wildcard(name: str) -> bool:
     return re.search(r"[*?[]", name) is not None
 
 
-def require_inside(url: Url, name: str) -> str:
-    """`name`, which a server gave, provided that it can only be a path inside the mirror."""
+def is_inside(name: str) -> bool:
+    """Whether `name`, from a server or a note, can only be a path inside the mirror."""
     parts = name.removesuffix("/").split("/")
     forbidden = r"[\0\\:]" if os.name == "nt" else r"\0"
-    if {"", ".", ".."} & set(parts) or re.search(forbidden, name):
-        raise DataError(
-            f"{url.public()} holds {name!r}, which cannot be a path inside the cache. "
-            "Rename or remove it there."
-        )
-    return name
-
-
-def _read(path: Path) -> Note | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Note)
-    except (OSError, msgspec.DecodeError):
-        return None
+    return not ({"", ".", ".."} & set(parts) or re.search(forbidden, name))

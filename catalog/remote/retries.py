@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from catalog.errors import CatalogError, DataError
 from catalog.remote.url import Url
+from catalog.stopping import checkpoint
 
 PAUSES = (0.5, 1.0, 4.0)  #: Seconds before each further attempt.
 
@@ -32,6 +33,7 @@ def with_retries(url: Url, name: str, request: Callable[[], _Result]) -> _Result
             if _is_final(error) or (pause := next(pauses, None)) is None:
                 raise failure from None  # The cause may quote a signed URL.
         time.sleep(pause)
+        checkpoint()
 
 
 def _is_refusal(error: Exception) -> bool:
@@ -46,6 +48,10 @@ def _is_final(error: Exception) -> bool:
 
 def _explain(url: Url, name: str, error: Exception) -> DataError:
     cause = url.redact(str(error)).rstrip(".") or type(error).__name__
+    if isinstance(error, TimeoutError):
+        cause = "the server has stopped answering"
+    elif isinstance(error, FileNotFoundError) and error.filename is None:
+        cause = "it has gone since it was listed"
     start = f"cannot fetch {url.public(name)}: {cause}."
     if _is_refusal(error):
         return RefusedError(f"{start} Check your credentials, and that they may read and list it.")

@@ -1,35 +1,39 @@
 """Asks a remote root what it holds, through fsspec."""
 
+import math
 import posixpath
 import re
-import secrets
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from catalog.errors import ConfigError
-from catalog.extras import MissingExtraError, import_extra
-from catalog.remote.mirror import Want, has_wildcard, require_inside
-from catalog.remote.retries import RefusedError, with_retries
+from catalog.errors import ConfigError, DataError
+from catalog.remote.connection import connect
+from catalog.remote.mirror import Want, has_wildcard, is_inside
+from catalog.remote.retries import with_retries
 from catalog.remote.url import Url
 
-#: What fsspec's back ends call a file's version, best first.
+#: What fsspec's back ends call a file's version, best first. It promises none of them.
 _VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime")
-_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
+#: Their `find` is one flat listing. Any other walks, and skips the folders that it fails to list.
+_BUCKETS = ("s3", "gs")
 
 
 @dataclass(frozen=True, slots=True)
 class RemoteFile:
     name: str  #: Below the root. A folder's ends in "/".
     size: int | None  #: HTTP servers need not tell.
-    version: str
+    version: str  #: Empty if the server tells none.
 
 
-class Server:
+class Server(threading.local):
+    """Each thread connects for itself, since only fsspec's asynchronous back ends may be shared."""
+
     def __init__(self, url: Url) -> None:
         self.url = url
-        self._fs, self._top = _connect(url)
+        self._fs, self._top = connect(url)
 
     def look_up(self, want: Want, name: str) -> list[RemoteFile]:
         """All that one of `want`'s names covers. Nothing, if it does not exist."""
@@ -37,13 +41,7 @@ class Server:
             return self._matches(name)
         if want.kind == "folder":
             return self._below(name)
-        try:
-            file = with_retries(self.url, name, lambda: self.describe(name))
-        except RefusedError:
-            # A bucket that may not be listed answers so for a file that it lacks.
-            if want.kind == "optional":
-                return []
-            raise
+        file = with_retries(self.url, name, lambda: self.describe(name))
         if file and file.name.endswith("/"):
             return [] if want.kind == "optional" else self._below(name)
         return [file] if file else []
@@ -76,7 +74,7 @@ class Server:
 
         parts = [p if p == "**" else re.sub(r"\*+", "*", p) for p in pattern.split("/")]
         fixed = list(takewhile(lambda part: not has_wildcard(part), parts))
-        depth = None if "**" in parts else len(parts) - len(fixed)
+        depth = math.inf if "**" in parts else len(parts) - len(fixed)
         matches = re.compile(glob_translate("/".join(parts))).match
         return self._below(
             "/".join(fixed),
@@ -85,7 +83,7 @@ class Server:
         )
 
     def _below(
-        self, folder: str, depth: int | None = None, keep: Callable[[str], bool] = bool
+        self, folder: str, depth: float = math.inf, keep: Callable[[str], bool] = bool
     ) -> list[RemoteFile]:
         files = []
         start = posixpath.join(folder, "")
@@ -93,14 +91,17 @@ class Server:
         for path, facts in listing.items():
             file = _file(f"{path}/".removeprefix(f"{self._top}/")[:-1], facts)
             if file.name.startswith(start) and file.name != "/" and keep(file.name):
-                require_inside(self.url, file.name)
+                if not is_inside(file.name):
+                    raise DataError(
+                        f"{self.url.public()} holds {file.name!r}, which cannot be a path inside "
+                        "the cache. Rename or remove it there."
+                    )
                 files.append(file)
         return files
 
-    def _list(self, path: str, depth: int | None) -> dict[str, dict[str, Any]]:
-        """`find` with a depth would silently leave out a folder that it fails to list."""
+    def _list(self, path: str, depth: float) -> dict[str, dict[str, Any]]:
         try:
-            if depth is None:
+            if depth == math.inf and self.url.scheme in _BUCKETS:
                 return self._fs.find(path, withdirs=True, detail=True)
             listing = {facts["name"]: facts for facts in self._fs.ls(path, detail=True)}
         except FileNotFoundError:
@@ -123,30 +124,5 @@ def require_listable(url: Url, want: Want) -> None:
 def _file(name: str, facts: dict[str, Any]) -> RemoteFile:
     if facts["type"] == "directory" or name.endswith("/"):
         return RemoteFile(f"{name.removesuffix('/')}/", 0, "")
-    # Without a version nothing proves a copy current, so it must never seem so.
-    version = next(filter(None, map(facts.get, _VERSION_KEYS)), None) or secrets.token_hex()
+    version = next(filter(None, map(facts.get, _VERSION_KEYS)), "")
     return RemoteFile(name, facts["size"], str(version))
-
-
-def _connect(url: Url) -> tuple[Any, str]:
-    """The file system, and the root's path in it."""
-    purpose = f"The root {url.public()}"
-    fsspec = import_extra("fsspec", extra="remote", purpose=purpose)
-    package = import_extra(_PACKAGES.get(url.scheme, "fsspec"), extra="remote", purpose=purpose)
-    options: dict[str, Any] = {"use_listings_cache": False}
-    if url.is_http:
-        # By default, aiohttp ends any transfer after five minutes.
-        patient = {"timeout": package.ClientTimeout(total=None, sock_connect=30, sock_read=60)}
-        configured = fsspec.config.conf.get("http", {}) | fsspec.config.conf.get("https", {})
-        options["client_kwargs"] = patient | configured.get("client_kwargs", {})
-        return fsspec.filesystem(url.scheme, **options), ""
-    try:
-        system, top = fsspec.core.url_to_fs(url.private(), **options)
-    except ImportError as error:
-        raise MissingExtraError(f"{purpose} needs another package: {error}") from None
-    except Exception as error:
-        raise ConfigError(
-            f"cannot use {url.public()}: {url.redact(str(error))}. "
-            "Correct the root, or fsspec's configuration."
-        ) from None
-    return system, top.rstrip("/")

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import TypeVar
+
+from catalog.stopping import checkpoint, watch
 
 _Item = TypeVar("_Item")
 
@@ -14,27 +16,31 @@ def for_each(
     workers: int,
     stop: threading.Event | None = None,
 ) -> None:
-    """The first failure, or an interrupt, sets `stop` and is raised once all threads have ended."""
+    """The first failure, or an interrupt, sets `stop` and is raised at once.
+
+    The other threads are left to end by themselves, since a stalled request cannot be cancelled.
+    """
     stopped = stop or threading.Event()
-    failures: list[Exception] = []
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
     # Threads share one iterator, since a future for each of a million images takes gigabytes.
     waiting = iter(items)
 
     def drain() -> None:
-        for item in waiting:
-            if stopped.is_set():
-                return
-            try:
-                work(item)
-            except Exception as error:
-                failures.append(error)
-                stopped.set()
-
-    with ThreadPoolExecutor(workers, thread_name_prefix="catalog-fetch") as pool:
+        watch(stopped)
         try:
-            for thread in [pool.submit(drain) for _ in items[:workers]]:
-                thread.result()
-        finally:
-            stopped.set()
-    if failures:
-        raise failures[0]
+            for item in waiting:
+                checkpoint()
+                work(item)
+            outcomes.put(None)
+        except BaseException as error:
+            outcomes.put(error)
+
+    count = min(workers, len(items))
+    try:
+        for _ in range(count):
+            threading.Thread(target=drain, name="catalog-fetch", daemon=True).start()
+        for _ in range(count):
+            if failure := outcomes.get():
+                raise failure
+    finally:
+        stopped.set()

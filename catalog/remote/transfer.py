@@ -42,7 +42,10 @@ def transfer(
 
     with progress(title, total // _MB or None, "MB") as advance:
         meter = _Meter(advance)
-        for_each(files, partial(_fetch, server, mirror, meter), workers, meter.stop)
+        try:
+            for_each(files, partial(_fetch, server, mirror, meter), workers, meter.stop)
+        finally:  # Without its draft, a thread that is still waiting can commit nothing.
+            shutil.rmtree(mirror.drafts, ignore_errors=True)
 
 
 def spell_size(size: int) -> str:
@@ -70,17 +73,18 @@ class _Meter:
 
 def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> None:
     path = mirror.files / file.name
-    received: list[int] = []
-    is_repeat = False
+    received, is_repeat = 0, False
 
     def count(size: int) -> None:
-        received.append(size)
+        nonlocal received
+        received += size
         meter.add(size)
+        if file.size is not None and received > file.size:  # It might go on until the disk is full.
+            raise OSError(f"more bytes arrived than the {file.size:,} that the server lists")
 
     def attempt() -> None:
         nonlocal file, is_repeat
-        meter.add(-sum(received))
-        received.clear()
+        count(-received)
         if is_repeat:  # It may have been replaced since it was listed.
             file = server.describe(file.name) or file
         is_repeat = True
@@ -90,8 +94,8 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
             size = os.fstat(draft.fileno()).st_size
             if file.size not in (None, size):
                 raise OSError(f"{size:,} bytes arrived, but the server lists {file.size:,}")
-            # s3fs gets a large file in ranges, without making sure that all are of one version.
-            if size > _MB and not server.url.is_http and server.describe(file.name) != file:
+            # A file that is overwritten while it is sent may arrive as part of each version.
+            if size > _MB and server.describe(file.name) != file:
                 raise OSError("it changed during the transfer")
             os.utime(draft.name, (_mark(file), _mark(file)))
 
@@ -113,7 +117,9 @@ def _is_current(path: Path, file: RemoteFile) -> bool:
         status = path.stat()
     except OSError:
         return False
-    return file.size in (None, status.st_size) and status.st_mtime == _mark(file)
+    # Without a version, nothing proves a copy current.
+    is_same_version = bool(file.version) and status.st_mtime == _mark(file)
+    return is_same_version and file.size in (None, status.st_size)
 
 
 def _require_space(server: Server, mirror: Mirror, files: list[RemoteFile]) -> None:

@@ -1,13 +1,14 @@
 """A root's URL, which shows its credentials to the server and to nobody else."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 _URL = re.compile(
     r"""(?P<scheme>[a-z][a-z0-9+.-]+)://
-    # A pasted secret may hold a slash, but "host:8000/a@b" holds no secret.
-    (?P<login>[^/?]*@ | [^/:?]*:(?![0-9]+/)[^@]*@)?
+    # A pasted secret may hold a slash, but "host:8000/a@b" and "[::1]/a@b" hold no secret.
+    (?P<login>[^/?]*@ | [^/:?[]*:(?![0-9]+[/?])[^@]*@)?
     (?P<place>[^?]*)
     (?P<query>\?.*)?""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
@@ -42,8 +43,11 @@ class Url:
 
     def private(self, name: str = "") -> str:
         """The address of `name` for requests."""
-        path = f"{self.place}/{quote(name) if self.is_http else name}".removesuffix("/")
-        return f"{self.scheme}://{self.login}{path}{self.query}"
+        login, place = self.login, self.place
+        if self.is_http:  # As typed, a "/" in the login or a "#" would change what is asked for.
+            login = login and f"{quote(os.fsencode(login[:-1]), safe=':%')}@"
+            place, name = place.replace("#", "%23"), quote(os.fsencode(name))
+        return f"{self.scheme}://{login}{place}/{name}".removesuffix("/") + self.query
 
     def redact(self, text: str) -> str:
         """A library's message without our secrets, or those of a URL that we were redirected to."""

@@ -1,9 +1,13 @@
 """An HTTP server and an S3 server on the loopback interface, which log what they are asked."""
 
 import hashlib
+import socket
+import struct
+import sys
 import threading
+import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -25,7 +29,10 @@ def serving(server):
 
 
 class WebServer(ThreadingHTTPServer):
-    """Serves `files`. Each GET of a name suffers the next of its `faults`, if any is left."""
+    """Serves `files`. Each GET of a name suffers the next of its `faults`, if any is left.
+
+    A fault is a status, "reset" or "hang" in place of an answer, or "break" or "stall" within one.
+    """
 
     request_queue_size = 64
 
@@ -36,19 +43,52 @@ class WebServer(ThreadingHTTPServer):
         self.requests, self.logins = Counter(), set()
         self.status, self.query, self.has_versions = 200, "", True
         self.before_body = lambda: None
+        self.is_stuck, self.connections = threading.Event(), []
+
+    def process_request(self, request, address):
+        self.connections.append(request)
+        super().process_request(request, address)
+
+    def server_close(self):
+        for connection in self.connections:  # Or their threads would outlive the test.
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        super().server_close()
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # Clients are killed on purpose.
+            super().handle_error(request, address)
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # Connections stay open, as on any real server.
+    disable_nagle_algorithm = True
+
     def do_HEAD(self):
         server = self.server
         path, _, query = self.path.partition("?")
         name = unquote(path).removeprefix("/data/")
         server.requests[self.command, name] += 1
         server.logins.add(self.headers["Authorization"])
-        if server.status != 200 or query != server.query:
-            return self.send_error(server.status if query == server.query else 403)
-        if name not in server.files:
-            return self.send_error(404)
+        faults = server.faults.get(name) if self.command == "GET" else None
+        fault = faults.pop(0) if faults else server.status
+        self.close_connection = fault != 200
+        if query != server.query:
+            self.send_error(403)
+        elif fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
+        elif fault == "hang":
+            self._wait_for_the_client_to_go()
+        elif fault not in (200, "break", "stall"):
+            self.send_error(fault)
+        elif name not in server.files:
+            self.send_error(404)
+        else:
+            self._send(name, fault)
+
+    def _send(self, name, fault):
+        server = self.server
         body = server.files[name]
         size = server.claimed_sizes.get(name, len(body)) if self.command == "HEAD" else len(body)
         self.send_response(200)
@@ -58,12 +98,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             server.before_body()
-            if server.faults.get(name) == ["stall"]:
-                self.wfile.write(body[: len(body) // 2])
-                return self.rfile.read()  # Until the client has gone.
-            breaks = server.faults.get(name) and server.faults[name].pop(0) == "break"
-            self.wfile.write(body[: len(body) // 2] if breaks else body)
-        return None
+            self.wfile.write(body if fault == 200 else body[: len(body) // 2])
+            if fault == "stall":
+                self._wait_for_the_client_to_go()
+
+    def _wait_for_the_client_to_go(self):
+        self.server.is_stuck.set()
+        self.rfile.read()
 
     def do_GET(self):
         self.do_HEAD()
@@ -94,9 +135,17 @@ class Bucket:
         return {key: n for (method, key), n in self.requests.items() if method == "GET" and key}
 
 
+def _first_half(body):
+    yield body[: len(body) // 2]
+    time.sleep(0.2)  # A client that has not yet read this half would drop it with the connection.
+
+
 @contextmanager
 def s3_server(folder):
-    """Yields a client, the request counter, and a list of functions to call before each request."""
+    """Yields a client, the request counter, and a list of functions to call before each request.
+
+    Such a function may return "deny", or a body to break off halfway.
+    """
     boto3 = pytest.importorskip("boto3")
     pytest.importorskip("s3fs")
     app = pytest.importorskip("moto.server").create_backend_app("s3")
@@ -108,7 +157,11 @@ def s3_server(folder):
         request = environ["REQUEST_METHOD"], environ["PATH_INFO"].partition("/data/")[2]
         requests[request] += 1
         for hook in list(hooks):
-            if hook(*request, unquote(environ["QUERY_STRING"])) == "deny":
+            answer = hook(*request, unquote(environ["QUERY_STRING"]))
+            if isinstance(answer, bytes):
+                respond("200 OK", [("Content-Length", str(len(answer)))])
+                return _first_half(answer)
+            if answer == "deny":
                 respond("403 Forbidden", [])
                 return [b"<Error><Code>AccessDenied</Code><Message>Denied</Message></Error>"]
         return app(environ, respond)

@@ -129,3 +129,11 @@ def test_an_absent_cache_is_empty_and_stays_absent(command, cache_dir):
     assert command("cache") == f"0 bytes in {cache_dir}\n"
     command("cache", "--clear")
     assert not cache_dir.exists()
+
+
+def test_an_index_whose_titles_are_damaged_can_still_be_cleared(filled, command, held, cache_dir):
+    for titles in cache_dir.rglob("*.titles"):
+        titles.write_bytes(b'"Index\xff')
+    assert held().count(("derived",)) == 2
+    command("cache", "--clear")
+    assert not list(cache_dir.rglob("*.arrow"))

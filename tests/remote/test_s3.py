@@ -169,3 +169,25 @@ def test_an_absent_shard_is_named_before_any_transfer(bucket, shard):
     with pytest.raises(catalog.MissingDataError, match=rf"(?s){bucket.url}/1.arrow\n.*Ask Ada"):
         catalog.get("mine")
     assert not bucket.downloads()
+
+
+def test_sixteen_files_are_in_transfer_at_the_same_time(bucket, s3, command):
+    for number in range(16):
+        bucket.put(f"{number}.arrow", b"1")
+    everyone = threading.Barrier(16, timeout=20)
+    s3[2].append(lambda method, key, query: method == "GET" and key and everyone.wait())
+    assert "fetched 16 file" in command("pull", register(files="*.arrow"))
+
+
+def test_a_body_that_breaks_is_not_completed_from_another_version(bucket, s3, command, cache_dir):
+    def replace(*request):
+        if request[:2] == ("GET", "a.arrow"):
+            s3[2].clear()
+            bucket.put("a.arrow", b"b" * 1000)
+            return b"a" * 1000
+        return None
+
+    bucket.put("a.arrow", b"a" * 1000)
+    s3[2].append(replace)
+    command("pull", register(files="a.arrow"))
+    assert next(cache_dir.rglob("a.arrow")).read_bytes() == b"b" * 1000
