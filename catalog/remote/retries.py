@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from catalog.errors import CatalogError, DataError
 from catalog.remote.url import Url
-from catalog.stopping import checkpoint
 
 PAUSES = (0.5, 1.0, 4.0)  #: Seconds before each further attempt.
 
@@ -33,7 +32,6 @@ def with_retries(url: Url, name: str, request: Callable[[], _Result]) -> _Result
             if _is_final(error) or (pause := next(pauses, None)) is None:
                 raise failure from None  # The cause may quote a signed URL.
         time.sleep(pause)
-        checkpoint()
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import TypeVar
 
-from catalog.stopping import checkpoint, watch
-
 _Item = TypeVar("_Item")
 
 
@@ -26,10 +24,10 @@ def for_each(
     waiting = iter(items)
 
     def drain() -> None:
-        watch(stopped)
         try:
             for item in waiting:
-                checkpoint()
+                if stopped.is_set():
+                    break
                 work(item)
             outcomes.put(None)
         except BaseException as error:
