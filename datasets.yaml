@@ -169,7 +169,8 @@ datasets:
     role: train
     evaluator: retrieval
     obtain: &vilt >-
-      The shards are made as https://github.com/dandelin/ViLT/blob/master/DATA.md describes.
+      The shards are made as https://github.com/dandelin/ViLT/blob/master/DATA.md describes,
+      and then given X-Decoder's file names. `catalog pack` writes the same layout.
   vlp_vg:
     description: Visual Genome region descriptions
     source:
@@ -416,7 +417,7 @@ datasets:
       mean: [0.485, 0.456, 0.406]
       std: [0.229, 0.224, 0.225]
     obtain: &imagenet_source >-
-      Download ILSVRC2012 from https://image-net.org/download and sort its images into
+      Download ILSVRC2012 from https://image-net.org/download.php and sort its images into
       imagenet/train/WORDNET_ID and imagenet/val/WORDNET_ID below that root.
   imagenet_1k_s_train:
     description: imagenet_1k_train with milder crops and no colour changes
@@ -647,7 +648,8 @@ datasets:
       Download the images of Conceptual 12M (https://github.com/google-research-datasets/conceptual-12m)
       into cc12m/images below that root, and list them in cc12m/cc12m.csv with the columns image_id
       (the path below that folder) and caption. cc12m/cc4m.csv is the subset that
-      https://github.com/Jazzcharles/OVSegmentor filters from it.
+      https://github.com/Jazzcharles/OVSegmentor filters from it. If your copy of that is JSON Lines,
+      add it with `catalog add`.
   cc12m_train:
     description: Conceptual 12M
     source: {format: csv, root: data, files: [cc12m/cc12m.csv], images: cc12m/images}
