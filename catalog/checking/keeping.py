@@ -1,4 +1,4 @@
-"""Writes the indexes of sound records as a file that a `subset` reads."""
+"""Spells the indexes of sound records as a file that a `subset` reads."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +8,6 @@ from catalog.config.entry import Entry
 from catalog.config.files import survey
 from catalog.errors import ConfigError
 from catalog.permutation import Indices
-from catalog.storage.atomic import write_atomically
 
 _AT_ONCE = 65_536
 
@@ -20,13 +19,8 @@ def refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
             raise ConfigError(f"{entry.name} reads {path}. Give --keep another file.")
 
 
-def write_indices(path: Path, sound: Mapping[str, Indices]) -> None:
+def index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
     """One index a line; for several datasets, a JSON object with a list for each name."""
-    with write_atomically(path) as file:
-        file.writelines(text.encode() for text in _texts(sound))
-
-
-def _texts(sound: Mapping[str, Indices]) -> Iterator[str]:
     if len(sound) == 1:
         [indices] = sound.values()
         yield from _joined(indices, "\n")

@@ -1,8 +1,10 @@
 """The `catalog` command. One file a command; each imports heavy libraries only when it runs."""
 
+import errno
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import typer
 
@@ -44,6 +46,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("catalog").setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="catalog")
+        try:
+            app(arguments, prog_name="catalog")
+        finally:
+            sys.stdout.flush()  # At exit, a full disk would be reported only as an ignored error.
     except CatalogError as error:
         sys.exit(printable(error))
+    except MemoryError as error:
+        sys.exit(f"out of memory. Ask for smaller sizes, lengths or batches. {error}".strip())
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        with suppress(OSError):
+            sys.stdout.close()
+        is_unread = error.errno == errno.EPIPE
+        sys.exit(
+            1 if is_unread else f"cannot write the result: {error.strerror}. Make room for it."
+        )

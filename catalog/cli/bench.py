@@ -1,41 +1,58 @@
 """`catalog bench`: how fast a dataset loads on this machine, and what holds it back."""
 
-import json
+import math
 import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from catalog.build import build_loader
+from catalog.cli.options import (
+    AsJson,
+    BatchSize,
+    MapperText,
+    Name,
+    Recipe,
+    Size,
+    Tokenizer,
+    Workers,
+    mapper_options,
+)
+from catalog.cli.output import print_json
+from catalog.errors import ConfigError
 from catalog.progress import progress
 
 _STEPS_BESIDE = 6
 
 
 def bench(
-    name: Annotated[str, Argument(help="The dataset.")],
-    batch_size: Annotated[int, Option(min=1)] = 32,
+    name: Name,
+    batch_size: BatchSize = 32,
     device: Annotated[str, Option(help="Where the batches arrive.")] = "cpu",
     decode: Annotated[str, Option(help="auto, cpu or gpu.")] = "auto",
-    workers: Annotated[int | None, Option(min=0, help="Default: one a core.")] = None,
+    workers: Workers = None,
     worker_type: Annotated[str, Option(help="thread or process.")] = "thread",
-    recipe: Annotated[str | None, Option(help="Default: the entry's.")] = None,
-    size: Annotated[int | None, Option(min=1, help="Default: the entry's.")] = None,
-    tokenizer: Annotated[str | None, Option(help="Default: the entry's.")] = None,
-    seconds: Annotated[float, Option(min=0.01, help="The length of each of three passes.")] = 2,
-    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    recipe: Recipe = None,
+    size: Size = None,
+    tokenizer: Tokenizer = None,
+    mapper: MapperText = None,
+    seconds: Annotated[float, Option(help="The length of each of three passes.")] = 2,
+    as_json: AsJson = False,
 ) -> None:
     """Measure a dataset's loader, alone and beside a training step, and name the bottleneck."""
+    if not 0 < seconds < math.inf:
+        raise ConfigError(f"--seconds must be a positive number, not {seconds}.")
+    options = mapper_options(mapper, recipe=recipe, size=size, tokenizer=tokenizer)
+
     from catalog.loading.transfer import resolve_device
     from catalog.measuring.meter import megabytes, peak_megabytes, time_pass
     from catalog.measuring.stages import ADVICE, stage_seconds
     from catalog.measuring.training import train_beside
 
     place, idle = resolve_device(device), megabytes()
-    given = {"recipe": recipe, "size": size, "tokenizer": tokenizer}
     loader = build_loader(
         name,
         batch_size=batch_size,
@@ -45,7 +62,7 @@ def bench(
         worker_type=worker_type,
         infinite=True,
         drop_last=False,
-        mapper={key: value for key, value in given.items() if value is not None},
+        mapper=options,
     )
 
     def for_a_while() -> Iterator[Any]:
@@ -77,7 +94,10 @@ def bench(
         "stage_ms": {stage: 1000 * cost for stage, cost in stages.items()},
         "bottleneck": max(stages, key=stages.get),
     }
-    print(json.dumps(figures, indent=2) if as_json else _report(figures, ADVICE))
+    if as_json:
+        print_json(figures)
+    else:
+        print(_report(figures, ADVICE))
 
 
 def _report(figures: dict[str, Any], advice: dict[str, str]) -> str:

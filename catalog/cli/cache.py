@@ -1,11 +1,12 @@
 """`catalog cache`: what the cache holds, and clearing it."""
 
-import json
 from contextlib import suppress
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from catalog.cli.options import AsJson
+from catalog.cli.output import aligned, print_json
 from catalog.config.files import survey
 from catalog.errors import CatalogError, DataError, UnknownNameError, abridge, suggest
 from catalog.progress import printable
@@ -19,7 +20,7 @@ from catalog.storage.cache import cache_folder
 def cache(
     datasets: Annotated[list[str] | None, Argument(help="Default: all.", metavar="NAMES")] = None,
     clear: Annotated[bool, Option("--clear", help="Delete it, except what is in use.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show the indexes and downloads in the cache, or clear them."""
     try:
@@ -31,7 +32,7 @@ def cache(
     except OSError as error:
         raise DataError(
             f"cannot {'clear' if clear else 'read'} {cache_folder()}: {error}. Check its "
-            "permissions, and that its file system has locks."
+            "permissions, and that its file system has locks; or delete it while no job runs."
         ) from error
 
 
@@ -54,11 +55,11 @@ def _show(items: list[Item], users: set[str] | None, as_json: bool) -> None:
     if as_json:
         _print_json(bytes=total, items=list(map(_facts, items)))
         return
-    lines = [["FOR", "KIND", "FILES", "SIZE", "SOURCE"], *map(_cells, items)] if items else []
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        aligned = zip(line, "<<>><", widths, strict=True)
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in aligned).rstrip())
+    if items:
+        for row in aligned(
+            [["FOR", "KIND", "FILES", "SIZE", "SOURCE"], *map(_cells, items)], "<<>><"
+        ):
+            print("  ".join(row).rstrip())
     print(printable(f"{spell_size(total)} in {cache_folder()}"))
 
 
@@ -92,13 +93,14 @@ def _facts(item: Item) -> dict[str, Any]:
 def _cells(item: Item) -> list[str]:
     facts = _facts(item)
     kind = item.kind if item.is_complete else f"{item.kind} (incomplete)"
-    cells = [abridge(list(item.users)) or "-", kind, f"{facts['files']:,}"]
-    return [*map(printable, cells), spell_size(facts["bytes"]), printable(item.source or "")]
+    users = abridge(list(item.users)) or "-"
+    return [users, kind, f"{facts['files']:,}", spell_size(facts["bytes"]), item.source or ""]
 
 
 def _describe(item: Item) -> str:
-    return f"{item.source or f'the {item.kind} file'} of {', '.join(item.users)}"
+    users = ", ".join(item.users) or "an unknown dataset"
+    return f"{item.source or f'the {item.kind} file'} of {users}"
 
 
 def _print_json(**facts: Any) -> None:
-    print(json.dumps({"folder": str(cache_folder())} | facts, indent=2))
+    print_json({"folder": str(cache_folder())} | facts)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -13,7 +12,16 @@ import typer
 from typer import Argument, Option
 
 from catalog.checking.findings import counted
-from catalog.cli.options import MapperText, TokenizerName, mapper_options, writing_to
+from catalog.cli.options import (
+    AsJson,
+    MapperText,
+    Seed,
+    Tokenizer,
+    Workers,
+    expanded,
+    mapper_options,
+)
+from catalog.cli.output import prepare, print_json, writing
 from catalog.cli.torchrun import joined_ranks
 from catalog.errors import ConfigError
 from catalog.progress import printable
@@ -29,33 +37,33 @@ _COLOURS = {"fault": "red", "note": "yellow"}
 def check(
     names: Annotated[list[str], Argument(help="Datasets. Give several to find their overlap.")],
     sample: Annotated[int | None, Option(min=1, help="Only this many random records.")] = None,
-    seed: Annotated[int, Option(help="Chooses the sample.")] = 0,
+    seed: Seed = 0,
     keep: Annotated[
-        Path | None, Option(dir_okay=False, help="Write the sound indexes here, for a `subset`.")
+        Path | None, Option(callback=expanded, help="Write the sound indexes here, for a `subset`.")
     ] = None,
     examples: Annotated[int, Option(min=0, help="Records to list for each finding.")] = 5,
     max_pixels: Annotated[
         int | None, Option(min=1, help="Larger images are faults. Default: the decoder's limit.")
     ] = None,
-    tokenizer: TokenizerName = None,
+    tokenizer: Tokenizer = None,
     mapper: MapperText = None,
-    workers: Annotated[int | None, Option(min=0, help="Default: one a core.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    workers: Workers = None,
+    as_json: AsJson = False,
 ) -> None:
     """Decode every image, and report faults and statistics. Exits with 1 if there are faults."""
     entries = [*map(entry_of, dict.fromkeys(names))]
-    overrides = mapper_options(mapper, tokenizer)
+    overrides = mapper_options(mapper, tokenizer=tokenizer)
     if keep and sample:
         raise ConfigError("--keep vouches for every record that it lists. Leave out --sample.")
 
-    from catalog.checking.keeping import refuse_sources, write_indices
+    from catalog.checking.keeping import index_text, refuse_sources
     from catalog.checking.scan import Options
     from catalog.checking.verdict import check_datasets
     from catalog.loading.machine import default_workers
 
     if keep:
-        with writing_to(keep := keep.expanduser()):  # Before the work, which may take hours.
-            refuse_sources(keep, entries)
+        prepare(keep)
+        refuse_sources(keep, entries)
     with joined_ranks() as is_main:
         options = Options(
             workers=default_workers() if workers is None else workers,
@@ -72,12 +80,12 @@ def check(
     reports = [verdict.report for verdict in verdicts]
     is_sound = not any(report.faults for report in reports)
     if as_json:
-        print(json.dumps({"ok": is_sound, "datasets": [*map(asdict, reports)]}, indent=2))
+        print_json({"ok": is_sound, "datasets": [*map(asdict, reports)]})
     else:
         typer.echo("\n\n".join("\n".join(_lines(report)) for report in reports))
     if keep and all(report.checked for report in reports):
-        with writing_to(keep):
-            write_indices(keep, {report.name: sound for report, sound in verdicts})
+        with writing(keep) as file:
+            file.writelines(map(str.encode, index_text({r.name: sound for r, sound in verdicts})))
         _log.info("Wrote the indexes of the sound records to %s", printable(keep))
     elif keep:  # A disk that is not mounted must not empty last week's list.
         _log.warning("Did not write %s, since a dataset cannot be opened.", printable(keep))

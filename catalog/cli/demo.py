@@ -4,21 +4,33 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from catalog.build import build_loader
 from catalog.cli.listing import list_datasets
+from catalog.cli.options import expanded
+from catalog.cli.output import writing
+from catalog.errors import ConfigError
 from catalog.progress import printable, progress
+from catalog.registry.access import get
 
 _SHOWN = 18
 
 
 def demo(
-    name: Annotated[str, typer.Argument(help="A split with captions.")] = "demo_train",
-    picture: Annotated[Path, typer.Option(help="Where to save a batch.")] = Path("output/demo.png"),
+    name: Annotated[str, Argument(help="A split with captions.")] = "demo_train",
+    output: Annotated[
+        Path, Option("--output", "-o", callback=expanded, help="The .png file for a batch.")
+    ] = Path("output/demo.png"),
 ) -> None:
     """List the catalog, stream one epoch of a split, and save a picture of a captioned batch."""
     from catalog.image.sheet import contact_sheet
+
+    if output.suffix.lower() != ".png":
+        raise ConfigError(f"cannot write a picture into {output}. End it in .png.")
+    records = get(name)
+    if "captions" not in records[0] or "image" not in records.shards[0].columns:
+        raise ConfigError(f"{name} has no captioned images. Look at it with `catalog show {name}`.")
 
     list_datasets()
     loader = build_loader(name, batch_size=64, drop_last=False)
@@ -28,11 +40,12 @@ def demo(
             images += len(batch["image"])
             advance(len(batch["image"]))
     seconds = time.perf_counter() - start
-    print(f"\n{name}: {images:,} images in {seconds:.1f} s, {images / seconds:,.0f} images/s")
+    speed = f"{images:,} images in {seconds:.1f} s, {images / seconds:,.0f} images/s"
+    print(f"\n{printable(name)}: {speed}")
 
     shown = build_loader(name, batch_size=_SHOWN, drop_last=False, normalize=False, dtype=None)
     batch = next(iter(shown))
     sheet = contact_sheet(batch["image"], [captions[0] for captions in batch["captions"]])
-    picture.parent.mkdir(parents=True, exist_ok=True)
-    sheet.save(picture)
-    print(f"Saved one batch as {printable(picture)}")
+    with writing(output) as file:
+        sheet.save(file, "PNG")
+    print(f"Saved one batch as {printable(output)}")

@@ -1,12 +1,13 @@
 """`catalog eval`: a published model's score on a split."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
+from catalog.cli.options import AsJson, BatchSize
+from catalog.cli.output import print_json
 from catalog.cli.torchrun import joined_ranks
 from catalog.errors import ConfigError
 from catalog.evaluation import evaluate
@@ -14,20 +15,18 @@ from catalog.registry.access import entry_of, get, metadata
 
 
 def evaluate_model(
-    name: Annotated[str, typer.Argument(help="A retrieval or classification split.")],
-    model: Annotated[str, typer.Option(help="A Hugging Face name, timm/NAME, or a folder.")],
+    name: Annotated[str, Argument(help="A retrieval or classification split.")],
+    model: Annotated[str, Option(help="A Hugging Face name, timm/NAME, or a folder.")],
     device: Annotated[
-        str | None, typer.Option(help="Default: this rank's GPU if there is one, else the CPU.")
+        str | None, Option(help="Default: this rank's GPU if there is one, else the CPU.")
     ] = None,
-    batch_size: Annotated[int, typer.Option(min=1, help="Images at once, per process.")] = 32,
-    recipe: Annotated[
-        str | None, typer.Option(help="In place of the model's preprocessing.")
-    ] = None,
+    batch_size: BatchSize = 32,
+    recipe: Annotated[str | None, Option(help="In place of the model's preprocessing.")] = None,
     templates: Annotated[
         list[str] | None,
-        typer.Option(help="For zero-shot: a set's name, or one template each time."),
+        Option(help="For zero-shot: a set's name, or one template each time."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score a model on a split, with the model's own preprocessing. Runs under torchrun too."""
     if (tag := entry_of(name).evaluator) not in ("retrieval", "classification"):
@@ -37,8 +36,10 @@ def evaluate_model(
         )
     with joined_ranks() as is_main:
         metrics = _score(name, model, device, batch_size, recipe, templates or [])
-    if is_main:
-        print(json.dumps(metrics) if as_json else "\n".join(_lines(metrics)))
+    if is_main and as_json:
+        print_json(metrics)
+    elif is_main:
+        print("\n".join(_lines(metrics)))
 
 
 def _score(

@@ -2,27 +2,25 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
-
+from catalog.cli.options import AsJson, Name
+from catalog.cli.output import print_json
 from catalog.errors import abridge
 from catalog.progress import printable
 from catalog.registry.access import entry_of
+from catalog.remote.transfer import spell_size
 from catalog.showing.description import describe
 
 _MOST_FILES = 10
 _INDENT = 13
 
 
-def info(
-    name: Annotated[str, Argument(help="The dataset.")],
-    as_json: Annotated[bool, Option("--json", help="Print JSON, with every file.")] = False,
-) -> None:
+def info(name: Name, as_json: AsJson = False) -> None:
     """Print a dataset's resolved entry, its files, its counts and its fingerprint."""
     facts = describe(entry_of(name))
     if as_json:
-        print(json.dumps(facts, indent=2))
+        print_json(facts)
         return
     for key, value in facts.items():
         lines = _files(value) if key == "files" else _settings(value)
@@ -45,12 +43,10 @@ def _brief(value: Any) -> str:
 
 
 def _files(files: list[dict[str, Any]]) -> Iterator[str]:
-    from rich.filesize import decimal
-
     # The missing ones first, since those are the ones to act on.
     for file in sorted(files, key=lambda file: file["exists"])[:_MOST_FILES]:
-        size = "folder" if file["bytes"] is None else decimal(file["bytes"])
+        size = "folder" if file["bytes"] is None else spell_size(file["bytes"])
         yield f"{file['path']} ({size if file['exists'] else 'missing'})"
     if len(files) > _MOST_FILES:
-        total = decimal(sum(file["bytes"] or 0 for file in files))
+        total = spell_size(sum(file["bytes"] or 0 for file in files))
         yield f"and {len(files) - _MOST_FILES:,} more; {total} in all"

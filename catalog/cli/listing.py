@@ -1,15 +1,15 @@
 """`catalog list`: every split, and whether its files are there."""
 
-import json
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 import typer
 
+from catalog.cli.options import AsJson
+from catalog.cli.output import aligned, print_json
 from catalog.config.files import Survey, survey
 from catalog.config.source_files import require_image_folder
 from catalog.errors import CatalogError, UnknownNameError, suggest
-from catalog.progress import printable
 from catalog.registry.access import entry_of, get, names
 from catalog.registry.layering import check_plugins
 
@@ -24,7 +24,7 @@ _COLOURS = {
 
 def list_datasets(
     pattern: Annotated[str, typer.Argument(help="Part of a name, or a glob like 'vlp_*'.")] = "",
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    as_json: AsJson = False,
     count: Annotated[
         bool, typer.Option("--count", help="Open ready splits to count them.")
     ] = False,
@@ -33,7 +33,7 @@ def list_datasets(
     glob = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
     rows = [_row(name, count) for name in names() if fnmatchcase(name.lower(), glob.lower())]
     if as_json:
-        print(json.dumps(rows, indent=2))
+        print_json(rows)
     elif rows:
         _print_table(rows, count)
     else:
@@ -78,13 +78,8 @@ def _status(files: Survey) -> str:
 
 def _print_table(rows: list[dict[str, Any]], count: bool) -> None:
     header = ["NAME", "EVALUATOR", "ROLE", "STATUS", *["RECORDS"] * count, "PATH"]
-    lines = [header, *(_cells(row) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
-        cells[3] = typer.style(cells[3], fg=_COLOURS.get(line[3].split()[0]))
-        if count:
-            cells[4] = line[4].rjust(widths[4])
+    for cells in aligned([header, *map(_cells, rows)], f"<<<<{'>' * count}<"):
+        cells[3] = typer.style(cells[3], fg=_COLOURS.get(cells[3].split()[0]))
         typer.echo("  ".join(cells).rstrip())
 
 
@@ -94,5 +89,4 @@ def _cells(row: dict[str, Any]) -> list[str]:
         status += f" {row['found']}/{row['found'] + row['missing'] + row['remote']}"
     counted = [f"{row['count']:,}" if row["count"] else "-"] if "count" in row else []
     place = row.get("error") or row["path"] or "(needs no files)"
-    cells = [row["name"], row["evaluator"] or "-", row["role"], status, *counted, place]
-    return [printable(cell).replace("\n", " ") for cell in cells]
+    return [row["name"], row["evaluator"] or "-", row["role"], status, *counted, place]

@@ -1,42 +1,48 @@
-"""Options that several commands share, and what they mean."""
+"""The arguments that commands share, so that a flag means the same in each."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from typer import Option
+from typer import Argument, Option
 
 from catalog.errors import ConfigError
 
+LARGEST = 2**63 - 1  #: Numbers end up in int64 arrays.
+
+
+def expanded(path: Path | None) -> Path | None:
+    """Shells leave the "~" in --flag=~/x. Unlike Path's method, this never raises."""
+    return path and Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+Name = Annotated[str, Argument(help="The dataset.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+BatchSize = Annotated[int, Option(min=1, max=10**6, help="Records at once, per process.")]
+Workers = Annotated[int | None, Option(min=0, max=1024, help="Default: one a core.")]
+Seed = Annotated[int, Option(min=0, max=LARGEST, help="Decides all that is random.")]
 MapperText = Annotated[
     str | None, Option(help="Mapper options as in YAML, such as '{max_length: 32}'.")
 ]
-TokenizerName = Annotated[
-    str | None, Option(help="In place of the entry's: clip, a Hugging Face name or a folder.")
+Recipe = Annotated[str | None, Option(help="A preset, in place of the entry's.")]
+Size = Annotated[
+    int | None, Option(min=1, max=10**4, help="The images' side, in place of the entry's.")
+]
+Tokenizer = Annotated[
+    str | None, Option(help="clip, a Hugging Face name or a folder, in place of the entry's.")
 ]
 
 
-def mapper_options(text: str | None, tokenizer: str | None) -> dict[str, Any]:
-    """As under an entry's `mapper`, a bare name is the type."""
+def mapper_options(text: str | None, **flags: object) -> dict[str, Any]:
+    """As under an entry's `mapper`, a bare name is the type. The flags that were given win."""
     try:
         options = yaml.safe_load(text) if text else {}
-    except yaml.YAMLError:
+    except Exception:  # PyYAML lets those of int(), dates and deep nesting through.
         options = None
     options = {"type": options} if isinstance(options, str) else options
     if not isinstance(options, dict) or not all(isinstance(key, str) for key in options):
         raise ConfigError(f"--mapper is {text!r}. Give a name, or options like '{{size: 128}}'.")
-    if "train" in options:
-        raise ConfigError("--mapper cannot set `train`. It follows from the entry's role.")
-    return options | ({"tokenizer": tokenizer} if tokenizer else {})
-
-
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    """Makes the folder of an output file, and explains a failure to write."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}. Choose another file.") from None
+    for key in options.keys() & {"name", "train"}:
+        raise ConfigError(f"--mapper cannot set `{key}`. It follows from the entry.")
+    return options | {key: value for key, value in flags.items() if value is not None}

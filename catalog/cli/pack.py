@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from catalog.cli.options import Name, Size, Workers, expanded
+from catalog.cli.output import prepare
 from catalog.config.writing import entry_as_yaml, settings_of
 from catalog.errors import ConfigError
 from catalog.progress import printable, progress
@@ -16,18 +18,18 @@ _log = logging.getLogger("catalog")
 
 
 def pack(
-    name: Annotated[str, Argument(help="The dataset.")],
-    out_dir: Annotated[Path, Argument(help="The folder for its shards.")],
-    stem: Annotated[str | None, Option("--name", help="The file stem. Default: NAME.")] = None,
+    name: Name,
+    out_dir: Annotated[Path, Argument(callback=expanded, help="The folder for its shards.")],
+    stem: Annotated[str | None, Option(help="Of the file names. Default: NAME.")] = None,
     max_side: Annotated[int | None, Option(min=1, help="Reduce larger images to JPEGs.")] = None,
     quality: Annotated[int | None, Option(min=1, max=100, help="Of those. Default: 90.")] = None,
     raw: Annotated[bool, Option("--raw", help="Store ready pixels.")] = False,
-    size: Annotated[int | None, Option(min=1, help="Their side. Default: the entry's.")] = None,
+    size: Size = None,
     recipe: Annotated[
         str | None, Option(help="stretch or center_crop. Default: the entry's.")
     ] = None,
     shard_size: Annotated[int, Option(min=1, help="Images in a shard.")] = 10_000,
-    workers: Annotated[int | None, Option(min=0, help="Default: one a core.")] = None,
+    workers: Workers = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")] = False,
     force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
 ) -> None:
@@ -45,7 +47,8 @@ def pack(
     storage = ReadyPixels(stored) if stored else Files(max_side, quality or Files.quality)
     rows = RowMaker.of(get(name), storage)
     stem = (stem or name.replace("/", "_")).removesuffix(".arrow")
-    shards = plan_shards(rows, out_dir.expanduser().absolute(), stem, shard_size)
+    shards = plan_shards(rows, out_dir.absolute(), stem, shard_size)
+    prepare(shards[-1].path)
     refuse_overwrites(rows, shards, force=force)
 
     # torchrun's variables suffice: ranks write different files and need not talk.

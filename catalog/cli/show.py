@@ -4,10 +4,21 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from catalog.build import build_mapper
-from catalog.cli.options import MapperText, TokenizerName, mapper_options, writing_to
+from catalog.cli.options import (
+    LARGEST,
+    MapperText,
+    Name,
+    Recipe,
+    Seed,
+    Size,
+    Tokenizer,
+    expanded,
+    mapper_options,
+)
+from catalog.cli.output import writing
 from catalog.errors import ConfigError
 from catalog.progress import printable
 from catalog.registry.access import entry_of, get
@@ -16,37 +27,42 @@ _log = logging.getLogger("catalog")
 
 
 def show(
-    name: Annotated[str, Argument(help="The dataset.")],
+    name: Name,
     output: Annotated[
-        Path | None, Option("--output", "-o", help=".html or .png. Default: output/NAME.html.")
+        Path | None,
+        Option(
+            "--output", "-o", callback=expanded, help=".html or .png. Default: output/NAME.html."
+        ),
     ] = None,
-    count: Annotated[int, Option(min=1, help="How many random records.")] = 12,
+    sample: Annotated[int, Option(min=1, help="How many random records.")] = 12,
     index: Annotated[list[int] | None, Option(help="This record instead; repeat for more.")] = None,
     mapped: Annotated[bool, Option("--mapped", help="Also as the model gets them.")] = False,
-    seed: Annotated[int, Option(help="Chooses the records and their augmentation.")] = 0,
-    epoch: Annotated[int, Option(min=0, help="Whose augmentation to show.")] = 0,
-    tokenizer: TokenizerName = None,
+    seed: Seed = 0,
+    epoch: Annotated[int, Option(min=0, max=LARGEST, help="Whose augmentation to show.")] = 0,
+    recipe: Recipe = None,
+    size: Size = None,
+    tokenizer: Tokenizer = None,
     mapper: MapperText = None,
 ) -> None:
     """Write a self-contained page, or a picture, of some records, and print their texts."""
-    entry, options = entry_of(name), mapper_options(mapper, tokenizer)
-    path = (output or Path("output", f"{name.replace('/', '_')}.html")).expanduser()
+    entry = entry_of(name)
+    options = mapper_options(mapper, recipe=recipe, size=size, tokenizer=tokenizer)
+    path = output or Path("output", f"{name.replace('/', '_')}.html")
     if (suffix := path.suffix.lower()) not in (".html", ".png"):
         raise ConfigError(f"cannot tell what to write into {path}. End it in .html or .png.")
 
     from catalog.showing.choice import choose, make_cards
     from catalog.showing.page import page
     from catalog.showing.plain import lines, sheet
-    from catalog.storage.atomic import write_atomically
 
     records = get(name)
-    indices = choose(records, index or [], count, seed)
+    indices = choose(records, index or [], sample, seed)
     built = build_mapper(name, **options) if mapped or options else None
     cards = make_cards(records, indices, built, seed, epoch)
 
     facts = [entry.description, f"{len(cards):,} of {len(records):,} records", entry.role]
     facts += [f"seed {seed}, epoch {epoch}"] if built and entry.role == "train" else []
-    with writing_to(path), write_atomically(path) as file:
+    with writing(path) as file:
         if suffix == ".png":
             sheet(cards).save(file, "PNG")
         else:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
+from catalog.errors import ConfigError
+
 
 @contextmanager
 def joined_ranks() -> Iterator[bool]:
@@ -18,7 +20,10 @@ def joined_ranks() -> Iterator[bool]:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield True
             return
-        dist.init_process_group("gloo")  # Only results travel, and they are on the CPU.
+        try:
+            dist.init_process_group("gloo")  # Only results travel, and they are on the CPU.
+        except ValueError as error:
+            raise ConfigError(f"{error}. Start ranks with torchrun, or unset WORLD_SIZE.") from None
         try:
             yield dist.get_rank() == 0
         finally:

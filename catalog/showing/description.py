@@ -9,7 +9,7 @@ from catalog.config.class_names import class_names
 from catalog.config.entry import Concat, Data, Entry, Mix, Subset
 from catalog.config.files import survey
 from catalog.config.roots import Root, RootedPath
-from catalog.errors import CatalogError
+from catalog.errors import CatalogError, MissingDataError
 from catalog.registry.access import get
 
 
@@ -32,6 +32,9 @@ def describe(entry: Entry) -> dict[str, Any]:
     try:
         files = survey(entry)
         facts["files"] = [*map(_file, dict.fromkeys(files.found + files.missing))]
+        facts["files"] += [{"path": url, "exists": False, "bytes": None} for url in files.remote]
+        if files.remote:  # Opening would fetch them, which may take hours.
+            raise MissingDataError(f"{entry.name} is remote. Run `catalog pull {entry.name}`.")
         facts |= _opened(entry)
     except CatalogError as error:
         facts["error"] = str(error)
@@ -74,8 +77,10 @@ def _opened(entry: Entry) -> dict[str, Any]:
 
 
 def _spelled(value: object) -> str:
-    """Roots become paths; other objects, which `register` allows, their repr."""
+    """Roots become paths or URLs; other objects, which `register` allows, their repr."""
     rooted = RootedPath(value, "") if isinstance(value, Root) else value
     if not isinstance(rooted, RootedPath):
         return repr(value)
+    if url := rooted.root.url:
+        return rooted() if Path(rooted.path).is_absolute() else url.public(rooted.path)
     return f"${rooted.root.env}/{rooted.path}" if rooted.root.value is None else rooted()

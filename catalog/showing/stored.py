@@ -1,5 +1,7 @@
 """A record as it is stored."""
 
+from collections import Counter
+
 import numpy as np
 from PIL import Image
 
@@ -55,5 +57,6 @@ def _spelled(value: object) -> str:
     """Equal items of a list are counted, as ten annotators often give one answer."""
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         return str(value)
-    counts = {item: value.count(item) for item in value}
-    return ", ".join(item + (f" ({n} times)" if n > 1 else "") for item, n in counts.items())
+    return ", ".join(
+        item + (f" ({n} times)" if n > 1 else "") for item, n in Counter(value).items()
+    )

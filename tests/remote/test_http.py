@@ -236,3 +236,13 @@ def test_listing_loads_no_network_library(web):
     assert " remote " in output
     assert output.endswith("set()\n")
     assert not web.requests
+
+
+def test_info_fetches_nothing_and_pull_says_what_it_did(web, one):
+    facts = json.loads(invoke("info", "mine", "--json"))
+    assert (facts["source"]["root"], facts["files"][0]["path"]) == (web.url, f"{web.url}/a.arrow")
+    assert "catalog pull mine" in facts["error"]
+    assert not web.requests
+    pulled = {"name": "mine", "remote": True, "files": 1, "bytes": len(web.files["a.arrow"])}
+    assert json.loads(invoke("pull", "mine", "--json")) == [pulled]
+    assert json.loads(invoke("info", "mine", "--json"))["records"] == 2

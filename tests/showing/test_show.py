@@ -152,7 +152,7 @@ def test_text_stays_text_and_the_page_needs_nothing_else(show, arrow_dataset):
 
 
 def test_records_are_a_sample_that_follows_the_seed(show, captions):
-    first, again, other = (show(captions, "--count", 4, "--seed", n)[1] for n in (0, 0, 1))
+    first, again, other = (show(captions, "--sample", 4, "--seed", n)[1] for n in (0, 0, 1))
 
     assert first == again != other
     assert len(set(re.findall("^record .*", first, re.MULTILINE))) == 4

@@ -1,0 +1,100 @@
+"""What all commands share: flags, output files, and failures without a traceback."""
+
+import os
+
+import pytest
+import typer
+
+from catalog.cli import app
+from tests.support.cli import invoke
+from tests.support.data import photo_rows, write_shard
+from tests.support.processes import run_code
+
+FLAGS = {
+    "bench": "batch-size decode device json mapper recipe seconds size tokenizer "
+    "worker-type workers",
+    "cache": "clear json",
+    "check": "examples json keep mapper max-pixels sample seed tokenizer workers",
+    "demo": "output",
+    "eval": "batch-size device json model recipe templates",
+    "info": "json",
+    "list": "count json",
+    "pack": "force max-side quality raw recipe shard-size size skip-bad stem workers",
+    "pull": "json workers",
+    "show": "epoch index mapped mapper output recipe sample seed size tokenizer",
+}
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_released_flags_stay(command):
+    parameters = typer.main.get_command(app).commands[command].params
+    spellings = {spelling for parameter in parameters for spelling in parameter.opts}
+    assert spellings >= {f"--{flag}" for flag in FLAGS[command].split()}
+
+
+def test_a_full_disk_is_explained_and_leaves_earlier_outputs_whole(tmp_path, write_yaml):
+    write_shard(tmp_path / "a.arrow", photo_rows(4))
+    entries = write_yaml("datasets: {mine: {source: {format: arrow, files: [a.arrow]}}}")
+    (folder := tmp_path / "out").mkdir()
+    earlier = dict.fromkeys(["keep.txt", "page.html", "sheet.png", "demo.png"], "earlier")
+    for name, text in earlier.items():
+        (folder / name).write_text(text)
+    code = """
+        import resource, sys, catalog.cli, catalog.checking.verdict, catalog.showing.choice
+
+        def attempt(*arguments):
+            try:
+                catalog.cli.main(arguments)
+            except SystemExit as end:
+                print(end.code, file=sys.stderr)
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3, 3))
+        attempt("check", "mine", "--keep", "keep.txt")
+        attempt("show", "mine", "-o", "page.html")
+        attempt("show", "mine", "-o", "sheet.png")
+        attempt("demo", "mine", "-o", "demo.png")
+        sys.stdout = open("../list.txt", "w")
+        attempt("info", "mine")
+    """
+    errors = run_code(code, cwd=folder, CATALOG_PATH=entries, PYTHONDONTWRITEBYTECODE=1).stderr
+    remedy = "File too large. Choose a file in a writable folder with free space."
+    assert errors.splitlines()[-5:] == [
+        *(f"cannot write {name}: {remedy}" for name in earlier),
+        "cannot write the result: File too large. Make room for it.",
+    ]
+    assert {path.name: path.read_text() for path in folder.iterdir()} == earlier
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["show", "mine", "--mapper", "{name: x}"], "cannot set `name`"),
+        (["show", "mine", "--mapper", "{size: 2020-13-45}"], "Give a name, or options"),
+        (["show", "mine", "--mapper", "{size: !!float x}"], "Give a name, or options"),
+        (["show", "mine", "-o", "pipe.html"], "no plain file"),
+        (["show", "mine", "-o", "a" * 300 + ".html"], "cannot write"),
+        (["pack", "mine", "loop/out"], "cannot write"),
+        (["pack", "mine", "out", "--stem", "a" * 300], "cannot write"),
+        (["bench", "mine", "--seconds", "nan"], "positive number"),
+        (["demo", "demo_classes_val"], "no captioned images"),
+        (["demo", "mine", "-o", "picture"], r"End it in \.png"),
+    ],
+)
+def test_a_wrong_argument_is_explained(captions, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo("pipe.html")
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(SystemExit, match=message):
+        invoke(*arguments)
+
+
+def test_a_world_size_without_a_launcher_is_explained(captions, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("RANK", raising=False)
+    with pytest.raises(SystemExit, match="unset WORLD_SIZE"):
+        invoke("check", captions)
+
+
+def test_flags_win_over_the_mapper_text(captions, tmp_path):
+    invoke("show", captions, "--mapper", "{size: 12}", "--size", 20, "-o", tmp_path / "a.html")
+    assert "[1, 3, 20, 20]" in (tmp_path / "a.html").read_text()
