@@ -1,10 +1,11 @@
-"""Host memory for batches."""
+"""Host memory for batches, and the way of small arrays to a device."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 
@@ -15,3 +16,9 @@ def empty(shape: Sequence[int], dtype: torch.dtype, *, pinned: bool = False) -> 
     # NumPy asks the system for huge pages and torch does not; filling is then five times as fast.
     memory = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
     return torch.from_numpy(memory).view(dtype).view(tuple(shape))
+
+
+def upload(values: ArrayLike, device: torch.device, dtype: torch.dtype) -> Tensor:
+    host = torch.from_numpy(np.ascontiguousarray(values)).to(dtype)
+    # A copy from pageable memory may wait for the work that is queued on the GPU.
+    return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)

@@ -1,11 +1,13 @@
 """A whole dataset of ready pixels, kept on the device."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from catalog.image.gather import gather
-from catalog.image.memory import empty
+from catalog.image.memory import empty, upload
 from catalog.records.selection import Selection
 from catalog.storage.shard_list import ShardList
 
@@ -18,7 +20,7 @@ class ResidentPixels:
         self._starts = np.cumsum([0, *(shard.table.num_rows for shard in shards)])
         shape = (int(self._starts[-1]), 3, *shards.pixel_size)
         self._pixels = torch.empty(shape, dtype=torch.uint8, device=device)
-        step = max(1, _UPLOAD_BYTES // self._pixels[0].numel())
+        step = max(1, _UPLOAD_BYTES // math.prod(shape[1:]))
         for start in range(0, len(self._pixels), step):
             piece = self._pixels[start : start + step]
             positions = np.arange(start, start + len(piece))
@@ -35,5 +37,5 @@ class ResidentPixels:
         return 3 * height * width * sum(shard.table.num_rows for shard in shards) <= budget
 
     def take(self, selection: Selection) -> Tensor:
-        rows = torch.from_numpy(self._starts[selection.places[:, 0]] + selection.places[:, 1])
-        return self._pixels.index_select(0, rows.to(self._pixels.device, non_blocking=True))
+        rows = self._starts[selection.places[:, 0]] + selection.places[:, 1]
+        return self._pixels.index_select(0, upload(rows, self._pixels.device, torch.int64))

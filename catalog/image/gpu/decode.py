@@ -14,7 +14,11 @@ from torchcodec.decoders import decode_jpeg
 from catalog.image.header import Encoded, JpegHeader
 
 #: TorchCodec raises RuntimeError for everything, so only its words tell the causes apart.
-_DEVICE_FAULT = re.compile(r"CUDA error|out of memory|API call failed|Failed to (sync|create|init)")
+#: nvJPEG's statuses 1, 5 and 7 are: not initialised, out of memory, and the wrong architecture.
+_DEVICE_FAULT = re.compile(
+    r"CUDA error|out of memory|API call failed|Failed to (sync|create|init|attach|set)"
+    r"|Failed to [^:]*: [157]\b"
+)
 
 
 def as_stored(data: Encoded, header: JpegHeader) -> Tensor:
@@ -32,6 +36,10 @@ def as_stored(data: Encoded, header: JpegHeader) -> Tensor:
 
 def decode_all(files: Sequence[Tensor], device: torch.device) -> list[Tensor | None]:
     """uint8 `[3, H, W]` on `device` for each file, or None for one that the decoder refuses."""
+    if device.type == "cuda":
+        # nvJPEG's hardware engine writes without waiting for the stream, perhaps into memory that
+        # we have freed while a queued kernel still reads it. TorchCodec does not promise to wait.
+        torch.cuda.current_stream(device).synchronize()
     try:
         return list(decode_jpeg(list(files), mode="RGB", device=device))
     except RuntimeError as error:

@@ -1,19 +1,23 @@
 """Turns, crops, resizes, flips and normalises many images in two launches."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from catalog.image.geometry import Span, Window
 from catalog.image.gpu.kernel import Pass, resample
 from catalog.image.header import turns
+from catalog.image.memory import upload
 from catalog.image.normalize import Normalize
 
 _TILE = 16, 64
+#: Triton compiles and loads a kernel at its first launch, unguarded. A second thread would take
+#: the half-loaded kernel for ready. A launch only queues work, so the lock is not held for long.
+_launching = threading.Lock()
 
 
 class Placement(NamedTuple):
@@ -53,8 +57,7 @@ def resize_into(
         vertical.append(Pass(*source, *target, *_axis(rows), own.start, width))
         used += 3 * plane
 
-    tables = torch.from_numpy(np.array([horizontal, vertical], np.int64))
-    tables = (tables.pin_memory() if batch.is_cuda else tables).to(batch.device, non_blocking=True)
+    tables = upload([horizontal, vertical], batch.device, torch.int64)
     factors = normalize.factors(batch.device) if normalize else None
     _launch(tables[0], between, None, (max(map(len, needed)), width), False, interpolation)
     _launch(tables[1], batch, factors, (height, width), True, interpolation)
@@ -70,7 +73,8 @@ def _launch(
 ) -> None:
     grid = 3 * len(table), math.ceil(size[0] / _TILE[0]), math.ceil(size[1] / _TILE[1])
     options = vertical, interpolation == "bicubic", factors is not None
-    resample[grid](table, output, factors, *options, *_TILE)
+    with _launching:
+        resample[grid](table, output, factors, *options, *_TILE)
 
 
 def _axis(span: Span) -> tuple[int, int, int, int]:

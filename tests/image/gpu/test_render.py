@@ -1,3 +1,4 @@
+import re
 from itertools import islice
 
 import pytest
@@ -6,7 +7,6 @@ import catalog
 from tests.support.compare import assert_same
 from tests.support.gpu import assert_like_the_cpu, awkward_images, register_images
 
-# The interpreter keeps its state in globals, so only one thread may run it.
 SMALL = {"size": 16, "workers": 1}
 
 
@@ -60,10 +60,27 @@ def test_a_state_resumes_exactly(captions):
     assert_same(list(islice(resumed, 1)), list(islice(loader, 1)))
 
 
-def test_a_fault_of_the_device_is_not_taken_for_bad_files(captions, monkeypatch):
+def test_workers_may_launch_the_kernel_at_once(captions):
+    """The interpreter keeps its state in globals, so it shows a launch that is not guarded."""
+    options = {"batch_size": 1, "decode": "gpu"}
+    alone, together = (catalog.build_loader(captions, workers=n, **options) for n in (0, 4))
+    with together:
+        assert_same(list(islice(together, 4)), list(islice(alone, 4)))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: an illegal memory access was encountered",
+        "Failed to decode batch: 5",
+        "Failed to decode JPEG (nvjpegDecodeJpegHost): 5",
+        "Failed to attach nvjpeg device buffer: 2",
+    ],
+)
+def test_a_fault_of_the_device_is_not_taken_for_bad_files(captions, monkeypatch, message):
     def fail(*arguments, **options):
-        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        raise RuntimeError(message)
 
     monkeypatch.setattr("catalog.image.gpu.decode.decode_jpeg", fail)
-    with pytest.raises(RuntimeError, match="illegal memory"):
+    with pytest.raises(RuntimeError, match=re.escape(message)):
         list(catalog.build_loader(captions, batch_size=4, decode="gpu", max_bad=9, **SMALL))
