@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from catalog.config.typed import plain
 from catalog.errors import ConfigError, require_choice
-from catalog.image.memory import empty
+from catalog.image.memory import empty, upload
 
 Channels = tuple[float, float, float]
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DTYPES = ("uint8", "float32", "float16", "bfloat16")
+_LEAST_STD = 1e-4  # Pixels then fit float16.
 _CACHED_VALUES = 200_000  # As floats, this many stay in a core's cache between the passes.
 
 
@@ -28,8 +30,7 @@ class Normalize:
     def factors(self, device: torch.device) -> Tensor:
         """`[2, 3]`: what each channel is multiplied by, and what is then added."""
         mean, std = np.array(self.mean), np.array(self.std)
-        factors = torch.tensor(np.stack([1 / (255 * std), -mean / std]), dtype=torch.float32)
-        return factors.to(device, non_blocking=True)
+        return upload([1 / (255 * std), -mean / std], device, torch.float32)
 
     def apply(self, images: Tensor) -> Tensor:
         scale, shift = self.factors(images.device)[..., None, None]
@@ -63,10 +64,10 @@ def build_normalize(normalize: Any, dtype: Any, metadata: Any) -> Normalize | No
 
 def _statistics(pair: Any) -> tuple[Channels, Channels]:
     try:
-        mean, std = (np.broadcast_to(np.asarray(values, float), 3) for values in pair)
-        if (np.abs(mean) <= 1).all() and ((std > 0) & (std <= 1)).all():
+        mean, std = (np.broadcast_to(np.asarray(values, float), 3) for values in plain(pair))
+        if (np.abs(mean) <= 1).all() and ((std >= _LEAST_STD) & (std <= 1)).all():
             return tuple(mean.tolist()), tuple(std.tolist())
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise ConfigError(
         "normalize must be true, false, or (mean, std) with one or three numbers each, "

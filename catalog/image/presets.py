@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
-from catalog.config.typed import plain
-from catalog.errors import ConfigError, require_count
+from catalog.errors import ConfigError
 from catalog.image.geometry import CenterCrop, Geometry, RandomResizedCrop, Size, Stretch
 from catalog.image.normalize import IMAGENET, Normalize
+from catalog.image.options import require_range, require_whole
 from catalog.image.steps import (
     ColorJitter,
     Flip,
@@ -53,7 +51,7 @@ def _stretch(frame: Frame, *, flip: float = 0.0) -> Draft:
 
 def _center_crop(frame: Frame, *, resize: int | None = None, flip: float = 0.0) -> Draft:
     size = frame.size_or()
-    short_side = require_count("resize", resize or max(size), max(size))
+    short_side = require_whole("resize", resize or max(size), max(size))
     return Draft(CenterCrop(size, short_side), (Flip(flip),))
 
 
@@ -66,7 +64,8 @@ def _random_resized_crop(
     flip: float = 0.5,
 ) -> Draft:
     size = frame.size_or()
-    crop = RandomResizedCrop(size, _range("img_scale", img_scale), _range("img_ratio", img_ratio))
+    scale = require_range("img_scale", img_scale, 0)
+    crop = RandomResizedCrop(size, scale, require_range("img_ratio", img_ratio, 0.001))
     centre = _center_crop(frame, resize=resize or max(size) + 32).geometry
     return Draft(crop, (Flip(flip),), centre)
 
@@ -121,13 +120,19 @@ def _deit(
         interpolation = frame.interpolation.replace("lanczos", "bicubic")
         draft = draft.then(RandAugment(policy, interpolation, (red, green, blue)))
     if color_jitter and (not policy or "3a" in policy):
-        strengths = plain(color_jitter)
-        draft = draft.then(
-            ColorJitter(*strengths if isinstance(strengths, list) else [strengths] * 3)
-        )
+        draft = draft.then(_jitter(color_jitter))
     if re_prob is None:
         re_prob = 0.25 if frame.normalize else 0  # Like timm, which erases only normalised pixels.
     return draft.then(RandomErasing(re_prob, re_mode, re_count)) if re_prob else draft
+
+
+def _jitter(strengths: Any) -> ColorJitter:
+    """One number for brightness, contrast and saturation, or a list that may go on to hue."""
+    if not isinstance(strengths, list):
+        return ColorJitter(strengths, strengths, strengths)
+    if len(strengths) > 4:
+        raise ConfigError(f"color_jitter takes at most four numbers, not {strengths!r:.60}.")
+    return ColorJitter(*strengths)
 
 
 def _shifted(side: int, padding: int, margin: int = 0) -> Callable[..., Draft]:
@@ -154,13 +159,3 @@ PRESETS: dict[str, Callable[..., Draft]] = {
     "aircraft": _shifted(224, padding=0),
     "oxford_flowers": _shifted(224, padding=0),
 }
-
-
-def _range(name: str, value: Sequence[float]) -> tuple[float, float]:
-    try:
-        low, high = msgspec.convert(plain(value), tuple[float, float])
-        if 0 < low <= high:
-            return low, high
-    except msgspec.ValidationError:
-        pass
-    raise ConfigError(f"{name} must be two positive numbers, the smaller first; not {value!r}.")

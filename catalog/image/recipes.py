@@ -9,10 +9,10 @@ from catalog.config.typed import plain
 from catalog.errors import ConfigError, require_choice, suggest
 from catalog.image.geometry import Geometry
 from catalog.image.normalize import Normalize
+from catalog.image.options import require_size
 from catalog.image.presets import PRESETS, Draft, Frame
 from catalog.image.resize import INTERPOLATIONS
 from catalog.image.steps import STEPS, Crop, Cutout, Flip, PadCrop, Step
-from catalog.image.steps.options import require_size
 
 #: A preset's name, or a list: a preset first if wanted, then steps.
 RecipeChoice = str | Sequence[Any]
@@ -38,14 +38,12 @@ def build_recipe(
 ) -> Recipe:
     """`settings` are the preset's options; those that are None keep its defaults."""
     interpolation = require_choice("interpolation", interpolation, INTERPOLATIONS)
-    frame = Frame(
-        None if size is None else require_size("size", plain(size)), interpolation, normalize
-    )
-    draft = _draft(
-        choice, frame, {key: value for key, value in settings.items() if value is not None}
-    )
-    # AutoDL's configurations say -1 for no Cutout.
-    steps = [*draft.steps, *([Cutout(cutout)] if cutout and cutout != -1 else [])]
+    frame = Frame(None if size is None else require_size("size", size), interpolation, normalize)
+    given = {key: plain(value) for key, value in settings.items() if value is not None}
+    draft = _draft(choice, frame, given)
+    steps = [*draft.steps]
+    if (length := plain(cutout)) and length != -1:  # AutoDL's configurations say -1 for none.
+        steps.append(Cutout(length))
     _check_order(steps, normalize)
     steps = [step for step in steps if step != Flip(0)]
     if not train:
@@ -62,7 +60,7 @@ def _draft(choice: RecipeChoice, frame: Frame, settings: dict[str, Any]) -> Draf
         return _call(PRESETS[name], f'the recipe "{name}"', settings, frame)
     if not isinstance(choice, Sequence):
         raise ConfigError(f"recipe must be a preset's name or a list of steps, not {choice!r}.")
-    items = [item if isinstance(item, Step) else _named(item) for item in choice]
+    items = [*map(_item, choice)]
     own: Any
     name, own = "stretch", {}
     if items and isinstance(items[0], tuple) and items[0][0] in PRESETS:
@@ -77,8 +75,10 @@ def _draft(choice: RecipeChoice, frame: Frame, settings: dict[str, Any]) -> Draf
     return _draft(name, frame, {"flip": 0.0, **own, **settings}).then(*map(_step, items))
 
 
-def _named(item: Any) -> tuple[str, Any]:
-    """`name` or `{name: options}`."""
+def _item(item: Any) -> Step[Any] | tuple[str, Any]:
+    """A step object, or the name and options of `name` or `{name: options}`."""
+    if isinstance(item, Step) and not isinstance(item, type):
+        return item
     if isinstance(item, str):
         item = {item: {}}
     if not isinstance(item, Mapping) or len(item) != 1:
@@ -86,9 +86,8 @@ def _named(item: Any) -> tuple[str, Any]:
             f"{item!r} is no step. Write a name, {{name: {{option: value}}}}, or a step object."
         )
     [(name, options)] = item.items()
-    return require_choice("step", name, [*PRESETS, *STEPS]), {} if options is None else plain(
-        options
-    )
+    name = require_choice("step", name, [*PRESETS, *STEPS])
+    return name, {} if options is None else plain(options)
 
 
 def _step(item: Step[Any] | tuple[str, Any]) -> Step[Any]:

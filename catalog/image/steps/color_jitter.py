@@ -8,9 +8,9 @@ from torch import Tensor
 
 from catalog.config.typed import plain
 from catalog.image.geometry import Size
+from catalog.image.options import Range, require_number, require_range, settle
 from catalog.image.steps.kernels import color
-from catalog.image.steps.kernels.dispatch import SKIP, Plan, run_plan
-from catalog.image.steps.options import Range, require_number, require_range, settle
+from catalog.image.steps.kernels.dispatch import SKIP, Schedule, run_schedule
 from catalog.rng import Stream
 
 _KERNELS = color.brightness, color.contrast, color.saturation, color.hue
@@ -40,16 +40,16 @@ class ColorJitter:
             hue=_turns("color_jitter: hue", self.hue),
         )
 
-    def draw(self, rng: Stream, size: Size) -> Plan:
+    def draw(self, rng: Stream, size: Size) -> Schedule:
         """The choices 0 to 3 stand for the options, in their order."""
         least, most = np.array([self.brightness, self.contrast, self.saturation, self.hue]).T
         amounts = least + (most - least) * rng.fork("amount").uniform(len(_KERNELS))
         order = rng.fork("order").uniform(len(_KERNELS)).argsort(axis=1, kind="stable")
         amounts = np.take_along_axis(amounts, order, axis=1)
-        return Plan(np.where(amounts == _NEUTRAL[order], SKIP, order), amounts)
+        return Schedule(np.where(amounts == _NEUTRAL[order], SKIP, order), amounts)
 
-    def apply(self, images: Tensor, plan: Plan) -> Tensor:
-        return run_plan(images, plan, _KERNELS)
+    def apply(self, images: Tensor, schedule: Schedule) -> Tensor:
+        return run_schedule(images, schedule, _KERNELS)
 
 
 def _factors(name: str, option: object) -> Range:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from catalog.errors import ConfigError
 from catalog.image.geometry import Size
+from catalog.image.options import require_size, settle
 from catalog.image.steps.kernels.windows import Crops, crop
-from catalog.image.steps.options import require_size, settle
 from catalog.rng import Stream
 
 

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.errors import require_count
 from catalog.image.geometry import Size
+from catalog.image.options import require_whole, settle
 from catalog.image.steps.kernels.tensors import Integers, blank_like
 from catalog.image.steps.kernels.windows import spans
-from catalog.image.steps.options import settle
 from catalog.rng import Stream
 
 _INTEGERS_BY_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -32,7 +31,7 @@ class Cutout:
     normalized: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        settle(self, length=require_count("cutout: length", self.length, 0))
+        settle(self, length=require_whole("cutout: length", self.length, 0))
 
     def draw(self, rng: Stream, size: Size) -> Squares:
         rows = rng.fork("row").integers(size[0])[:, 0]

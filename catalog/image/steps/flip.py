@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from catalog.image.geometry import Size
-from catalog.image.steps.kernels.dispatch import SKIP, Plan, run_plan
-from catalog.image.steps.options import require_number, settle
+from catalog.image.options import require_number, settle
+from catalog.image.steps.kernels.dispatch import SKIP, Schedule, run_schedule
 from catalog.rng import Stream
 
 
@@ -28,5 +28,5 @@ class Flip:
         return rng.uniform()[:, 0] < self.p
 
     def apply(self, images: Tensor, mirrored: NDArray[np.bool_]) -> Tensor:
-        plan = Plan(np.where(mirrored, 0, SKIP)[:, None], np.zeros((len(images), 1)))
-        return run_plan(images, plan, [lambda chosen, _: chosen.flip(3)])
+        schedule = Schedule(np.where(mirrored, 0, SKIP)[:, None], np.zeros((len(images), 1)))
+        return run_schedule(images, schedule, [lambda chosen, _: chosen.flip(3)])

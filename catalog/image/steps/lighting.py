@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from catalog.image.geometry import Size
+from catalog.image.options import require_number, settle
 from catalog.image.steps.kernels.tensors import Values, blank_like, per_image
 from catalog.image.steps.normal import normal
-from catalog.image.steps.options import require_number, settle
 from catalog.rng import Stream
 
 #: The principal components of ImageNet's colours on the 0-1 scale, one in each column.

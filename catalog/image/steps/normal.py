@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.image.steps.kernels.tensors import Values, upload
+from catalog.image.memory import upload
+from catalog.image.steps.kernels.tensors import Values
 from catalog.rng import Stream
 
 _BITS = 16

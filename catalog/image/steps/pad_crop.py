@@ -6,10 +6,10 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn.functional import pad
 
-from catalog.errors import ConfigError, require_count
+from catalog.errors import ConfigError
 from catalog.image.geometry import Size
+from catalog.image.options import require_size, require_whole, settle
 from catalog.image.steps.kernels.windows import Crops, crop
-from catalog.image.steps.options import require_size, settle
 from catalog.rng import Stream
 
 
@@ -27,7 +27,7 @@ class PadCrop:
     def __post_init__(self) -> None:
         settle(
             self,
-            padding=require_count("pad_crop: padding", self.padding, 0),
+            padding=require_whole("pad_crop: padding", self.padding, 0),
             size=None if self.size is None else require_size("pad_crop: size", self.size),
         )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from catalog.errors import ConfigError, require_choice, require_count
-from catalog.image.steps.options import require_number
+from catalog.image.options import MOST_REPEATS, require_number, require_whole
 
 _COMMON = (
     *("AutoContrast", "Equalize", "Invert", "SolarizeAdd"),
@@ -39,7 +39,7 @@ _SETS: dict[str, Mapping[int, tuple[str, ...]]] = {
     },
 }
 _DEFAULTS = {"m": 10, "n": 2, "p": 0.5, "mstd": 0, "mmax": 10, "inc": 0}
-_SECTION = re.compile(r"([a-z]+)([0-9]+)(\.[0-9]*)?")
+_SECTION = re.compile(r"([a-z]+)([0-9]{1,20})(\.[0-9]*)?")
 _UNIFORM_ABOVE = 100
 
 
@@ -61,7 +61,7 @@ def parse_policy(text: str) -> Policy:
     try:
         return _policy(*_sections(text))
     except ConfigError as error:
-        raise ConfigError(f'rand_augment: in the policy "{text}", {error}') from None
+        raise ConfigError(f'rand_augment: in the policy "{text:.80}", {error}') from None
 
 
 def _sections(text: str) -> tuple[dict[str, float], str | None]:
@@ -84,7 +84,7 @@ def _sections(text: str) -> tuple[dict[str, float], str | None]:
             numbers[key] = float(match[2] + match[3]) if match[3] else int(match[2])
         else:
             advice = ' For uniform magnitudes, write "mstd101".' if section == "mstdinf" else ""
-            raise ConfigError(f'"{section}" must be a key and a number, such as "m9".{advice}')
+            raise ConfigError(f'"{section:.40}" must be a key and a number, such as "m9".{advice}')
         if repeated:
             raise ConfigError(f'the key "{key}" appears twice. Remove one.')
     return _DEFAULTS | numbers, name
@@ -94,7 +94,7 @@ def _policy(numbers: dict[str, float], name: str | None) -> Policy:
     suffix = "Increasing" if require_count("inc", numbers["inc"], 0) else ""
     groups = _SETS[name] if name else {1: (*_COMMON, *(varied + suffix for varied in _VARIED))}
     weights = {operation: weight for weight, group in groups.items() for operation in group}
-    weighted, layers = len(groups) > 1, require_count("n", numbers["n"], 0)
+    weighted, layers = len(groups) > 1, require_whole("n", numbers["n"], 0, MOST_REPEATS)
     if weighted and layers > len(weights):
         raise ConfigError(f"n must be at most {len(weights)}, as a weighted set repeats nothing.")
     return Policy(
@@ -102,7 +102,7 @@ def _policy(numbers: dict[str, float], name: str | None) -> Policy:
         weights=tuple(weights.values()) if weighted else None,
         layers=layers,
         p=require_number("p", numbers["p"], 0, 1),
-        magnitude=numbers["m"],
+        magnitude=float(numbers["m"]),
         deviation=None if numbers["mstd"] > _UNIFORM_ABOVE else numbers["mstd"],
         ceiling=require_number("mmax", numbers["mmax"], 1),
     )

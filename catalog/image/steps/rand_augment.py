@@ -9,12 +9,12 @@ from torch import Tensor
 from catalog.config.typed import plain
 from catalog.errors import ConfigError, require_choice
 from catalog.image.geometry import Size
-from catalog.image.steps.kernels.dispatch import SKIP, Kernel, Plan, run_plan
+from catalog.image.options import settle
+from catalog.image.steps.kernels.dispatch import SKIP, Kernel, Schedule, run_schedule
 from catalog.image.steps.kernels.tensors import Integers, Values
 from catalog.image.steps.kernels.warp import TAPS, Sampling
 from catalog.image.steps.normal import normal
 from catalog.image.steps.operations import OPERATIONS, Move
-from catalog.image.steps.options import settle
 from catalog.image.steps.policy import Policy, parse_policy
 from catalog.rng import Stream
 
@@ -47,11 +47,11 @@ class RandAugment:
 
     @property
     def variants(self) -> list[tuple[str, str]]:
-        """What the choices in a plan stand for: an operation's name, and an interpolation."""
+        """What the choices in a schedule stand for: an operation's name, and an interpolation."""
         names = parse_policy(self.policy).operations
         return [(name, interpolation) for name in names for interpolation in self._interpolations]
 
-    def draw(self, rng: Stream, size: Size) -> Plan:
+    def draw(self, rng: Stream, size: Size) -> Schedule:
         policy, ways = parse_policy(self.policy), len(self._interpolations)
         chosen = _choose(rng.fork("operation"), policy)
         levels = _magnitudes(rng.fork("magnitude"), policy) / _FULL_MAGNITUDE
@@ -64,12 +64,12 @@ class RandAugment:
             operation, here = OPERATIONS[policy.operations[number]], applied & (chosen == number)
             choices[here] = number * ways + (way[here] if isinstance(operation, Move) else 0)
             arguments[here] = operation.scale(levels[here], signs[here])
-        return Plan(choices, arguments)
+        return Schedule(choices, arguments)
 
-    def apply(self, images: Tensor, plan: Plan) -> Tensor:
+    def apply(self, images: Tensor, schedule: Schedule) -> Tensor:
         fill = _color(self.fill)
         kernels = [_kernel(name, Sampling(way, fill)) for name, way in self.variants]
-        return run_plan(images, plan, kernels)
+        return run_schedule(images, schedule, kernels)
 
     @property
     def _interpolations(self) -> tuple[str, ...]:

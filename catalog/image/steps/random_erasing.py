@@ -9,11 +9,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from catalog.config.typed import plain
-from catalog.errors import ConfigError, require_choice, require_count
+from catalog.errors import ConfigError, require_choice
 from catalog.image.geometry import Size
-from catalog.image.steps.kernels.tensors import Integers, copy_of, upload
+from catalog.image.memory import upload
+from catalog.image.options import (
+    MOST_REPEATS,
+    Range,
+    require_number,
+    require_range,
+    require_whole,
+    settle,
+)
+from catalog.image.steps.kernels.tensors import Integers, copy_of
 from catalog.image.steps.normal import normal_colors
-from catalog.image.steps.options import Range, require_number, require_range, settle
 from catalog.rng import Stream
 
 _MODES = ("const", "rand", "pixel")
@@ -53,7 +61,7 @@ class RandomErasing:
             mode=require_choice("random_erasing mode", self.mode, _MODES),
             count=_counts(self.count),
             scale=require_range("random_erasing: scale", self.scale, 0, 1),
-            ratio=require_range("random_erasing: ratio", self.ratio, 0.001, 1000),
+            ratio=require_range("random_erasing: ratio", self.ratio, 0.001),
         )
 
     def draw(self, rng: Stream, size: Size) -> list[Boxes]:
@@ -117,8 +125,8 @@ def _counts(count: object) -> tuple[int, int]:
     name = "random_erasing: count"
     match plain(count):
         case [least, most]:
-            least = require_count(name, least, 1)
-            return least, require_count(f"{name}'s second number", most, least)
+            least = require_whole(name, least, 1, MOST_REPEATS)
+            return least, require_whole(f"{name}'s second number", most, least, MOST_REPEATS)
         case list():
             raise ConfigError(f"{name} must be one number or [least, most], not {count!r}.")
-    return 1, require_count(name, count, 1)
+    return 1, require_whole(name, count, 1, MOST_REPEATS)

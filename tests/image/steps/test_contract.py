@@ -159,7 +159,7 @@ def test_steps_are_values(step):
         ("color_jitter", {"hue": 0.6}, "hue must be a number from 0 to 0.5"),
         ("color_jitter", {"hue": [-0.6, 0]}, "from -0.5 to 0.5"),
         ("color_jitter", {"contrast": [2, 1]}, "contrast .* the smaller first"),
-        ("color_jitter", {"brightness": -0.1}, "brightness must be a number of at least 0"),
+        ("color_jitter", {"brightness": -0.1}, "brightness must be a number from 0"),
         ("lighting", {"std": float("nan")}, "std must be a number"),
         ("lighting", {"std": float("inf")}, "std must be a number"),
         ("rand_augment", {"policy": ["rand"]}, "policy must be text"),

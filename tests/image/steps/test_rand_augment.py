@@ -24,6 +24,7 @@ AS_OURS = {"Desaturate": lambda share: 1 - share, "PosterizeIncreasing": lambda 
 
 def timms_draws(policy):
     """Runs timm with operations that only note their name and argument in the "image"."""
+    policy = policy.removesuffix("-inc0")  # Older releases of timm take that for inc1.
     augment = oracle.rand_augment_transform(policy, {"img_mean": (0, 0, 0)})
     for operation in augment.ops:
         operation.aug_fn = lambda notes, value=None, name=operation.name, **_: [
@@ -121,7 +122,7 @@ def test_a_policy_can_change_nothing(images, policy):
         ("rand-t3a-t3aw", '"t" appears twice'),
         ("rand-n1.5", "n must be a whole number"),
         ("rand-p2", "p must be a number from 0 to 1"),
-        ("rand-mmax0", "mmax must be a number of at least 1"),
+        ("rand-mmax0", "mmax must be a number from 1"),
         ("rand-n15-t3aw", "n must be at most 14"),
     ],
 )

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.image.steps.kernels.tensors import Integers, Values, copy_of, upload
+from catalog.image.memory import upload
+from catalog.image.steps.kernels.tensors import Integers, Values, copy_of
 from catalog.stopping import checkpoint
 
 #: Takes uint8 images, which it leaves as they were, and one argument for each.
@@ -19,17 +20,17 @@ SKIP = -1
 _CHUNK_VALUES = 1_300_000
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     """Row i lists what happens to image i, in order."""
 
     choices: Integers  #: `[B, N]`: positions in a list of kernels, or SKIP.
     arguments: Values  #: `[B, N]`
 
 
-def run_plan(images: Tensor, plan: Plan, kernels: Sequence[Kernel]) -> Tensor:
+def run_schedule(images: Tensor, schedule: Schedule, kernels: Sequence[Kernel]) -> Tensor:
     """At each stage, the images that chose the same kernel go through it together."""
     result = copy_of(images)
-    for choices, arguments in zip(plan.choices.T, plan.arguments.T, strict=True):
+    for choices, arguments in zip(schedule.choices.T, schedule.arguments.T, strict=True):
         for choice in np.unique(choices[choices != SKIP]):
             for rows in _chunks(np.flatnonzero(choices == choice), images):
                 checkpoint()

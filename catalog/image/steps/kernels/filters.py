@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from catalog.image.memory import upload
 from catalog.image.steps.kernels.color import blend
-from catalog.image.steps.kernels.tensors import Values, to_pixels, upload
+from catalog.image.steps.kernels.tensors import Values, to_pixels
 
 _BOX_PASSES = 3
 #: Weights are multiples of one over this. Sums below 512 then fit float32's 24 bits exactly.

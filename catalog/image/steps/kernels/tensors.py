@@ -5,17 +5,11 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from catalog.image.memory import empty
+from catalog.image.memory import empty, upload
 
 #: Host numbers, one for each image unless stated otherwise.
 Values = NDArray[np.float64]
 Integers = NDArray[np.int64]
-
-
-def upload(values: ArrayLike, device: torch.device, dtype: torch.dtype) -> Tensor:
-    host = torch.from_numpy(np.ascontiguousarray(values)).to(dtype)
-    # A copy from pageable memory may wait for the work that is queued on the GPU.
-    return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)
 
 
 def per_image(values: ArrayLike, images: Tensor) -> Tensor:

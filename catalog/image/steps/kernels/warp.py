@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
+from catalog.image.memory import upload
 from catalog.image.steps.kernels.filters import weighted_sum
-from catalog.image.steps.kernels.tensors import Values, per_image, to_pixels, upload
+from catalog.image.steps.kernels.tensors import Values, per_image, to_pixels
 from catalog.image.steps.kernels.windows import spans, windows
 
 #: The weights of a point's neighbours, given how far it lies past the last one before it.

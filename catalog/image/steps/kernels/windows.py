@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from catalog.image.geometry import Size
-from catalog.image.steps.kernels.tensors import Integers, upload
+from catalog.image.memory import upload
+from catalog.image.steps.kernels.tensors import Integers
 
 
 class Crops(NamedTuple):
