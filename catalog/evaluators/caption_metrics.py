@@ -32,8 +32,9 @@ def choose_metrics(*, meteor: bool, spice: bool) -> list[Metric]:
 
 
 def _load(name: str) -> ModuleType:
-    module = f"pycocoevalcap.{name}.{name}"
-    return import_extra(module, extra="captioning", purpose="The captioning evaluator")
+    return import_extra(
+        f"pycocoevalcap.{name}.{name}", extra="captioning", purpose="The captioning evaluator"
+    )
 
 
 def _require_java(metric: str) -> None:

@@ -10,7 +10,7 @@ from catalog.evaluators.fields import (
     Fields,
     PredictionError,
     floats,
-    plain,
+    native,
     require,
     require_length,
 )
@@ -40,8 +40,8 @@ class ClassificationEvaluator(Evaluator[_Placing]):
             raise PredictionError(
                 '"pred_class" holds NaN or infinity. Check the weights and the precision.'
             )
-        class_id = plain(require(sample, "class_id"))
-        if not isinstance(class_id, int) or not 0 <= class_id < len(logits):
+        class_id = native(require(sample, "class_id"))
+        if type(class_id) is not int or not 0 <= class_id < len(logits):
             raise PredictionError(
                 f'"class_id" is {class_id!r:.60}, but "pred_class" scores the classes 0 to '
                 f"{len(logits) - 1}. Use a model with this dataset's classes."

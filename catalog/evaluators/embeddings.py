@@ -10,11 +10,13 @@ from catalog.evaluators.fields import (
     Floats,
     PredictionError,
     floats,
-    plain,
+    native,
     require,
     require_length,
+    require_list,
 )
-from catalog.evaluators.identity import as_id
+from catalog.evaluators.identity import as_id, captions_in
+from catalog.permutation import Indices
 
 
 class Embeddings(NamedTuple):
@@ -35,11 +37,7 @@ def split_embeddings(
     for view in images:
         require_length(f'rows in "{key}"', len(view), len(samples))
     texts = floats(require(outputs, "text_embeds"), "text_embeds", "captions", "D")
-    if isinstance(inputs, Mapping) and "caption_rows" in inputs:
-        owners = np.array(plain(inputs["caption_rows"]))
-    else:
-        counts = [len(sample["captions"]) if "captions" in sample else 1 for sample in samples]
-        owners = np.arange(len(samples)).repeat(counts)
+    owners = _caption_rows(inputs, samples)
     require_length('rows in "text_embeds"', len(texts), len(owners), "captions")
     return [
         {key: [view[slot] for view in images], "text_embeds": texts[owners == slot]}
@@ -51,8 +49,8 @@ def read_embeddings(sample: Fields, output: Fields) -> Embeddings:
     key, views = _views(output)
     image = [floats(_without_batch_axis(view), key, "D") for view in views]
     texts = floats(require(output, "text_embeds"), "text_embeds", "captions", "D")
-    if "captions" in sample:
-        require_length('rows in "text_embeds"', len(texts), len(sample["captions"]), "captions")
+    if (captions := captions_in(sample)) is not None:
+        require_length('rows in "text_embeds"', len(texts), len(captions), "captions")
     if "caption_ids" in output:
         _check_caption_ids(output, len(texts))
     if any(len(view) != texts.shape[1] for view in image):
@@ -61,6 +59,20 @@ def read_embeddings(sample: Fields, output: Fields) -> Embeddings:
             f'"text_embeds" has {texts.shape[1]}. Project them into one space.'
         )
     return Embeddings(_with_direction(np.stack(image), key), _with_direction(texts, "text_embeds"))
+
+
+def _caption_rows(inputs: Fields | Sequence[Fields], samples: Sequence[Fields]) -> Indices:
+    """The sample of each caption. Unless the inputs say otherwise, each has one."""
+    if not (isinstance(inputs, Mapping) and "caption_rows" in inputs):
+        counts = [1 if own is None else len(own) for own in map(captions_in, samples)]
+        return np.arange(len(samples)).repeat(counts)
+    rows = [*map(native, require_list(inputs, "caption_rows"))]
+    if strays := [row for row in rows if not (isinstance(row, int) and 0 <= row < len(samples))]:
+        raise PredictionError(
+            f'"caption_rows" holds {strays[0]!r:.60}, but the rows are 0 to {len(samples) - 1}. '
+            "Pass the batch as the loader made it."
+        )
+    return np.array(rows)
 
 
 def _views(output: Fields) -> tuple[str, Sequence[Any]]:
@@ -78,7 +90,7 @@ def _without_batch_axis(view: Any) -> Any:
 
 
 def _check_caption_ids(output: Fields, count: int) -> None:
-    owners = [as_id(id_) for id_ in plain(output["caption_ids"])]
+    owners = [as_id(id_) for id_ in require_list(output, "caption_ids")]
     require_length('"caption_ids"', len(owners), count, "captions")
     own = as_id(output.get("image_ids", owners[0]))
     if others := [id_ for id_ in owners if id_ != own]:

@@ -31,12 +31,12 @@ def samples_of(inputs: Fields | Sequence[Fields]) -> Sequence[Fields]:
     keys = [key for key in _INPUT_KEYS if key in inputs]
     if not keys:
         raise PredictionError('the batch does not say what it holds. Keep its "index".')
-    return split(inputs, keys, len(_column(inputs, keys[0])))
+    return split(inputs, keys, len(require_list(inputs, keys[0])))
 
 
 def split(batch: Fields, keys: Iterable[str], count: int) -> list[dict[str, Any]]:
     """Each of `count` samples' values of `keys`."""
-    columns = {key: _column(batch, key) for key in keys}
+    columns = {key: require_list(batch, key) for key in keys}
     for key, column in columns.items():
         require_length(f'values in "{key}"', len(column), count)
     return [{key: column[slot] for key, column in columns.items()} for slot in range(count)]
@@ -74,21 +74,28 @@ def require_text(fields: Fields, key: str) -> str:
     return text
 
 
+def require_list(fields: Fields, key: str) -> Sequence[Any]:
+    if not isinstance(values := native(require(fields, key)), list | tuple):
+        raise PredictionError(f'"{key}" is {_kind(values)}. Give a list.')
+    return values
+
+
 def floats(value: Any, key: str, *axes: str) -> Floats:
     """`value` as an array with those axes, in at least single precision.
 
     A tensor is copied, since a model may write its next outputs into the same memory.
     """
     if isinstance(value, Tensor):
-        dtype = torch.float64 if value.dtype == torch.float64 else torch.float32
+        dtype = value.dtype if value.is_complex() or value.dtype == torch.float64 else torch.float32
         value = value.detach().to("cpu", dtype, copy=True).numpy()
-    elif not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+    else:
         try:
-            value = np.array(value, np.float64)
+            value = np.asarray(value)
+            value = value.astype(np.promote_types(value.dtype, np.float32))
         except (TypeError, ValueError, RuntimeError):
             raise PredictionError(f'"{key}" is {_kind(value)}. Give a tensor.') from None
-    else:
-        value = value.astype(np.promote_types(value.dtype, np.float32))
+    if value.dtype.kind != "f":
+        raise PredictionError(f'"{key}" holds {value.dtype.name}. Give a tensor of real numbers.')
     if value.ndim != len(axes) or not value.size:
         raise PredictionError(
             f'"{key}" has the shape {list(value.shape)}. It must be [{", ".join(axes)}].'
@@ -96,16 +103,9 @@ def floats(value: Any, key: str, *axes: str) -> Floats:
     return value
 
 
-def plain(value: Any) -> Any:
+def native(value: Any) -> Any:
     """Tensors and NumPy values as Python's own, which compare and hash by value."""
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _column(batch: Fields, key: str) -> Sequence[Any]:
-    column = plain(require(batch, key))
-    if not isinstance(column, list | tuple):
-        raise PredictionError(f'"{key}" is {_kind(column)}. Give a list, one for each sample.')
-    return column
 
 
 def _kind(value: object) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from os import PathLike
+from types import UnionType
 from typing import Any, Generic, TypeVar
 
 from catalog.errors import DataError
-from catalog.evaluators.fields import Fields, PredictionError, plain
+from catalog.evaluators.fields import Fields, PredictionError, native, require_list
 
 Prediction = TypeVar("Prediction")
 Id = int | str
@@ -39,18 +41,27 @@ def identify(sample: Fields, output_id: Any) -> Identity:
             f"the output for the id {given!r} has the id {claimed!r}. "
             "Return the outputs in the order of the inputs."
         )
-    index, captions = plain(sample.get("index")), sample.get("captions")
+    index, captions = _scalar(sample, "index", int), captions_in(sample)
     return Identity(
         id=claimed if given is None else given,
         image=_image(sample),
         index=index,
-        captions=tuple(captions) if index is None and captions is not None else None,
+        captions=captions if index is None else None,
     )
+
+
+def captions_in(sample: Fields) -> tuple[str, ...] | None:
+    if sample.get("captions") is None:
+        return None
+    captions = tuple(require_list(sample, "captions"))
+    if not all(isinstance(caption, str) for caption in captions):
+        raise PredictionError(f'"captions" is {captions!r:.60}. Give a list of strings.')
+    return captions
 
 
 def as_id(value: Any) -> Id | None:
     """An id, also from a tensor or from a list of one."""
-    value = plain(value)
+    value = native(value)
     if isinstance(value, list | tuple) and len(value) == 1:
         return as_id(value[0])
     if value is None or isinstance(value, int | str):
@@ -98,10 +109,17 @@ def shared_id(id_: Id | None, one: int | None, other: int | None) -> DataError:
 
 def _image(sample: Fields) -> Hashable:
     if "image_key" in sample:
-        return plain(sample["image_key"])
+        return _scalar(sample, "image_key")
     if "cur_id" in sample:
-        return sample.get("dataset"), plain(sample.get("arr_id")), plain(sample["cur_id"])
-    return sample.get("file_name")
+        return tuple(_scalar(sample, key) for key in ("dataset", "arr_id", "cur_id"))
+    return _scalar(sample, "file_name")
+
+
+def _scalar(sample: Fields, key: str, kind: type | UnionType = int | str | PathLike) -> Any:
+    value = native(sample.get(key))
+    if value is None or isinstance(value, kind):
+        return value
+    raise PredictionError(f'"{key}" is {value!r:.60}. Pass it on as the loader gave it.')
 
 
 _NOBODY = Identity(None, None, None, None)

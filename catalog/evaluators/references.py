@@ -26,7 +26,7 @@ class _CaptionFile(msgspec.Struct):
 def references_in_file(path: Path, ids: Collection[str]) -> References:
     try:
         file = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_CaptionFile)
-    except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
+    except (OSError, UnicodeDecodeError, RecursionError, msgspec.DecodeError) as error:
         raise DataError(
             f"cannot read {path} as COCO captions: {error}. "
             "gt_json must be a whole UTF-8 file in the layout of captions_val2014.json."

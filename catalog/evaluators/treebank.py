@@ -59,6 +59,9 @@ _RULES = [
 #: Most words need none of the rules.
 _PLAIN_WORD = re.compile(rf"(?!{_FUSED})[A-Za-z]+(?= |$)")
 
+#: The rules see this far ahead. Otherwise text without spaces would take quadratic time.
+_LONGEST_TOKEN = 500
+
 _BRACKETS = {"(": "lrb", ")": "rrb", "[": "lsb", "]": "rsb", "{": "lcb", "}": "rcb"}
 #: COCO means to drop brackets, but looks for their names in upper case, so they stay as words.
 _NAMES = str.maketrans({mark: f"-{name}-" for mark, name in _BRACKETS.items()} | {" ": "\xa0"})
@@ -82,7 +85,8 @@ def tokenize(caption: str) -> str:
 
 
 def _token_at(text: str, position: int) -> str:
-    if word := _PLAIN_WORD.match(text, position):
+    end = position + _LONGEST_TOKEN
+    if word := _PLAIN_WORD.match(text, position, end):
         return word[0]
-    matches = filter(None, (rule.match(text, position) for rule in _RULES))
+    matches = filter(None, (rule.match(text, position, end) for rule in _RULES))
     return max(matches, key=lambda match: match.end())[1]

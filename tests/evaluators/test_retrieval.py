@@ -188,6 +188,38 @@ def test_rivals_match_rational_arithmetic_in_blocks_of_any_size(pairs, block):
     assert rivals.of_gallery.tolist() == of_images
 
 
+@given(st.integers(1, 30), st.integers(1, 9), st.booleans(), st.integers(0, 2**32))
+def test_recall_agrees_with_a_dense_reference(count, batch_size, per_caption, seed):
+    """Small whole numbers make ties common. Records come shuffled, and some come twice."""
+    rng = np.random.default_rng(seed)
+    owners = np.arange(count).repeat(rng.integers(1, 5, count))
+    images, texts = (rng.choice([-1, 1, 2], (n, 3)) for n in (count, len(owners)))
+    dots = texts @ images.T
+    lengths = np.outer((texts**2).sum(axis=1), (images**2).sum(axis=1))
+    scores = np.vectorize(Fraction, otypes=[object])(dots * abs(dots), lengths)
+    right = owners[:, None] == np.arange(count)
+    expected = {}
+    for name, *tables in ("ir", scores, right), ("tr", scores.T, right.T):
+        rows = zip(*tables, strict=True)
+        # Best first and, among equals, the wrong before the right.
+        orders = [[hit for _, hit in sorted(zip(-row, hits, strict=True))] for row, hits in rows]
+        expected |= {f"{name}{k}": 100 * np.mean([any(o[:k]) for o in orders]) for k in KS}
+    expected["irtr"] = expected["ir1"] + expected["tr1"]
+
+    records = [[n] for n in range(len(owners))] if per_caption else [*map(np.flatnonzero, right.T)]
+    order = rng.permutation([*range(len(records)), *rng.integers(len(records), size=3)])
+    calls = []
+    for indices in np.split(order, range(batch_size, len(order), batch_size)):
+        own = [records[index] for index in indices]
+        keys = owners[[captions[0] for captions in own]]
+        slots = np.arange(len(own)).repeat([*map(len, own)])
+        inputs = {"index": indices, "image_key": keys, "caption_rows": slots}
+        outputs = {"image_embeds": images[keys], "text_embeds": texts[np.concatenate(own)]}
+        calls.append((inputs, outputs))
+
+    assert recall(*calls) == pytest.approx(expected, abs=1e-3)
+
+
 def test_scores_on_the_grid_do_not_depend_on_the_order_of_additions():
     vectors = ranking._on_grid(ranking.unit(np.random.default_rng(0).normal(size=(50, 768))))
     whole_numbers = (vectors * ranking._GRID).long()

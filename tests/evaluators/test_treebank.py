@@ -59,6 +59,10 @@ def test_captions_become_treebank_words(caption, words):
     assert tokenize(caption) == words
 
 
+def test_the_rules_look_only_so_far_ahead():
+    assert [*map(len, tokenize("a1" * 600).split())] == [500, 500, 200]
+
+
 @given(st.text())
 def test_any_text_gives_one_line_of_single_spaced_words(text):
     words = tokenize(text)
