@@ -6,7 +6,6 @@ where the image token is. Needs the extra "hf", and downloads 270 MB once.
 
 from typing import Any
 
-import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import catalog
@@ -15,7 +14,7 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 tokenizer = AutoTokenizer.from_pretrained(NAME)
 tokenizer.add_tokens(["<image>"], special_tokens=True)
-model: Any = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+model: Any = AutoModelForCausalLM.from_pretrained(NAME).float()
 model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
 
 with catalog.build_loader("demo_vqa_train", batch_size=4, tokenizer=tokenizer) as loader:

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from catalog.mappers import ClassificationMapper
 from catalog.mappers.collation import Batch
 from catalog.models.dual_encoder import DualEncoder
-from catalog.models.pretrained import ModelName, image_options, load
+from catalog.models.pretrained import ModelName, image_options, load, load_model
 from catalog.progress import progress
 from catalog.text.templates import class_prompts
 
@@ -24,7 +24,7 @@ class Classifier(nn.Module):
 
     def __init__(self, name: ModelName, *, recipe: str | None = None) -> None:
         super().__init__()
-        self.model = load("AutoModelForImageClassification", name).float()
+        self.model = load_model("AutoModelForImageClassification", name)
         self.num_classes: int = self.model.config.num_labels
         self.mapper = ClassificationMapper(
             **image_options(load("AutoImageProcessor", name), recipe)

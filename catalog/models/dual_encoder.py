@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from catalog.errors import ConfigError
 from catalog.mappers import ImageTextMapper
 from catalog.mappers.collation import Batch
-from catalog.models.pretrained import ModelName, image_options, load
+from catalog.models.pretrained import ModelName, image_options, load, load_model
 from catalog.text.choice import build_tokenizer
 
 
@@ -21,7 +21,7 @@ class DualEncoder(nn.Module):
 
     def __init__(self, name: ModelName, *, recipe: str | None = None) -> None:
         super().__init__()
-        self.model = load("AutoModel", name).float()
+        self.model = load_model("AutoModel", name)
         if not all(hasattr(self.model, f"get_{side}_features") for side in ("image", "text")):
             raise ConfigError(
                 f'"{name}" is a {type(self.model).__name__}, which does not embed both images '

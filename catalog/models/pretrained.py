@@ -7,22 +7,34 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
-from catalog.errors import ConfigError
+from catalog.errors import ConfigError, abridge
 from catalog.extras import import_extra
 
 ModelName = str | os.PathLike[str]
 
 
-def load(auto_class: str, name: ModelName) -> Any:
+def load(auto_class: str, name: ModelName, **options: Any) -> Any:
     transformers = import_extra("transformers", extra="hf", purpose=f'The model "{name}"')
+    factory = getattr(transformers, auto_class)
     try:
-        return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+        return factory.from_pretrained(name, trust_remote_code=False, **options)
+    except Exception as error:  # The hub and each reader of weights have kinds of their own.
         raise ConfigError(
             f'cannot load "{name}". Give a name on the Hugging Face hub, such as '
             "timm/resnet18.a1_in1k, or a folder into which save_pretrained wrote the model and "
             f"its processor.\n{error}"
         ) from error
+
+
+def load_model(auto_class: str, name: ModelName) -> Any:
+    """In float32. transformers only warns when it makes up the weights that a checkpoint lacks."""
+    model, report = load(auto_class, name, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise ConfigError(
+            f'"{name}" lacks weights of a {type(model).__name__}: {abridge(missing)}. They would '
+            "be random. Choose a model that was trained for this task."
+        )
+    return model.float()
 
 
 def image_options(processor: Any, recipe: str | None) -> dict[str, Any]:

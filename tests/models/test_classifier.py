@@ -83,6 +83,18 @@ def test_a_model_for_other_classes_is_refused(vit):
         invoke("eval", "demo_classes_val", "--model", vit[0])
 
 
+def test_weights_that_are_absent_or_damaged_are_refused(vit):
+    folder, model, _ = vit
+    model.vit.save_pretrained(folder)
+    with pytest.raises(catalog.ConfigError, match=r"lacks weights .*classifier\.weight"):
+        Classifier(folder)
+
+    weights = folder / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-9])
+    with pytest.raises(catalog.ConfigError, match="cannot load"):
+        Classifier(folder)
+
+
 def test_zero_shot_scores_are_cosines_with_the_mean_prompt(labelled, tmp_path):
     folder, templates = save_tiny(tmp_path / "clip"), ["a {}", "my {} 2"]
     clip = transformers.AutoModel.from_pretrained(folder)
@@ -90,7 +102,9 @@ def test_zero_shot_scores_are_cosines_with_the_mean_prompt(labelled, tmp_path):
     padding = {"padding": "max_length", "max_length": LENGTH, "return_tensors": "pt"}
     with torch.no_grad():
         output = clip(
-            **transformers.AutoProcessor.from_pretrained(folder)(labelled, texts, **padding)
+            **transformers.AutoProcessor.from_pretrained(folder)(
+                images=labelled, text=texts, **padding
+            )
         )
     expected = output.image_embeds @ normalize(output.text_embeds.view(6, 2, -1).mean(dim=1)).T
 

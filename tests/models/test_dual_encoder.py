@@ -11,10 +11,17 @@ from catalog.models import DualEncoder
 from tests.models.tiny import LENGTH, save_tiny
 from tests.support.data import encoded, photo, photo_rows
 
+mixes_tokenizers = pytest.mark.skipif(
+    transformers.__version__.startswith("4."), reason="its SigLIP refuses the tiny CLIP tokenizer"
+)
+
 
 @pytest.mark.parametrize(
     ("family", "text_keys"),
-    [("CLIP", ["input_ids", "attention_mask"]), ("Siglip", ["input_ids"])],
+    [
+        ("CLIP", ["input_ids", "attention_mask"]),
+        pytest.param("Siglip", ["input_ids"], marks=mixes_tokenizers),
+    ],
 )
 def test_embeddings_are_those_of_the_models_own_pipeline(
     arrow_dataset, tmp_path, family, text_keys
@@ -49,6 +56,7 @@ def test_an_image_three_pixels_high_keeps_its_colour(tmp_path):
     torch.testing.assert_close(*pixels)
 
 
+@mixes_tokenizers
 def test_a_processor_with_further_inputs_is_refused(tmp_path):
     folder = save_tiny(tmp_path, "Siglip")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

@@ -1,6 +1,9 @@
 """Real Hugging Face dual encoders with random weights, small enough to make in a test."""
 
+import json
 import string
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 import transformers
@@ -18,8 +21,10 @@ def save_tiny(folder, family="CLIP", **tokenizer_options):
     """`family` is the prefix of the classes in transformers: CLIP or Siglip."""
     letters = [*string.ascii_lowercase, *string.digits]
     words = [*letters, *(f"{c}</w>" for c in letters), "<|startoftext|>", "<|endoftext|>"]
-    vocabulary = {word: n for n, word in enumerate(words)}
-    tokenizer = transformers.CLIPTokenizer(vocab=vocabulary, merges=[], **tokenizer_options)
+    with TemporaryDirectory() as files:  # transformers 4 takes a vocabulary only from files.
+        Path(files, "vocab.json").write_text(json.dumps({w: n for n, w in enumerate(words)}))
+        Path(files, "merges.txt").write_text("#version: 0.2\n")
+        tokenizer = transformers.CLIPTokenizer.from_pretrained(files, **tokenizer_options)
     ids = {
         f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")
     }
