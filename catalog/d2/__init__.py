@@ -1,10 +1,10 @@
 """What needs detectron2: a trainer, its configuration, and factories for LazyConfig."""
 
-from catalog.errors import CatalogError
+from catalog.extras import MissingExtraError
 from catalog.registry.catalogs import HAS_DETECTRON2
 
 if not HAS_DETECTRON2:
-    raise CatalogError(
+    raise MissingExtraError(
         "catalog.d2 needs detectron2, which is not on PyPI. "
         "Install it with: conda install -c conda-forge detectron2"
     )

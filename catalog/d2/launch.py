@@ -15,7 +15,8 @@ def launch(main: Callable[[Namespace], object], args: Namespace) -> None:
 
     detectron2's launcher insists on CUDA; torchrun also runs several ranks on the CPU.
     """
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    # Clusters set WORLD_SIZE too, for launchers such as detectron2's own.
+    if not dist.is_torchelastic_launched():
         machines = args.num_machines, args.machine_rank, args.dist_url
         engine.launch(main, args.num_gpus, *machines, args=(args,))
         return

@@ -36,9 +36,9 @@ class CatalogTrainer(DefaultTrainer):
             super().__init__(cfg)
         if isinstance(self.data_loader, Loader):
             self.checkpointer.add_checkpointable("data_loader", self.data_loader)
-        # detectron2 0.6 forgets the optimizer. Later versions save it with the trainer.
+        # detectron2 0.6 forgets the optimizer and AMP's loss scale. Later versions save both.
         if "state_dict" not in vars(DefaultTrainer):
-            self.checkpointer.add_checkpointable("optimizer", self.optimizer)
+            self.checkpointer.add_checkpointable("stepper", self._trainer)
 
     def train(self) -> Any:
         try:
@@ -91,6 +91,11 @@ class CatalogTrainer(DefaultTrainer):
             evaluators = [None] * len(names)
         elif isinstance(evaluators, DatasetEvaluator):
             evaluators = [evaluators]
+        if len(evaluators) != len(names):
+            raise ConfigError(
+                f"DATASETS.TEST has {len(names)} names, for {len(evaluators)} evaluators. "
+                "Give one for each."
+            )
         results = OrderedDict()
         for name, evaluator in zip(names, evaluators, strict=True):
             if is_ours(name):

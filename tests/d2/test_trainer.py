@@ -5,11 +5,12 @@ import shutil
 import pytest
 import torch
 from detectron2.config import LazyCall, LazyConfig, get_cfg, instantiate
+from detectron2.engine import default_argument_parser
 from detectron2.evaluation import DatasetEvaluator
 from omegaconf import OmegaConf
 
 import catalog
-from catalog.d2 import CatalogTrainer, add_catalog_config, build_train_loader
+from catalog.d2 import CatalogTrainer, add_catalog_config, build_train_loader, launch
 from catalog.loading import Loader
 from catalog.models import SmallDualEncoder
 from tests.support.compare import assert_same
@@ -61,6 +62,23 @@ def test_an_interrupted_and_resumed_run_ends_with_the_same_weights(cfg, collate)
     assert_same(resumed.model.state_dict(), whole.model.state_dict())
     assert not torch.equal(whole.model.text.weight, Trainer.build_model(cfg).text.weight)
     assert resumed._last_eval_results == whole._last_eval_results != {}
+
+
+def test_a_checkpoint_holds_the_loss_scale_of_mixed_precision(cfg):
+    cfg.SOLVER.AMP.ENABLED = True
+    saved, resumed = Trainer(cfg), Trainer(cfg)
+    saved._trainer.grad_scaler = torch.amp.GradScaler("cpu", init_scale=8)
+    resumed._trainer.grad_scaler = torch.amp.GradScaler("cpu")
+    saved.checkpointer.save("model")
+    resumed.resume_or_load(resume=True)
+    assert resumed._trainer.grad_scaler.get_scale() == 8
+
+
+def test_a_clusters_world_size_is_not_taken_for_torchruns(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    args, seen = default_argument_parser().parse_args([]), []
+    launch(seen.append, args)
+    assert seen == [args]
 
 
 @pytest.mark.parametrize(
@@ -123,6 +141,8 @@ def test_splits_of_others_get_detectron2s_own_loaders(cfg, tmp_path):
 
     results = Trainer.test(cfg, lambda inputs: inputs, [Count(), Count()])
     assert results == {"theirs": {"count": {"seen": 1}}, "mine": {"count": {"seen": 27}}}
+    with pytest.raises(catalog.ConfigError, match="2 names, for 1 evaluators"):
+        Trainer.test(cfg, lambda inputs: inputs, Count())
 
 
 def test_factories_take_lazy_configs_lists_and_dicts(captions):
