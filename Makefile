@@ -4,8 +4,9 @@ PYTEST_FLAGS ?= -q -n 2 --dist loadgroup
 
 BIN := .venv/bin
 D2 := .venv-detectron2
+OLDEST := .venv-oldest
 
-.PHONY: setup demo test test-gpu test-detectron2 test-reference lint benchmark
+.PHONY: setup demo test test-gpu test-detectron2 test-oldest test-reference lint benchmark
 
 setup: .venv/.installed
 
@@ -35,10 +36,10 @@ lint: setup
 benchmark: setup
 	$(BIN)/python tools/benchmark.py $(ARGS)
 
-$(D2)/.created: environment-detectron2.yml
+.venv-%/.created: environment-%.yml
 	@test -n "$(CONDA)" || { echo "Install micromamba or conda first." >&2; exit 1; }
-	rm -rf $(D2)
-	$(CONDA) env create --quiet --yes --prefix "$(CURDIR)/$(D2)" --file $<
+	rm -rf $(@D)
+	$(CONDA) env create --quiet --yes --prefix "$(CURDIR)/$(@D)" --file $<
 	touch $@
 
 # The constraints keep pip from replacing what detectron2 was built against.
@@ -50,3 +51,14 @@ $(D2)/.installed: $(D2)/.created pyproject.toml
 
 test-detectron2: $(D2)/.installed
 	$(D2)/bin/python -m pytest $(PYTEST_FLAGS) --ignore tests/gpu
+
+$(OLDEST)/.installed: $(OLDEST)/.created pyproject.toml
+	$(OLDEST)/bin/python tools/lower_bounds.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)/bin/python \
+		--constraint $(OLDEST)/constraints.txt --editable ".[test]"
+	touch $@
+
+# PyPI's pyarrow would load the system's C++ library, which may be too old for conda's torch.
+test-oldest: $(OLDEST)/.installed
+	LD_PRELOAD="$(CURDIR)/$(OLDEST)/lib/libstdc++.so.6" \
+		$(OLDEST)/bin/python -m pytest $(PYTEST_FLAGS) --ignore tests/gpu
