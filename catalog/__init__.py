@@ -7,6 +7,9 @@ def setup_environment() -> None:
     """detectron2's hook. It has nothing to do, since the import registers everything."""
 
 
+import sys as _sys
+from pathlib import Path as _Path
+
 from catalog.build import build_loader, build_mapper
 from catalog.errors import (
     BadRecordError,
@@ -21,6 +24,7 @@ from catalog.evaluation import build_evaluator, evaluate
 from catalog.plugins import EVALUATORS as _EVALUATORS
 from catalog.plugins import FORMATS as _FORMATS
 from catalog.plugins import MAPPERS as _MAPPERS
+from catalog.progress import printable as _printable
 from catalog.registry.access import get, load_yaml, metadata, names, register
 from catalog.registry.access import register_discovered as _register_discovered
 from catalog.registry.catalogs import DatasetCatalog, MetadataCatalog
@@ -57,6 +61,9 @@ register_mapper = _MAPPERS.register
 
 try:
     _register_discovered()
-except ConfigError as error:
+except CatalogError as error:
+    # The command lies inside this package, so its own handler would come too late.
+    if _Path(_sys.argv[0]).name == "catalog" or _sys.orig_argv[1:3] == ["-m", "catalog.cli"]:
+        _sys.exit(_printable(error))
     # The mistake is in a YAML file, so our frames would only bury the message.
     raise error.with_traceback(None) from error.__cause__

@@ -20,7 +20,7 @@ _log = logging.getLogger("catalog")
 def pack(
     name: Name,
     out_dir: Annotated[Path, Argument(callback=expanded, help="The folder for its shards.")],
-    stem: Annotated[str | None, Option(help="Of the file names. Default: NAME.")] = None,
+    stem: Annotated[str | None, Option("--name", help="The file stem. Default: NAME.")] = None,
     max_side: Annotated[int | None, Option(min=1, help="Reduce larger images to JPEGs.")] = None,
     quality: Annotated[int | None, Option(min=1, max=100, help="Of those. Default: 90.")] = None,
     raw: Annotated[bool, Option("--raw", help="Store ready pixels.")] = False,

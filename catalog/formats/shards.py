@@ -112,6 +112,12 @@ class _Shards:
         except DataError as error:
             raise DataError(f"cannot use {next(iter(origins), 'its table')}: {error}") from None
         image = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
+        names_images = is_text(image) and not self.archives
+        if names_images and not self.source.images and (url := self.source.root.url):
+            raise ConfigError(
+                f"its rows hold image paths and its root, {url.public()}, is remote, so `images` "
+                "must name the folder to fetch. Write `images: .` for the whole root."
+            )
         ready = pixel_size(image)
         has_sizes = ready and set(SIZE_COLUMNS) <= set(table.column_names)
         shard = Shard(
@@ -122,7 +128,7 @@ class _Shards:
             origins=origins,
             variant=self.variant,
             columns=columns,
-            images=self.files.images if is_text(image) and not self.archives else None,
+            images=self.files.images if names_images else None,
             numbered_ids=label.numbered_ids if label else in_place,
             pixel_size=ready,
             size_columns=SIZE_COLUMNS if has_sizes else (),

@@ -23,7 +23,7 @@ class _Pickler(pickle.Pickler):
         if type(value) is not Tensor or not value.numel() or value.layout != torch.strided:
             return NotImplemented
         # As a NumPy array, its bytes bypass the pickle, and a view leaves its base behind.
-        raw = value.detach().reshape(-1).contiguous().view(torch.uint8).numpy()
+        raw = value.detach().contiguous().as_strided([value.numel()], [1]).view(torch.uint8).numpy()
         return _tensor, (raw, value.dtype, tuple(value.shape))
 
 

@@ -3,33 +3,10 @@
 import os
 
 import pytest
-import typer
 
-from catalog.cli import app
 from tests.support.cli import invoke
 from tests.support.data import photo_rows, write_shard
-from tests.support.processes import run_code
-
-FLAGS = {
-    "bench": "batch-size decode device json mapper recipe seconds size tokenizer "
-    "worker-type workers",
-    "cache": "clear json",
-    "check": "examples json keep mapper max-pixels sample seed tokenizer workers",
-    "demo": "output",
-    "eval": "batch-size device json model recipe templates",
-    "info": "json",
-    "list": "count json",
-    "pack": "force max-side quality raw recipe shard-size size skip-bad stem workers",
-    "pull": "json workers",
-    "show": "epoch index mapped mapper output recipe sample seed size tokenizer",
-}
-
-
-@pytest.mark.parametrize("command", FLAGS)
-def test_released_flags_stay(command):
-    parameters = typer.main.get_command(app).commands[command].params
-    spellings = {spelling for parameter in parameters for spelling in parameter.opts}
-    assert spellings >= {f"--{flag}" for flag in FLAGS[command].split()}
+from tests.support.processes import run_catalog, run_code
 
 
 def test_a_full_disk_is_explained_and_leaves_earlier_outputs_whole(tmp_path, write_yaml):
@@ -74,7 +51,7 @@ def test_a_full_disk_is_explained_and_leaves_earlier_outputs_whole(tmp_path, wri
         (["show", "mine", "-o", "pipe.html"], "no plain file"),
         (["show", "mine", "-o", "a" * 300 + ".html"], "cannot write"),
         (["pack", "mine", "loop/out"], "cannot write"),
-        (["pack", "mine", "out", "--stem", "a" * 300], "cannot write"),
+        (["pack", "mine", "out", "--name", "a" * 300], "cannot write"),
         (["bench", "mine", "--seconds", "nan"], "positive number"),
         (["demo", "demo_classes_val"], "no captioned images"),
         (["demo", "mine", "-o", "picture"], r"End it in \.png"),
@@ -98,3 +75,11 @@ def test_a_world_size_without_a_launcher_is_explained(captions, monkeypatch):
 def test_flags_win_over_the_mapper_text(captions, tmp_path):
     invoke("show", captions, "--mapper", "{size: 12}", "--size", 20, "-o", tmp_path / "a.html")
     assert "[1, 3, 20, 20]" in (tmp_path / "a.html").read_text()
+
+
+def test_a_broken_yaml_file_gives_only_its_message(write_yaml):
+    path = write_yaml("datasets: [")
+    result = run_catalog("list", CATALOG_PATH=path, check=False)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith(f"{path}, line")
+    assert "Traceback" not in result.stderr

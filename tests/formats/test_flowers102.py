@@ -12,7 +12,8 @@ def test_real_splits_agree_with_torchvision(real_data, monkeypatch, split):
     records = catalog.get(f"oxford_flowers_{split}")
     assert [record["file_name"] for record in records] == [*map(str, expected._image_files)]
     assert [record["class_id"] for record in records] == expected._labels
-    assert catalog.metadata(records.name).thing_classes == expected.classes
+    if hasattr(expected, "classes"):  # torchvision 0.21 has none.
+        assert catalog.metadata(records.name).thing_classes == expected.classes
     assert len(records) == catalog.metadata(records.name).expect
 
 

@@ -124,7 +124,7 @@ def test_real_questions_match_the_per_sample_baseline(lavis, smol):
 def test_a_language_models_loss_is_finite_and_comes_from_the_answers_alone(lavis):
     batches = loader(lavis, batch_size=3, tokenizer=SMOL, add_image_token=True)
     batch, tokenizer = next(iter(batches)), batches.mapper.tokenizer
-    model = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(SMOL).float()
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     with torch.no_grad():
         output = model(**{key: batch[key] for key in ("input_ids", "attention_mask", "labels")})

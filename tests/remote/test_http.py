@@ -12,6 +12,7 @@ import pytest
 import catalog
 from tests.remote.servers import register
 from tests.support.cli import invoke
+from tests.support.data import write_shard
 from tests.support.processes import environment, run_code
 
 
@@ -246,3 +247,10 @@ def test_info_fetches_nothing_and_pull_says_what_it_did(web, one):
     pulled = {"name": "mine", "remote": True, "files": 1, "bytes": len(web.files["a.arrow"])}
     assert json.loads(invoke("pull", "mine", "--json")) == [pulled]
     assert json.loads(invoke("info", "mine", "--json"))["records"] == 2
+
+
+def test_a_table_of_image_paths_must_name_their_folder(web, tmp_path):
+    rows = [{"image": "x.jpg", "caption": ["a cat"]}]
+    web.files["a.arrow"] = write_shard(tmp_path / "a.arrow", rows).read_bytes()
+    with pytest.raises(catalog.ConfigError, match=r"mine.*`images` must name the folder"):
+        ids(register(files="a.arrow"))

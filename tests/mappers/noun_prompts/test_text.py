@@ -182,11 +182,12 @@ def test_wrong_options_are_explained(table, options, message):
 
 
 @pytest.fixture
-def bert():
+def bert(tmp_path):
     from transformers import BertTokenizer
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "dog"]
-    return BertTokenizer(vocab={word: n for n, word in enumerate(words)})
+    (tmp_path / "vocab.txt").write_text("\n".join(words))
+    return BertTokenizer.from_pretrained(tmp_path)
 
 
 def test_another_tokenizer_serves_for_all_but_clips_own_options(nltk_data, table, epochs, bert):
