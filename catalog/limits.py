@@ -12,7 +12,7 @@ class Limit(NamedTuple):
     variable: str
     default: int
     unit: str
-    #: What the variable may be raised to, where more would exhaust Python's stack.
+    #: What the variable may be raised to. More levels would exhaust Python's stack.
     ceiling: int = sys.maxsize
 
     @property
@@ -35,8 +35,8 @@ class Limit(NamedTuple):
 PIXELS = Limit("CATALOG_MAX_PIXELS", 180_000_000, "pixels")
 CAPTION_BYTES = Limit("CATALOG_MAX_CAPTION_BYTES", 100_000, "bytes")
 FILES = Limit("CATALOG_MAX_FILES", 1_000_000, "files")
-YAML_BYTES = Limit("CATALOG_MAX_YAML_BYTES", 10_000_000, "bytes")
+YAML_BYTES = Limit("CATALOG_MAX_YAML_BYTES", 10_000_000, "bytes", ceiling=10**9)
 YAML_VALUES = Limit("CATALOG_MAX_YAML_VALUES", 1_000_000, "values")
-NESTING = Limit("CATALOG_MAX_NESTING", 32, "levels of nesting", ceiling=100)
+NESTING = Limit("CATALOG_MAX_NESTING", 50, "levels of nesting", ceiling=100)
 ENTRY_DEPTH = Limit("CATALOG_MAX_ENTRY_DEPTH", 32, "levels of derived entries", ceiling=64)
 ENTRY_MEMBERS = Limit("CATALOG_MAX_ENTRY_MEMBERS", 10_000, "members")

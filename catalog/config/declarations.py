@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from catalog.config.roots import at_home
 from catalog.config.schema import VERSION, EntrySpec, FileSpec, RootSpec
 from catalog.config.typed import convert, plain
 from catalog.config.yaml_text import read_yaml
@@ -33,7 +34,7 @@ class Layer:
 
 
 def read_layer(path: Path) -> Layer:
-    path = path.expanduser().resolve()
+    path = at_home(path).resolve()
     data = read_yaml(path) or {}
     # Checked first: a later version's new keys would otherwise be reported as mistakes.
     if (
@@ -58,7 +59,11 @@ def read_layer(path: Path) -> Layer:
 
 def layer_of_one(name: str, keys: dict[str, Any]) -> Layer:
     origin = "catalog.register"
-    return Layer(origin, {}, [_declare(name, plain(keys), Path.cwd(), origin)])
+    try:
+        data = plain(keys)
+    except ConfigError as error:
+        raise ConfigError(f'{origin}: entry "{name}": {error}') from None
+    return Layer(origin, {}, [_declare(name, data, Path.cwd(), origin)])
 
 
 def _root(data: Any, where: str) -> RootSpec:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
+from catalog.config.roots import at_home
 from catalog.errors import ConfigError
 
 _PACKAGE = Path(__file__).parent.parent
@@ -18,7 +19,7 @@ def yaml_files() -> Iterator[Path]:
     for point in sorted(entry_points(group="catalog.datasets"), key=lambda point: point.name):
         yield from _files_of(point)
     for item in filter(None, os.environ.get("CATALOG_PATH", "").split(os.pathsep)):
-        yield from _files_at(Path(item).expanduser(), "CATALOG_PATH")
+        yield from _files_at(at_home(item), "CATALOG_PATH")
 
 
 def _files_of(point: EntryPoint) -> Iterator[Path]:

@@ -2,23 +2,20 @@
 
 import glob
 import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from braceexpand import braceexpand
-
+from catalog.config.braces import expand_braces, too_many_files
 from catalog.config.entry import Entry, Source, Subset, naming_entry
-from catalog.config.roots import Root, RootedPath, portable
-from catalog.errors import ConfigError, MissingDataError, abridge
+from catalog.config.roots import Root, RootedPath, at_home, portable
+from catalog.errors import DataError, MissingDataError, abridge
+from catalog.limits import FILES
 from catalog.remote.fetching import WORKERS, AbsentError, fetch
 from catalog.remote.mirror import Mirror, Want, has_wildcard
 from catalog.remote.server import RemoteFile, require_listable
-
-MOST_FILES = 1_000_000  #: For one pattern.
 
 #: Where these formats look for class names, beside the first of their `files`.
 _COMPANIONS = {
@@ -45,7 +42,7 @@ class Survey:
     remote: list[str] = field(default_factory=list)  #: URLs without a whole copy in the cache.
 
     def look(self, path: Path) -> None:
-        (self.found if path.exists() else self.missing).append(path)
+        (self.found if _exists(path) else self.missing).append(path)
 
 
 def needs_of(entry: Entry) -> Iterator[Need]:
@@ -60,7 +57,8 @@ def needs_of(entry: Entry) -> Iterator[Need]:
     if isinstance(data.classes, RootedPath):
         yield Need("file", data.root, data.classes.path)
     elif data.classes is None and data.files and data.format in _COMPANIONS:
-        beside = posixpath.dirname(_expand_braces(entry, portable(data.files[0]))[0])
+        with naming_entry(entry):
+            beside = posixpath.dirname(expand_braces(portable(data.files[0]))[0])
         for name in _COMPANIONS[data.format]:
             yield Need("optional", data.root, posixpath.join(beside, name))
 
@@ -76,10 +74,11 @@ def survey(entry: Entry) -> Survey:
                 if not Mirror.of(url).is_complete(want):
                     result.remote.append(url.public(want.text))
                     continue
-            if need.kind == "pattern":
-                _look_for(part, need.root, need.path, result)
-            else:
-                result.look(need.root.join(need.path))
+            with naming_entry(part):
+                if need.kind == "pattern":
+                    _look_for(need.root, need.path, result)
+                else:
+                    result.look(need.root.join(need.path))
     return result
 
 
@@ -109,11 +108,9 @@ def find_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Path
 def local_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Path]:
     """`find_files` for a caller that has just fetched them."""
     result = Survey()
-    try:
+    with naming_entry(entry):
         for pattern in patterns:
-            _look_for(entry, root, pattern, result)
-    except MissingDataError as error:
-        raise MissingDataError(f"{entry.name}: {error}") from None
+            _look_for(root, pattern, result)
     if result.missing:
         raise _missing(entry, root, result.missing)
     return result.found
@@ -124,18 +121,17 @@ def require_path(entry: Entry, root: Root, name: str) -> Path:
     is_folder = Need("folder", root, name) in needs_of(entry)
     fetch_needs(entry, [Need("folder" if is_folder else "file", root, name)])
     with naming_entry(entry):
-        path = root.join(name)
-    if not path.exists():
-        raise _missing(entry, root, [path])
-    return path
+        if _exists(path := root.join(name)):
+            return path
+    raise _missing(entry, root, [path])
 
 
 def _want(entry: Entry, need: Need) -> Want | None:
     """What to ask the server for. None for a local path."""
     if not need.root.url:
         return None
-    paths = _expand_braces(entry, portable(need.path)) if need.kind == "pattern" else [need.path]
     with naming_entry(entry):
+        paths = expand_braces(portable(need.path)) if need.kind == "pattern" else [need.path]
         names = tuple(name for name in map(need.root.remote_name, paths) if name is not None)
         text = need.root.remote_name(need.path) or ""
     kind = need.kind if need.kind in ("folder", "optional") else "files"
@@ -148,32 +144,26 @@ def _missing(entry: Entry, root: Root, paths: list[Path]) -> MissingDataError:
     return MissingDataError(message.strip())
 
 
-def _look_for(entry: Entry, root: Root, pattern: str, result: Survey) -> None:
-    for name in _expand_braces(entry, portable(pattern)):
+def _look_for(root: Root, pattern: str, result: Survey) -> None:
+    most = len(result.found) + FILES.value
+    for name in expand_braces(portable(pattern)):
         path = root.join(name)
-        if not has_wildcard(name) or path.exists():
+        if not has_wildcard(name) or _exists(path):
             result.look(path)
             continue
         # The root stays out of the pattern, since its own name may hold brackets.
-        matches = glob.glob(str(Path(name).expanduser()), root_dir=root.join(), recursive=True)  # noqa: PTH207
-        result.found += [root.join(match) for match in sorted(matches)]
+        found = glob.iglob(str(at_home(name)), root_dir=root.join(), recursive=True)  # noqa: PTH207
+        matches = sorted(islice(found, FILES.value + 1))
+        result.found += map(root.join().joinpath, matches)
         result.missing += [] if matches else [path]
+        if len(result.found) > most:
+            raise too_many_files(pattern)
 
 
-def _expand_braces(entry: Entry, pattern: str) -> list[str]:
-    too_many = ConfigError(
-        f'{entry.where}: "{pattern}" names more than {MOST_FILES:,} files. Narrow the pattern.'
-    )
-    # braceexpand lists a whole range before it yields the first name.
-    ranges = re.findall(r"\{(-?\d{1,99})\.\.(-?\d{1,99})", pattern)
-    if any(abs(int(last) - int(first)) >= MOST_FILES for first, last in ranges):
-        raise too_many
+def _exists(path: Path) -> bool:
     try:
-        names = list(islice(braceexpand(pattern), MOST_FILES + 1))
-    except ValueError:
-        raise ConfigError(
-            f'{entry.where}: the braces in "{pattern}" do not pair up. Quote the whole pattern.'
-        ) from None
-    if len(names) > MOST_FILES:
-        raise too_many
-    return names
+        return path.exists()
+    except OSError as error:
+        raise DataError(
+            f"cannot look for {path}: {error.strerror}. Check the path and its permissions."
+        ) from error

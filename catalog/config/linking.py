@@ -22,6 +22,7 @@ from catalog.config.schema import (
 )
 from catalog.config.typed import convert
 from catalog.errors import ConfigError, suggest
+from catalog.limits import ENTRY_DEPTH, ENTRY_MEMBERS
 
 _MAPPED_FACTS = ("mean", "std", "num_classes", "thing_classes")
 _FINEST_SHARE = 10**8  # Products of weights must fit 64 bits.
@@ -38,6 +39,8 @@ class _Linker:
         self._declared = declared
         self._roots = roots
         self._linked: dict[str, Entry] = {}
+        #: Each entry's levels and members. A member counts as often as it occurs, at any level.
+        self._sizes: dict[str, tuple[int, int]] = {}
 
     def entry(self, name: str, trail: tuple[str, ...]) -> Entry:
         """`trail` holds the entries that wait for this one."""
@@ -52,6 +55,8 @@ class _Linker:
                 f"{self._declared[name].where}: its members form a cycle: {cycle}. "
                 "Remove one of these links."
             )
+        if len(trail) > ENTRY_DEPTH.value:  # On the way down too, before the stack runs out.
+            raise _too_deep(self._declared[trail[0]])
         if name not in self._linked:
             self._linked[name] = self._link(self._declared[name], (*trail, name))
         return self._linked[name]
@@ -70,6 +75,7 @@ class _Linker:
             data = Concat(tuple(self.entry(member, trail) for member in spec.concat or ()))
 
         members = members_of(data)
+        self._sizes[declaration.name] = self._size(members, declaration)
         inherited = _agreed([vars(member) for member in members])
         role = spec.role or inherited.get("role", "eval")
         entry = Entry(
@@ -88,6 +94,20 @@ class _Linker:
             where=declaration.where,
         )
         return _counted(entry, spec.per, declaration.where) if spec.per else entry
+
+    def _size(self, members: Sequence[Entry], declaration: Declaration) -> tuple[int, int]:
+        """Opening, copying and pickling an entry all recurse, and visit every occurrence."""
+        sizes = [self._sizes[member.name] for member in members]
+        levels = max((levels + 1 for levels, _ in sizes), default=0)
+        count = sum(count + 1 for _, count in sizes)
+        if levels > ENTRY_DEPTH.value:
+            raise _too_deep(declaration)
+        if count > ENTRY_MEMBERS.value:
+            raise ConfigError(
+                f"{declaration.where}: {ENTRY_MEMBERS.refusal('at all levels together, it has')}. "
+                "To repeat a member, give it a weight in a `mix`."
+            )
+        return levels, count
 
     def _source(self, spec: SourceSpec, declaration: Declaration) -> Source:
         files = (spec.files,) if isinstance(spec.files, str) else spec.files
@@ -144,6 +164,11 @@ def merge_mapper(base: dict[str, Any], given: str | Mapping[str, Any] | None) ->
     return base | options
 
 
+def _too_deep(declaration: Declaration) -> ConfigError:
+    problem = ENTRY_DEPTH.refusal("it has")
+    return ConfigError(f"{declaration.where}: {problem}. Derive it from fewer steps.")
+
+
 def _disputed(spec: EntrySpec, members: Sequence[Entry]) -> tuple[str, ...]:
     def settings(member: Entry) -> dict[str, Any]:
         facts = {key: member.metadata[key] for key in _MAPPED_FACTS if key in member.metadata}
@@ -165,7 +190,8 @@ def _seed_of(sample_image: bool | int) -> int | None:
 def _whole_weights(weights: Iterable[float], where: str) -> tuple[int, ...]:
     """The smallest whole numbers in the same proportion. 0.333333333333 counts as a third."""
     exact = [Fraction(str(weight)) for weight in weights]
-    shares = [(weight / max(exact)).limit_denominator(_FINEST_SHARE) for weight in exact]
+    largest = max(exact)
+    shares = [(weight / largest).limit_denominator(_FINEST_SHARE) for weight in exact]
     if not all(shares):
         raise ConfigError(f"{where}: its weights differ by more than {_FINEST_SHARE:,} times.")
     scale = min(math.lcm(*(share.denominator for share in shares)), _FINEST_SHARE)

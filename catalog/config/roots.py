@@ -27,7 +27,7 @@ class Root:
 
     def remote_name(self, relative: str) -> str | None:
         """`relative` as a plain name below the URL. None if it, or the root, is local."""
-        if not (url := self.url) or Path(portable(relative)).expanduser().is_absolute():
+        if not (url := self.url) or at_home(portable(relative)).is_absolute():
             return None
         name = posixpath.normpath(portable(relative))
         if name.partition("/")[0] == "..":
@@ -45,7 +45,7 @@ class Root:
             return Mirror.of(url).files / name
         if self.value is None:
             raise MissingDataError(f'the root "{self.name}" has no default. Set {self.env}.')
-        return Path(self.value).expanduser().absolute() / Path(portable(relative)).expanduser()
+        return at_home(self.value).absolute() / at_home(portable(relative))
 
     def explain(self) -> str:
         """Where the root is, why, and how to move it."""
@@ -68,6 +68,11 @@ class RootedPath:
 
     def __call__(self) -> str:
         return str(self.root.join(self.path))
+
+
+def at_home(path: str | Path) -> Path:
+    """Expands `~`. Path.expanduser would raise for a name such as "~draft.csv"."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def portable(path: str) -> str:

@@ -9,6 +9,7 @@ import msgspec
 
 from catalog.config.schema import Spec
 from catalog.errors import ConfigError, require_choice, suggest
+from catalog.limits import NESTING
 
 _Spec = TypeVar("_Spec", bound=Spec)
 
@@ -34,15 +35,17 @@ def convert(data: Any, spec: type[_Spec], where: str) -> _Spec:
         raise ConfigError(f"{where}: {_reword(str(error))}") from None
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, level: int = 0) -> Any:
     """`value` with paths as text, and any mapping, sequence or array as a dict or a list."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, str | bytes) or not isinstance(value, Mapping | Sequence):
+        return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    if level >= NESTING.value:
+        raise ConfigError(f"{NESTING.refusal('a value holds itself, or has')}.")
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [plain(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+        return {key: plain(item, level + 1) for key, item in value.items()}
+    return [plain(item, level + 1) for item in value]
 
 
 def _checked(data: Any, spec: type[Spec]) -> Any:

@@ -2,11 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
 
+from catalog.config.yaml_size import refuse, require_modest
 from catalog.errors import ConfigError
+from catalog.limits import YAML_BYTES
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -22,16 +24,17 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_document(self, node: yaml.Node) -> Any:
         # Before any merge (<<), whose keys may rightly be repeated.
-        _check_structure(node, (), {})
+        _refuse_repeats(node, ())
         return super().construct_document(node)
 
     def construct_whole_number(self, node: yaml.ScalarNode) -> int | str:
         # What else YAML 1.1 takes for an integer (1:30, 0x1f) is more likely meant as text.
-        return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
+        text = str(self.construct_scalar(node))
+        return int(text) if re.fullmatch(r"[-+]?\d+(_\d+)*", text) else text
 
 
 _Loader.add_constructor(_TAG + "int", _Loader.construct_whole_number)
-_Loader.add_constructor(_TAG + "timestamp", lambda loader, node: node.value)
+_Loader.add_constructor(_TAG + "timestamp", _Loader.construct_scalar)
 _Loader.add_implicit_resolver(_TAG + "int", re.compile(r"\d+$"), list("0123456789"))
 _Loader.add_implicit_resolver(
     _TAG + "float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
@@ -39,17 +42,32 @@ _Loader.add_implicit_resolver(
 
 
 def read_yaml(path: Path) -> Any:
+    text = read_settings(path)
     try:
-        return yaml.load(path.read_bytes(), _Loader)
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot read this file: {error.strerror}.") from None
+        require_modest(text)
+        return yaml.load(text, _Loader)
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}: {error.reason}. Save it with the encoding UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{path}, line {line}: {error.problem}.{_hint(error)}") from None
-    except (ValueError, KeyError, AttributeError) as error:  # From a tag such as "!!float x".
-        raise ConfigError(f"{path}: a value does not fit its !! tag: {error}.") from None
+    except (ValueError, LookupError, TypeError) as error:  # From a tag such as "!!float x".
+        raise ConfigError(
+            f"{path}: a value does not fit its type or !! tag: {error!s:.200}. Put it in quotes."
+        ) from None
+
+
+def read_settings(path: Path) -> bytes:
+    """Reads no further than the limit, since the path may lead to a dataset by mistake."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(YAML_BYTES.value + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ConfigError(f"{path}: cannot read this file: {reason}.") from None
+    if len(text) > YAML_BYTES.value:
+        raise ConfigError(f"{path}: {YAML_BYTES.refusal('the file has')}.")
+    return text
 
 
 def _hint(error: yaml.MarkedYAMLError) -> str:
@@ -67,27 +85,19 @@ def _hint(error: yaml.MarkedYAMLError) -> str:
     return ""
 
 
-def _check_structure(node: yaml.Node, trail: tuple[str, ...], finished: dict[int, bool]) -> None:
-    """Refuses repeated keys, and an alias inside its own anchor."""
-    if id(node) in finished:
-        if not finished[id(node)]:
-            _refuse(f'"{".".join(trail)}" holds itself. Remove the alias', node)
-        return
-    finished[id(node)] = False
+def _refuse_repeats(node: yaml.Node, trail: tuple[str, ...]) -> None:
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            _check_structure(item, trail, finished)
+            _refuse_repeats(item, trail)
     elif isinstance(node, yaml.MappingNode):
         lines: dict[str, int] = {}
         for key, value in node.value:
-            name = str(key.value)
-            if name in lines:
-                where = ".".join((*trail, name))
-                _refuse(f'"{where}" is repeated from line {lines[name]}. Remove or rename one', key)
-            lines[name] = key.start_mark.line + 1
-            _check_structure(value, (*trail, name), finished)
-    finished[id(node)] = True
-
-
-def _refuse(problem: str, node: yaml.Node) -> NoReturn:
-    raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+            if not isinstance(key, yaml.ScalarNode):
+                refuse("a key must be text. Quote text that holds { } [ ]", key)
+            if key.value in lines:
+                where = ".".join((*trail, key.value))
+                refuse(
+                    f'"{where}" is repeated from line {lines[key.value]}. Remove or rename one', key
+                )
+            lines[key.value] = key.start_mark.line + 1
+            _refuse_repeats(value, (*trail, key.value))

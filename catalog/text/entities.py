@@ -38,8 +38,9 @@ class Vocabulary:
 
     def __init__(self, entities: Sequence[str], synonyms: Mapping[str, str]) -> None:
         written: dict[str, str] = {}
+        known = set(entities)
         for name, entity in [*zip(entities, entities, strict=True), *synonyms.items()]:
-            if entity not in entities:
+            if entity not in known:
                 raise ConfigError(
                     f'the synonym "{name}" stands for "{entity}", which is not among the '
                     f"entities. {suggest(entity, entities)}"

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from catalog.config.roots import at_home
 from catalog.config.typed import plain
-from catalog.config.yaml_text import read_yaml
+from catalog.config.yaml_text import read_settings, read_yaml
 from catalog.errors import ConfigError
 from catalog.text.entities import Vocabulary
 
@@ -28,7 +29,7 @@ def load_vocabulary(choice: VocabularyChoice = None) -> Vocabulary:
     """From a list of entities, a mapping with `entities` and `synonyms`, or a file of either."""
     data, where = plain(_DEFAULT if choice is None else choice), "entities"
     if isinstance(data, str):
-        data, where = _read(Path(data).expanduser()), data
+        data, where = _read(at_home(data)), data
     try:
         content = msgspec.convert({"entities": data} if isinstance(data, list) else data, _Content)
         if not content.entities:
@@ -46,7 +47,8 @@ def load_vocabulary(choice: VocabularyChoice = None) -> Vocabulary:
 def _read(path: Path) -> Any:
     if path.suffix.lower() != ".json":
         return read_yaml(path)
+    text = read_settings(path)
     try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: cannot read this file: {error}.") from None
