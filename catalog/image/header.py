@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 from PIL import ExifTags, Image, JpegImagePlugin
 
+from catalog.limits import PIXELS
+
 Encoded = bytes | memoryview
 
 _START, _END = b"\xff\xd8\xff", b"\xff\xd9"
 _METADATA = 0xE1  # EXIF or XMP.
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _SCAN = 0xDA
+#: The others have no length, so libjpeg would read on where we skip, and might find another size.
+_WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
 _SEGMENT = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")
 
@@ -34,6 +38,7 @@ class JpegHeader(NamedTuple):
 def read_header(data: Encoded) -> JpegHeader | None:
     """The header of an ordinary 8-bit grey or colour JPEG. None for anything else.
 
+    That includes one above the limit on pixels, so that every path leaves it to `decode`.
     Pillow would take ten times as long, and hold the GIL meanwhile.
     """
     try:
@@ -47,7 +52,7 @@ def _read(data: Encoded) -> JpegHeader | None:
     while True:
         lead, marker, length = _SEGMENT.unpack_from(data, position)
         segment = slice(position, position + 2 + length)
-        if lead != 0xFF or marker == 0xFF:
+        if lead != 0xFF or marker not in _WITH_LENGTH:
             return None
         if marker == _SCAN:
             break
@@ -59,7 +64,7 @@ def _read(data: Encoded) -> JpegHeader | None:
     if frame_at is None:
         return None
     bits, height, width, channels = _FRAME.unpack_from(data, frame_at + 4)
-    if bits != 8 or channels not in (1, 3) or not height or not width:
+    if bits != 8 or channels not in (1, 3) or not 0 < height * width <= PIXELS.value:
         return None
     orientation = 1
     if turning:

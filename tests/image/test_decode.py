@@ -66,7 +66,7 @@ def with_size(data, side):
         (encoded(photo(0, (200, 200)))[:-900], "truncated"),
         (encoded(photo(0), "PNG")[:-900], "truncated"),
         (encoded(photo(0), "EPS"), "not an image"),
-        (with_size(encoded(photo(0)), 60_000), "above the limit"),
+        (with_size(encoded(photo(0)), 60_000), "the limit set by CATALOG_MAX_PIXELS"),
     ],
     ids=range(6),
 )
