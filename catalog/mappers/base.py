@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from catalog.errors import DataError
+from catalog.errors import ConfigError, DataError
 from catalog.image.target import CPU, Target
 from catalog.mappers.collation import Batch, Sample, collate, rows_of
 from catalog.mappers.finder import ShardFinder
@@ -69,6 +69,13 @@ class BatchMapper(Mapper):
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         return collate(samples, without=ADDRESS)
+
+
+def require_flags(**flags: object) -> None:
+    """The text "false" would otherwise count as true."""
+    for name, value in flags.items():
+        if not isinstance(value, bool):
+            raise ConfigError(f"{name} must be true or false, not {value!r}.")
 
 
 def require_field(batch: Batch, key: str, selection: Selection, *, mapper: str, holds: str) -> None:

@@ -1,6 +1,7 @@
-"""Reads one caption and one label from each record, and rejects the records that it cannot use."""
+"""Reads the records' captions and labels, and rejects the records that it cannot use."""
 
 from collections.abc import Sequence
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -13,11 +14,40 @@ from catalog.rng import Stream
 from catalog.text.choice import build_tokenizer, public_face
 from catalog.text.clip import ClipTokenizer
 from catalog.text.scripts import Scripts
+from catalog.text.vetting import fault_in
 
 _NO_LABEL = -1
 
 
+def listed_captions(selection: Selection, slot: int) -> Sequence[Any]:
+    own = selection.records[slot].get("captions")
+    if not isinstance(own, list | tuple):  # A string would be taken letter by letter.
+        raise _no_captions(selection, slot)
+    return own
+
+
+def usable_captions(selection: Selection) -> list[Sequence[str]]:
+    """Each record's captions. A record with one that is unusable is rejected, and has none."""
+    captions = [listed_captions(selection, slot) for slot in range(len(selection))]
+    if fault_in(chain.from_iterable(captions)):
+        for slot, own in enumerate(captions):
+            if fault := fault_in(own):
+                selection.reject(slot, fault)
+                captions[slot] = []
+    return captions
+
+
+def _no_captions(selection: Selection, slot: int) -> DataError:
+    own = selection.records[slot].get("captions")
+    return DataError(
+        f'{selection.name(slot)} needs a list of strings as "captions", not {own!r:.40}. '
+        "Name their column under `columns`, or use another mapper."
+    )
+
+
 class CaptionReader:
+    """For a mapper that shows one caption of each record."""
+
     def __init__(
         self,
         tokenizer: Any,
@@ -37,20 +67,21 @@ class CaptionReader:
         """One of each record's captions: a random one, or without `rng` the first."""
         draws = [0.0] * len(selection) if rng is None else rng.uniform()[:, 0].tolist()
         chosen = []
-        for slot, (record, draw) in enumerate(zip(selection.records, draws, strict=True)):
-            own = record.get("captions")
-            if not (isinstance(own, list) and own and all(isinstance(text, str) for text in own)):
-                raise DataError(
-                    f'{selection.name(slot)} needs a list of strings as "captions", not '
-                    f"{own!r:.40}. Name their column under `columns`, or use another mapper."
-                )
+        for slot, draw in enumerate(draws):
+            if not (own := listed_captions(selection, slot)):
+                raise _no_captions(selection, slot)
             chosen.append(own[int(draw * len(own))])
-        return chosen
+        return self.vetted(selection, chosen)
 
-    def check(self, selection: Selection, captions: Sequence[str]) -> None:
+    def vetted(self, selection: Selection, captions: Sequence[str]) -> list[str]:
+        """One caption for each slot. An unusable one rejects its record, and becomes empty."""
+        usable = list(captions)
+        has_fault = fault_in(captions)
         for slot, caption in enumerate(captions):
-            if script := self._scripts.first_in(caption):
-                selection.reject(slot, f"its caption has {script} characters (reject_scripts)")
+            if fault := (has_fault and fault_in([caption])) or self._script_fault(caption):
+                selection.reject(slot, fault)
+                usable[slot] = ""
+        return usable
 
     def tokens(self, key: str, texts: Sequence[str], selection: Selection) -> dict[str, Tensor]:
         """The ids and the mask of `texts`, of which each record has equally many in a row."""
@@ -61,6 +92,10 @@ class CaptionReader:
             fitting = [self._fitting(text, selection, n // each) for n, text in enumerate(texts)]
             tokens = self._text.tokenize(fitting)
         return {key: tokens["input_ids"], f"{key}_mask": tokens["attention_mask"]}
+
+    def _script_fault(self, caption: str) -> str | None:
+        script = self._scripts.first_in(caption)
+        return script and f"its caption has {script} characters (reject_scripts)"
 
     def _fitting(self, text: str, selection: Selection, slot: int) -> str:
         try:
@@ -75,7 +110,7 @@ def labels(selection: Selection) -> Tensor:
     """int64 `[B]`: each record's `label`, or -1 where it has none."""
     values = [record.get("label") for record in selection.records]
     for slot, value in enumerate(values):
-        if value is not None and not isinstance(value, Integral):
-            selection.reject(slot, f"its label is {value!r:.40}, not a whole number")
+        if value is not None and not (isinstance(value, Integral) and abs(int(value)) < 2**63):
+            selection.reject(slot, f"its label is {value!r:.40}, not a whole number of 64 bits")
             values[slot] = None
     return torch.tensor([_NO_LABEL if value is None else int(value) for value in values])

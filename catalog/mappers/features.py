@@ -1,11 +1,14 @@
 """Leads from the records of a batch to their video features."""
 
+import errno
 from collections.abc import Iterator
 
 from catalog.errors import DataError
 from catalog.records.selection import Selection
 from catalog.stopping import checkpoint
 from catalog.video.npy import Features, map_features, view_features
+
+_NO_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
 
 
 def features_of(selection: Selection) -> Iterator[tuple[int, Features]]:
@@ -18,16 +21,18 @@ def features_of(selection: Selection) -> Iterator[tuple[int, Features]]:
         path = record.get("feature_file")
         try:
             features = _embedded(selection, slot) if path is None else map_features(path)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            selection.reject(slot, f"there is no file {path}")
         except ValueError as reason:
             selection.reject(slot, f"cannot use {path or 'its features'}: {reason}")
-        except OSError as error:
-            # The fault is the machine's and not the record's, so no substitute may hide it.
+        except PermissionError as error:
             raise DataError(
-                f"{selection.name(slot)}: {path}: {error.strerror}. "
-                "Check the disk and the permissions."
+                f"{selection.name(slot)}: {path}: {error.strerror}. Check its permissions."
             ) from error
+        except OSError as error:
+            if error.errno not in _NO_FILE:
+                # The machine's fault, which may pass. No substitute must hide it.
+                error.add_note(f"While reading {path} for {selection.name(slot)}")
+                raise
+            selection.reject(slot, f"there is no file {path}")
         else:
             yield slot, features
 

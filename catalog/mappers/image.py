@@ -9,8 +9,12 @@ from catalog.errors import ConfigError
 from catalog.image.normalize import build_normalize
 from catalog.image.pipeline import RecipePipeline
 from catalog.image.recipes import RecipeChoice, build_recipe
+from catalog.image.target import Target
 from catalog.image.transform import Transform, TransformPipeline
 from catalog.mappers.base import BatchMapper
+from catalog.mappers.collation import Batch
+from catalog.records.selection import Selection
+from catalog.rng import Stream
 
 
 class ImageMapper(BatchMapper):
@@ -70,3 +74,8 @@ class ImageMapper(BatchMapper):
     @property
     def maps_batches(self) -> bool:
         return super().maps_batches and isinstance(self.images, RecipePipeline)
+
+    def _image_fields(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+        pixels, (height, width) = self.images.load(selection, rng, target)
+        keys = torch.from_numpy(selection.image_keys())
+        return {"image": pixels, "height": height, "width": width, "image_key": keys}

@@ -8,6 +8,7 @@ import torch
 
 from catalog.image.target import Target
 from catalog.mappers.base import ADDRESS, require_field
+from catalog.mappers.captions import usable_captions
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
@@ -30,14 +31,11 @@ class ImageTextMapper(ImageMapper):
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         batch = collate(selection.records, without=ADDRESS)
         require_field(batch, "captions", selection, mapper="image_text", holds="captions")
-        pixels, (height, width) = self.images.load(selection, rng, target)
+        captions = batch["captions"] = usable_captions(selection)
+        batch |= self._image_fields(selection, rng, target)
         return batch | {
-            "image": pixels,
-            "height": height,
-            "width": width,
-            "image_key": torch.from_numpy(selection.image_keys()),
-            "tokens": self._text.tokenize([*chain.from_iterable(batch["captions"])]),
-            "caption_rows": caption_rows([*map(len, batch["captions"])]),
+            "tokens": self._text.tokenize([*chain.from_iterable(captions)]),
+            "caption_rows": caption_rows([*map(len, captions)]),
         }
 
     def split(self, batch: Batch, selection: Selection) -> list[Sample]:

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from catalog.errors import ConfigError, require_choice
 from catalog.image.target import Target
-from catalog.mappers.base import ADDRESS, require_field
+from catalog.mappers.base import ADDRESS, require_field, require_flags
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
@@ -21,6 +21,7 @@ from catalog.text.choice import require_hugging_face
 from catalog.text.instruction_prompts import InstructionPrompts
 from catalog.text.instruction_tokens import InstructionTokenizer, Row
 from catalog.text.padding import pad
+from catalog.text.vetting import fault_in
 
 _IGNORED = -100  # The label that torch's cross entropy passes over.
 _TOKENS = frozenset({"input_ids", "attention_mask", "labels"})
@@ -59,6 +60,9 @@ class InstructionMapper(ImageMapper):
         **image_options: Any,
     ) -> None:
         super().__init__(interpolation=interpolation, **image_options)
+        require_flags(
+            add_eos=add_eos, ignore_instruction=ignore_instruction, add_image_token=add_image_token
+        )
         if not (isinstance(option_prob, int | float) and 0 <= option_prob <= 1):
             raise ConfigError(f"option_prob must be a number from 0 to 1, not {option_prob!r}.")
         self._option_prob = option_prob
@@ -94,14 +98,7 @@ class InstructionMapper(ImageMapper):
                 selection.reject(slot, row.fault)
         if len(selection.indices):
             batch["instance_id"] = [*map(str, selection.indices.tolist())]
-        pixels, (height, width) = self.images.load(selection, rng, target)
-        batch |= self._padded(rows)
-        return batch | {
-            "image": pixels,
-            "height": height,
-            "width": width,
-            "image_key": torch.from_numpy(selection.image_keys()),
-        }
+        return batch | self._image_fields(selection, rng, target) | self._padded(rows)
 
     def split(self, batch: Batch, selection: Selection) -> list[Sample]:
         """A sample has no padding. Its labels hide at most the prompt; collation does the rest."""
@@ -167,8 +164,8 @@ def _fields(samples: Sequence[Sample]) -> Batch:
 def _questions(selection: Selection) -> list[str]:
     questions = [record["question"] for record in selection.records]
     for slot, question in enumerate(questions):
-        if not isinstance(question, str):
-            selection.reject(slot, f"its question is {question!r:.60}, not text")
+        if fault := fault_in([question], "question"):
+            selection.reject(slot, fault)
             questions[slot] = "?"
     return questions
 

@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
-import torch
-
 from catalog.errors import ConfigError, require_choice, require_count
 from catalog.image.recipes import RecipeChoice
 from catalog.image.target import Target
-from catalog.mappers.base import ADDRESS
+from catalog.mappers.base import ADDRESS, require_flags
 from catalog.mappers.captions import CaptionReader, labels
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.cross_image import CrossImages
@@ -68,7 +66,7 @@ class NounPromptsMapper(ImageMapper):
         **image_options: Any,
     ) -> None:
         super().__init__(recipe=recipe, **image_options)
-        _require_flags(
+        require_flags(
             use_entity=use_entity,
             use_distilbert=use_distilbert,
             cross_image=cross_image,
@@ -102,13 +100,8 @@ class NounPromptsMapper(ImageMapper):
 
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         captions = self._captions.choose(selection, rng.fork("caption") if self.train else None)
-        self._captions.check(selection, captions)
-        pixels, (height, width) = self.images.load(selection, rng, target)
-        batch = collate(selection.records, without=_CONSUMED) | {
-            "image": pixels,
-            "height": height,
-            "width": width,
-            "image_key": torch.from_numpy(selection.image_keys()),
+        batch = collate(selection.records, without=_CONSUMED)
+        batch |= self._image_fields(selection, rng, target) | {
             "captions": [[caption] for caption in captions],
             "raw_caption": captions,
             "target": labels(selection),
@@ -177,15 +170,9 @@ class NounPromptsMapper(ImageMapper):
         target: Target,
     ) -> Batch:
         with source.paired(selection, captions, rng) as cross:
-            self._captions.check(cross.selection, cross.captions)
+            theirs = self._captions.vetted(cross.selection, cross.captions)
             return {
                 "cross_image": self.images.load(cross.selection, rng, target).pixels,
-                **self._captions.tokens("cross_caption", cross.captions, cross.selection),
+                **self._captions.tokens("cross_caption", theirs, cross.selection),
                 "cross_entity": [f"A photo of {entity}" for entity in cross.entities],
             }
-
-
-def _require_flags(**flags: object) -> None:
-    for name, value in flags.items():
-        if not isinstance(value, bool):
-            raise ConfigError(f"{name} must be true or false, not {value!r}.")

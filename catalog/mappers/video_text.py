@@ -11,13 +11,15 @@ from torch import Tensor
 from catalog.errors import BadRecordError, ConfigError, DataError, require_choice, require_count
 from catalog.image.memory import empty
 from catalog.image.target import Target
-from catalog.mappers.base import ADDRESS, BatchMapper, require_field
+from catalog.mappers.base import ADDRESS, BatchMapper, require_field, require_flags
+from catalog.mappers.captions import listed_captions
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate
 from catalog.mappers.features import features_of
 from catalog.records.selection import Selection
 from catalog.rng import Stream
 from catalog.storage.shard import Record
 from catalog.text.choice import require_hugging_face
+from catalog.text.vetting import fault_in
 from catalog.text.video_captions import SPECIAL_TOKENS, Text, VideoCaptionTokenizer
 from catalog.video.clips import FIELDS, Clips, clips_in, copy_clips, integers
 from catalog.video.masks import KINDS, attention_masks
@@ -54,6 +56,7 @@ class VideoTextMapper(BatchMapper):
         clips: ChooseClips | None = None,
     ) -> None:
         super().__init__(train=train)
+        require_flags(use_fast=use_fast)
         self._frames, width = _lengths(max_video_len, max_length)
         self._mask = None if mask is None else require_choice("mask", mask, KINDS)
         if not (clips is None or callable(clips)):
@@ -124,7 +127,7 @@ class VideoTextMapper(BatchMapper):
                 continue
             try:
                 clips = clips_in(fields)
-                texts[slot] = _texts(selection.records[slot]["captions"], clips)
+                texts[slot] = _texts(listed_captions(selection, slot), clips)
             except ValueError as reason:
                 selection.reject(slot, reason)
             else:
@@ -165,6 +168,8 @@ def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
 
 
 def _texts(captions: Sequence[Any], clips: Clips) -> list[Text]:
+    if fault := fault_in(text for text in captions if isinstance(text, str)):
+        raise ValueError(fault)
     parts = [c if isinstance(c, str) else integers("caption", c) or [] for c in captions]
     if clips.caption_indexes is None:
         return [[part] for part in parts]

@@ -1,16 +1,20 @@
 """The answers that annotators gave to a question."""
 
+from catalog.text.vetting import fault_in
+
 
 def answers_in(field: object) -> list[str]:
-    """A string is one answer and a null is none. Raises ValueError for anything but text."""
+    """A string is one answer and a null is none. Raises ValueError for an unusable one."""
     values = field if isinstance(field, list | tuple) else [field]
-    answers = [value for value in values if isinstance(value, str)]
-    if len(answers) < len(values) and len(answers) + values.count(None) < len(values):
-        raise ValueError(f"its answers are {field!r:.60}, not text or a list of text")
+    answers = [value for value in values if value is not None]
+    if fault := fault_in(answers, "answer"):
+        raise ValueError(fault)
     return answers
 
 
 def vote(answers: list[str]) -> tuple[str, list[str]]:
     """The most frequent answer, the earliest of any that tie; and all distinct ones, in order."""
-    distinct = list(dict.fromkeys(answers))
-    return max(distinct, key=answers.count), distinct
+    counts = dict.fromkeys(answers, 0)
+    for answer in answers:
+        counts[answer] += 1
+    return max(counts, key=counts.__getitem__), list(counts)

@@ -3,6 +3,7 @@
 import gzip
 import html
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.metadata import distribution
 from itertools import chain
@@ -15,9 +16,12 @@ import torch
 from torch import Tensor
 
 from catalog.errors import DataError, require_count
+from catalog.text.padding import pad
 
 START, END = 49406, 49407
 _END_OF_WORD = "</w>"
+_LONGEST_KEPT_WORD = 64  # In Chinese, a "word" is a whole caption, and would fill the memory.
+_REPAIRED_AT_ONCE = 4096  # Characters. ftfy's time can grow with the square of that.
 _PIECE = regex.compile(r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+", regex.IGNORECASE)
 
 # The vocabulary spells each byte as a visible character: itself, or else one from U+0100 on.
@@ -48,12 +52,7 @@ class ClipTokenizer:
 
     def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
-        rows = [self._framed(text) for text in texts]
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        # Id 0 is also the token "!", so the mask comes from lengths, not from the ids.
-        mask = np.arange(self.max_length) < lengths[:, None]
-        ids = np.zeros(mask.shape, np.int64)
-        ids[mask] = np.fromiter(chain.from_iterable(rows), np.int64)
+        ids, mask = pad([*map(self._framed, texts)], self.pad_token_id, width=self.max_length)
         return {
             "input_ids": torch.from_numpy(ids),
             "attention_mask": torch.from_numpy(mask.astype(np.int64)),
@@ -61,7 +60,9 @@ class ClipTokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text alone: no start, end, padding or cut."""
-        return [*chain.from_iterable(map(_word_ids, _cleaned(text).split()))]
+        words = _cleaned(text).split()
+        are_short = max(map(len, words), default=0) <= _LONGEST_KEPT_WORD
+        return [*chain.from_iterable(map(_kept_word_ids if are_short else _word_ids, words))]
 
     def decode(self, ids: Iterable[int] | Tensor) -> str:
         """The text up to the end id, in lower case, with a space after every word and sign."""
@@ -84,15 +85,19 @@ class ClipTokenizer:
 def _cleaned(text: str) -> str:
     # Repair changes nothing in plain ASCII, and would take most of the time.
     if not (text.isascii() and text.isprintable()) or "&" in text:
-        text = html.unescape(html.unescape(ftfy.fix_text(text)))
+        text = ftfy.fix_text(text, max_decode_length=_REPAIRED_AT_ONCE)
+        with suppress(ValueError):  # From "&#" and more digits than Python will convert.
+            text = html.unescape(html.unescape(text))
     return text.lower()
 
 
-@lru_cache(maxsize=100_000)
 def _word_ids(word: str) -> tuple[int, ...]:
-    """No token spans a space, so each word is encoded once and then looked up."""
     spelled = (p.encode().decode("latin-1").translate(_SYMBOLS) for p in _PIECE.findall(word))
     return tuple(token.id for piece in spelled for token in _model().tokenize(piece))
+
+
+# No token spans a space, so a word is encoded once and then looked up.
+_kept_word_ids = lru_cache(maxsize=100_000)(_word_ids)
 
 
 @cache

@@ -30,10 +30,7 @@ class HuggingFaceTokenizer:
         self.max_length = require_count("max_length", max_length, 2)
         # A call changes a fast tokenizer's padding state, so we guard a copy of our own.
         self._own = copy.deepcopy(tokenizer)
-        if self._own.pad_token is None:
-            if self._own.eos_token is None:
-                raise ConfigError("the tokenizer has nothing to pad with. Set its pad_token.")
-            self._own.pad_token = self._own.eos_token
+        self._own.pad_token = padding_token(tokenizer)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.original, self.max_length)
@@ -53,10 +50,20 @@ class HuggingFaceTokenizer:
         return {key: torch.from_numpy(np.array(encoded[key], np.int64)) for key in _KEYS}
 
 
+def padding_token(tokenizer: Any) -> str:
+    """Its own, or else its end token."""
+    for token in (tokenizer.pad_token, tokenizer.eos_token):
+        if token is not None:
+            return token
+    raise ConfigError("the tokenizer has nothing to pad with. Set its pad_token.")
+
+
 def load_tokenizer(tokenizer: Any, *, use_fast: bool = True) -> Any:
     """The tokenizer with that name on the hub or in that folder; an object stays as it is."""
     if not isinstance(tokenizer, str | os.PathLike):
-        if not (callable(tokenizer) and hasattr(tokenizer, "pad_token")):
+        if isinstance(tokenizer, type) or not (
+            callable(tokenizer) and hasattr(tokenizer, "pad_token")
+        ):
             raise ConfigError(
                 'tokenizer must be "clip", or the name, folder or object of a tokenizer from '
                 f"transformers; not {type(tokenizer).__name__}."
@@ -64,11 +71,19 @@ def load_tokenizer(tokenizer: Any, *, use_fast: bool = True) -> Any:
         return tokenizer
     transformers = import_extra("transformers", extra="hf", purpose=f'The tokenizer "{tokenizer}"')
     try:
-        return transformers.AutoTokenizer.from_pretrained(
+        loaded = transformers.AutoTokenizer.from_pretrained(
             tokenizer, use_fast=use_fast, trust_remote_code=False
         )
-    except (OSError, ValueError) as error:
-        raise ConfigError(
-            f'cannot load the tokenizer "{tokenizer}". Give "clip", a name on the Hugging Face '
-            f"hub, or a folder written by save_pretrained.\n{error}"
-        ) from error
+    except Exception as error:  # For a damaged file, `tokenizers` raises a bare Exception.
+        raise _cannot_load(tokenizer, error) from error
+    # Given only a model's configuration, transformers 5 makes one that knows no word.
+    if len(loaded) <= len(loaded.added_tokens_decoder) + 1:
+        raise _cannot_load(tokenizer, "It has no vocabulary.")
+    return loaded
+
+
+def _cannot_load(tokenizer: object, reason: object) -> ConfigError:
+    return ConfigError(
+        f'cannot load the tokenizer "{tokenizer}". Give "clip", a name on the Hugging Face '
+        f"hub, or a folder written by save_pretrained.\n{reason}"
+    )

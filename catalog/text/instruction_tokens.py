@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from catalog.errors import ConfigError, require_count
 from catalog.text.encoder import Encoder, Ids
+from catalog.text.hugging_face import padding_token
 from catalog.text.instruction_prompts import InstructionPrompts
 
 
@@ -23,7 +24,7 @@ class InstructionTokenizer:
         self._encode = Encoder(tokenizer)
         self._image_token = prompts.image_token
         self.image_id = self._find_image_id(tokenizer)
-        self.pad_id = _pad_id(tokenizer)
+        self.pad_id: int = tokenizer.convert_tokens_to_ids(padding_token(tokenizer))
         self._opening, self._closing = self._encode.frame()
         if add_eos and tokenizer.eos_token_id is None:
             raise ConfigError(
@@ -90,15 +91,8 @@ class InstructionTokenizer:
         )
 
 
-def _pad_id(tokenizer: Any) -> int:
-    for id_ in (tokenizer.pad_token_id, tokenizer.eos_token_id):
-        if id_ is not None:
-            return id_
-    raise ConfigError("the tokenizer has nothing to pad with. Set its pad_token.")
-
-
-def _common_length(one: Ids, other: Ids) -> int:
-    length = min(len(one), len(other))
-    while one[:length] != other[:length]:  # They part near the end, if at all.
-        length -= 1
-    return length
+def _common_length(prompt: Ids, whole: Ids) -> int:
+    if whole[: len(prompt)] == prompt:  # Nearly always, and quickly seen.
+        return len(prompt)
+    pairs = enumerate(zip(prompt, whole, strict=False))
+    return next((n for n, (one, other) in pairs if one != other), len(whole))

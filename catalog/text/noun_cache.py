@@ -15,6 +15,7 @@ from catalog.records import Records
 from catalog.records.derived import derived_table, runs, text_keys
 from catalog.storage.parallel import parallel_map, process_count
 from catalog.text.nouns import WORD_TYPES, Nouns, Tagger
+from catalog.text.vetting import fault_in
 
 _VERSION = 1  # Raise it when the rules for nouns change.
 #: Records for each table. It bounds the memory, and the work that an interruption loses.
@@ -85,6 +86,8 @@ class NounCache:
         for task in runs(part, _TASK):
             chosen = records[task.start : task.stop]
             captions = [text for record in chosen for text in record.get("captions", ())]
+            if fault_in(captions):  # The mapper will reject those, and name their records.
+                captions = [text for text in captions if not fault_in([text])]
             keys = text_keys(captions)
             seen.update(int(keys[slot]) for slot, _ in self._cells(keys))
             new = {

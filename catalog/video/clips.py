@@ -42,6 +42,8 @@ def integers(name: str, value: Any) -> list[int] | None:
         raise ValueError(f"its {name} is {value!r:.60}, not whole numbers") from None
     if numbers and min(numbers) < 0:
         raise ValueError(f"its {name} is {value!r:.60}, but counting starts at 0")
+    if numbers and max(numbers) >= 2**63:
+        raise ValueError(f"its {name} holds a number of more than 63 bits")
     return numbers
 
 
