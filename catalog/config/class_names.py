@@ -21,6 +21,8 @@ def _of_source(entry: Entry, source: Source) -> list[str] | None:
     classes = declared_classes(entry, source)
     kind = FORMATS.get(source.format, entry.where)
     if classes is None and getattr(kind, "find_classes", None):
+        with naming_entry(entry):
+            kind.check(source)
         if source.images and not source.files:
             require_path(entry, source.root, source.images)
         files = resolve(entry, source)

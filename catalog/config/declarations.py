@@ -34,8 +34,8 @@ class Layer:
 
 
 def read_layer(path: Path) -> Layer:
+    data = read_yaml(at_home(path).absolute()) or {}
     path = at_home(path).resolve()
-    data = read_yaml(path) or {}
     # Checked first: a later version's new keys would otherwise be reported as mistakes.
     if (
         isinstance(data, dict)

@@ -22,11 +22,12 @@ from catalog.config.schema import (
 )
 from catalog.config.typed import convert
 from catalog.errors import ConfigError, suggest
-from catalog.limits import ENTRY_DEPTH, ENTRY_MEMBERS
+from catalog.limits import ENTRY_DEPTH, ENTRY_MEMBERS, TOTAL_MEMBERS
 
 _MAPPED_FACTS = ("mean", "std", "num_classes", "thing_classes")
 _FINEST_SHARE = 10**8  # Products of weights must fit 64 bits.
 _COMPUTED_METADATA = {"name": "the entry's name", "evaluator_type": "`evaluator`", "role": "`role`"}
+_METADATA_METHODS = ("as_dict", "get", "set")
 
 
 def link(declared: Mapping[str, Declaration], roots: Mapping[str, RootSpec]) -> dict[str, Entry]:
@@ -41,6 +42,7 @@ class _Linker:
         self._linked: dict[str, Entry] = {}
         #: Each entry's levels and members. A member counts as often as it occurs, at any level.
         self._sizes: dict[str, tuple[int, int]] = {}
+        self._total_members = 0
 
     def entry(self, name: str, trail: tuple[str, ...]) -> Entry:
         """`trail` holds the entries that wait for this one."""
@@ -107,6 +109,10 @@ class _Linker:
                 f"{declaration.where}: {ENTRY_MEMBERS.refusal('at all levels together, it has')}. "
                 "To repeat a member, give it a weight in a `mix`."
             )
+        self._total_members += count
+        if self._total_members > TOTAL_MEMBERS.value:
+            problem = TOTAL_MEMBERS.refusal("with it, all entries together have")
+            raise ConfigError(f"{declaration.where}: {problem}. Register only those that you use.")
         return levels, count
 
     def _source(self, spec: SourceSpec, declaration: Declaration) -> Source:
@@ -143,6 +149,8 @@ class _Linker:
             where = f"{declaration.where}: metadata.{key}"
             if key in _COMPUTED_METADATA:
                 raise ConfigError(f"{where} comes from {_COMPUTED_METADATA[key]}. Set it there.")
+            if key.startswith("_") or key in _METADATA_METHODS:
+                raise ConfigError(f"{where} would hide a part of Metadata itself. Rename it.")
             if isinstance(value, dict) and "root" in value:
                 path = convert(value, PathSpec, where)
                 value = RootedPath(self._root(path.root, declaration), path.path)

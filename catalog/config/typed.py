@@ -29,7 +29,7 @@ _TYPE_WORDS = {
 def convert(data: Any, spec: type[_Spec], where: str) -> _Spec:
     try:
         return msgspec.convert(_checked(data, spec), spec)
-    except ConfigError as error:
+    except (ConfigError, UnicodeError) as error:
         raise ConfigError(f"{where}: {error}") from None
     except msgspec.ValidationError as error:
         raise ConfigError(f"{where}: {_reword(str(error))}") from None

@@ -8,7 +8,7 @@ import yaml
 
 from catalog.config.yaml_size import refuse, require_modest
 from catalog.errors import ConfigError
-from catalog.limits import YAML_BYTES
+from catalog.limits import NESTING, YAML_BYTES
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -34,7 +34,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 _Loader.add_constructor(_TAG + "int", _Loader.construct_whole_number)
-_Loader.add_constructor(_TAG + "timestamp", _Loader.construct_scalar)
+_Loader.add_constructor(_TAG + "timestamp", lambda loader, node: loader.construct_scalar(node))
 _Loader.add_implicit_resolver(_TAG + "int", re.compile(r"\d+$"), list("0123456789"))
 _Loader.add_implicit_resolver(
     _TAG + "float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
@@ -51,7 +51,7 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{path}, line {line}: {error.problem}.{_hint(error)}") from None
-    except (ValueError, LookupError, TypeError) as error:  # From a tag such as "!!float x".
+    except (ValueError, LookupError, TypeError, AttributeError) as error:  # As from "!!float x".
         raise ConfigError(
             f"{path}: a value does not fit its type or !! tag: {error!s:.200}. Put it in quotes."
         ) from None
@@ -72,6 +72,8 @@ def read_settings(path: Path) -> bytes:
 
 def _hint(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
+    if "nesting depth" in problem:  # libyaml reads ahead, and may reach its own limit first.
+        return f" {NESTING.refusal('The file has')}."
     if "cannot start any token" in problem or "tab character" in problem:
         return " Indent with spaces, not tabs, and quote text that starts with a symbol."
     if "escape" in problem or "hexdecimal" in problem:

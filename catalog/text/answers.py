@@ -1,12 +1,14 @@
 """The answers that annotators gave to a question."""
 
+from typing import Any
+
 from catalog.text.vetting import fault_in
 
 
 def answers_in(field: object) -> list[str]:
     """A string is one answer and a null is none. Raises ValueError for an unusable one."""
     values = field if isinstance(field, list | tuple) else [field]
-    answers = [value for value in values if value is not None]
+    answers: list[Any] = [value for value in values if value is not None]
     if fault := fault_in(answers, "answer"):
         raise ValueError(fault)
     return answers

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from catalog.errors import ConfigError, suggest
+from catalog.text.vetting import fault_in
 
 _TASK = (
     "Below is an instruction that describes a task. "
@@ -68,6 +69,8 @@ class InstructionPrompts:
             self._with_options = _Template("options_template", options_template, required)
         if self._plain.has_image != self._with_options.has_image:
             raise ConfigError("only one template has {image}. Put it in both, or in neither.")
+        if fault := fault_in([template, options_template or "", image_token], "prompt"):
+            raise ConfigError(f"{fault}.")
         self._marker = self._plain.last_line if response_marker is None else response_marker
         self._image_token = image_token
 

@@ -1,5 +1,6 @@
 """The nouns and noun phrases of a caption, by NLTK's part-of-speech tags."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import groupby
@@ -9,6 +10,8 @@ from catalog.errors import MissingDataError
 from catalog.extras import import_extra
 
 _DOWNLOAD = "python -m nltk.downloader punkt_tab averaged_perceptron_tagger_eng"
+#: NLTK gives up on a text after some seconds, so a long one is cut, at a space if it has any.
+_PIECE = re.compile(r".{1,10000}(?:\s|\Z)|.{10000}", re.DOTALL)
 
 #: A caption's words, each with its Penn Treebank tag.
 Tagged = Sequence[tuple[str, str]]
@@ -67,7 +70,9 @@ class Tagger:
         return Tagger, (self._data_folders,)
 
     def __call__(self, text: str) -> Tagged:
-        return self._model.tag(self._split(text))
+        return self._model.tag(
+            [word for part in _PIECE.findall(text) for word in self._split(part)]
+        )
 
 
 @cache

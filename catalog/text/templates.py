@@ -10,6 +10,7 @@ from torch import Tensor
 
 from catalog.errors import ConfigError, require_choice
 from catalog.text.choice import build_tokenizer
+from catalog.text.vetting import fault_in
 
 SLOT = "{}"
 
@@ -30,6 +31,8 @@ def template_set(choice: str | Sequence[str]) -> tuple[str, ...]:
                 f"the template {template!r:.80} must be text with exactly one {SLOT}, "
                 f'such as "a photo of a {SLOT}.". In YAML, put it in quotes.'
             )
+    if fault := fault_in(templates, "template"):
+        raise ConfigError(f"{fault}.")
     return tuple(templates)
 
 

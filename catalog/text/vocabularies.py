@@ -35,7 +35,7 @@ def load_vocabulary(choice: VocabularyChoice = None) -> Vocabulary:
         if not content.entities:
             raise ConfigError("the vocabulary is empty. List at least one entity.")
         return Vocabulary(content.entities, content.synonyms)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise ConfigError(
             f"{where}: {error}. Give a list of names, or a mapping such as "
             "{entities: [dog, cat], synonyms: {puppy: dog}}."

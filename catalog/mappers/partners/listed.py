@@ -57,7 +57,7 @@ def _pairs(record: Record, row_count: int) -> list[tuple[int, str]]:
     listed = [record.get(field) for field in FIELDS]
     try:
         numbers, entities = msgspec.convert(listed, tuple[list[int], list[str]])
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         raise BadRecordError(
             "pairindex must be a list of row numbers and pairentity a list of words, "
             f"not {listed[0]!r:.40} and {listed[1]!r:.40}"
