@@ -77,9 +77,15 @@ def test_damage_is_refused_with_its_reason(data, reason):
 
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=300)
-@given(st.sampled_from(["JPEG", "PNG"]), st.integers(0, 330), st.integers(0, 255), st.booleans())
+@given(
+    st.sampled_from(["JPEG", "JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000"]),
+    st.integers(0, 330),
+    st.integers(0, 255),
+    st.booleans(),
+)
 def test_a_damaged_header_raises_nothing_but_value_error(format, at, byte, cut):
     data = turned(6, format)
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CATALOG_MAX_PIXELS", "1000000")  # A damaged size must not take gigabytes.
         pixels = decode(data[:at] + bytes([byte]) + (b"" if cut else data[at + 1 :]))
         assert pixels.shape[2] == 3

@@ -1,5 +1,7 @@
+import errno
 import json
 import pickle
+import resource
 
 import numpy as np
 import psutil
@@ -10,6 +12,7 @@ from transformers import AutoTokenizer
 import catalog
 from benchmarks import video_baseline
 from catalog.rng import Stream
+from tests.support.capped import capped
 from tests.support.compare import assert_same
 from tests.support.data import vectors
 from tests.support.tasks import (
@@ -249,6 +252,21 @@ def test_a_folder_or_a_null_in_place_of_features_is_a_bad_record(videos, tmp_pat
         loader("mine").mapper(record)
     with pytest.raises(catalog.BadRecordError, match=str(tmp_path)):
         loader("mine").mapper(record | {"feature_file": str(tmp_path)})
+
+
+def test_a_fault_of_the_machine_stays_an_os_error_and_a_senseless_name_does_not(videos):
+    record, mapper = catalog.get(videos())[0], loader("mine").mapper
+    mapper(record)
+
+    def without_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+        return mapper(record)
+
+    error = capped(without_descriptors)
+    assert (type(error), error.errno) == (OSError, errno.EMFILE)
+    assert f"{record['feature_file']} for mine" in error.__notes__[0]
+    with pytest.raises(catalog.BadRecordError, match="there is no file"):
+        mapper(record | {"feature_file": "x" * 300})
 
 
 def test_features_of_two_widths_name_both_records(videos):

@@ -41,9 +41,11 @@ def archive():
         (npy(VALUES.ravel()), r"\[12\], not \[frames, D\]"),
         (npy(VALUES)[:-1], "cut short of its 4 frames"),
         (npy(VALUES)[:40], "header is damaged"),
+        (npy(np.empty((0, 2**40))), r"not \[frames, D\]"),
+        (npy(VALUES)[:8] + (9000).to_bytes(2, "little") + b"-" * 8999 + b"1", "header is damaged"),
         (archive(), r"not a \.npy file"),
     ],
-    ids=["pickle", "complex", "flat", "cut", "header", "archive"],
+    ids=["pickle", "complex", "flat", "cut", "header", "wide", "deep", "archive"],
 )
 def test_other_content_is_refused(data, reason):
     with pytest.raises(ValueError, match=reason):
