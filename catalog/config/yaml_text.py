@@ -27,14 +27,17 @@ class _Loader(yaml.CSafeLoader):
         _refuse_repeats(node, ())
         return super().construct_document(node)
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return str(self.construct_scalar(node))
+
     def construct_whole_number(self, node: yaml.ScalarNode) -> int | str:
         # What else YAML 1.1 takes for an integer (1:30, 0x1f) is more likely meant as text.
-        text = str(self.construct_scalar(node))
+        text = self.construct_text(node)
         return int(text) if re.fullmatch(r"[-+]?\d+(_\d+)*", text) else text
 
 
 _Loader.add_constructor(_TAG + "int", _Loader.construct_whole_number)
-_Loader.add_constructor(_TAG + "timestamp", lambda loader, node: loader.construct_scalar(node))
+_Loader.add_constructor(_TAG + "timestamp", _Loader.construct_text)
 _Loader.add_implicit_resolver(_TAG + "int", re.compile(r"\d+$"), list("0123456789"))
 _Loader.add_implicit_resolver(
     _TAG + "float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")

@@ -61,7 +61,8 @@ class ClipTokenizer:
     def encode(self, text: str) -> list[int]:
         """The ids of the text alone: no start, end, padding or cut."""
         words = _cleaned(text).split()
-        are_short = max(map(len, words), default=0) <= _LONGEST_KEPT_WORD
+        most = _LONGEST_KEPT_WORD
+        are_short = len(text) <= most or max(map(len, words), default=0) <= most
         return [*chain.from_iterable(map(_kept_word_ids if are_short else _word_ids, words))]
 
     def decode(self, ids: Iterable[int] | Tensor) -> str:

@@ -1,9 +1,12 @@
 """Views .npy data in place. `numpy.load` spends longer on a header than we do on a clip."""
 
+import errno
 import io
 import math
 import mmap
+import os
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +27,15 @@ class _Layout(NamedTuple):
 
 def map_features(path: str) -> Features:
     """Only the frames that are used get read. The mapping ends with the array."""
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (A Path would take as long again.)
-        return view_features(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    descriptor = os.open(path, os.O_RDONLY)  # `open` would add a third to the time.
+    try:
+        return view_features(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+    except OSError:
+        if Path(path).is_dir():  # Opening one succeeds, and only mapping it fails.
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path) from None
+        raise
+    finally:
+        os.close(descriptor)
 
 
 def view_features(data: mmap.mmap | memoryview) -> Features:

@@ -43,6 +43,11 @@ def claiming(format, side):
     return patched(data, 29, struct.pack(">I", zlib.crc32(data[12:29])))
 
 
+def top_corner(height, width):
+    """Of a tall JPEG, only a part is then decoded."""
+    return Window(Span(0, 8, 8, 0, 8), Span(0, 8, 8, 0, 8))
+
+
 def first_ids(name, **options):
     loader = catalog.build_loader(name, batch_size=2, shuffle=False, workers=0, **options)
     return next(iter(loader))["index"].tolist()
@@ -59,16 +64,16 @@ def test_a_vast_image_is_refused_under_the_caps_whatever_pillow_allows(
 
 
 def test_a_size_that_only_libjpeg_would_see_is_refused():
-    # We would skip what follows this marker as its content; libjpeg knows that it has none.
+    # The marker FF01 has no length. Whoever takes the next marker for one skips the first image.
     hidden = claiming("JPEG", 60_000)[2:]
-    data = b"\xff\xd8\xff\x01" + struct.pack(">H", len(hidden) + 2) + hidden + encoded(photo(0))[2:]
+    skipped = hidden.ljust(int.from_bytes(hidden[:2]), b"\0")
+    data = b"\xff\xd8\xff\x01" + skipped + encoded(photo(0))[2:]
     assert_refused(capped(lambda: decode(data)), ValueError)
 
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_our_limit_on_pixels_decides_and_pillows_stays_the_users(monkeypatch, format):
     data = encoded(photo(0, (40, 400)), format)
-    top = Window(Span(0, 8, 8, 0, 8), Span(0, 8, 8, 0, 8))  # Only part of a JPEG is then decoded.
     for pillows in (10, 10_000):  # Where it would raise, and where it would warn.
         monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows)
         monkeypatch.setenv("CATALOG_MAX_PIXELS", "16_000")
@@ -76,7 +81,7 @@ def test_our_limit_on_pixels_decides_and_pillows_stays_the_users(monkeypatch, fo
             assert decode(data).shape == (400, 40, 3)
             monkeypatch.setenv("CATALOG_MAX_PIXELS", "15999")
             with pytest.raises(ValueError, match="CATALOG_MAX_PIXELS"):
-                render(data, lambda height, width: top, "bilinear")
+                render(data, top_corner, "bilinear")
             with pytest.raises((Image.DecompressionBombError, Image.DecompressionBombWarning)):
                 Image.open(io.BytesIO(data))
 
