@@ -17,6 +17,7 @@ from catalog.errors import (
     ConfigError,
     DataError,
     MissingDataError,
+    PredictionError,
     StateError,
     UnknownNameError,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "DatasetCatalog",
     "MetadataCatalog",
     "MissingDataError",
+    "PredictionError",
     "StateError",
     "UnknownNameError",
     "build_evaluator",

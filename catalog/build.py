@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from catalog.config.entry import Entry
 from catalog.config.linking import merge_mapper
 from catalog.construction import construct
-from catalog.errors import ConfigError
+from catalog.errors import ConfigError, naming
 from catalog.plugins import DEFAULT_MAPPERS, MAPPERS
 from catalog.registry.access import entry_of, metadata
 from catalog.registry.layering import check_plugins
@@ -113,7 +112,7 @@ def build_loader(
         )
         built = _mapper(entry, options.train, choice, overrides, also_valid=vars(options))
         records = Opener(entry)()
-        with _naming(entry):
+        with naming(entry.name, ConfigError):
             return assemble(records, built, options)
 
     if not isinstance(name, Mapping):
@@ -169,7 +168,7 @@ def _mapper(
     from catalog.mappers.function import FunctionMapper
 
     check_plugins(entry)
-    with _naming(entry):
+    with naming(entry.name, ConfigError):
         if choice is None or isinstance(choice, str | Mapping):
             given = merge_mapper(merge_mapper({}, choice), overrides)
             _warn_of_surprises(entry, given)
@@ -189,12 +188,3 @@ def _mapper(
         if isinstance(choice, type) or not callable(choice):
             raise ConfigError(f"mapper must be a name, a dict or a mapper object, not {choice!r}.")
     return choice if isinstance(choice, Mapper) else FunctionMapper(choice)
-
-
-@contextmanager
-def _naming(entry: Entry) -> Iterator[None]:
-    """Lower layers know which option is wrong, but not for which dataset."""
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"{entry.name}: {error}") from error.__cause__

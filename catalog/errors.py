@@ -1,10 +1,12 @@
 """Exception types, and the phrases that their messages share."""
 
 import difflib
+import operator
 import pickle
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 
 class CatalogError(Exception):
@@ -41,11 +43,16 @@ class BadRecordError(DataError):
         self.reason, self.record, self.advice = self.args
 
     def __str__(self) -> str:
-        problem = f"{self.record} is unreadable: {self.reason}." if self.record else self.reason
+        reason = self.args[0]
+        problem = f"{self.record} is unreadable: {reason}." if self.record else reason
         return f"{problem}\n{self.advice}".strip()
 
     def with_advice(self, advice: str) -> "BadRecordError":
         return BadRecordError(self.reason, self.record, advice)
+
+
+class PredictionError(CatalogError, ValueError):
+    """A model's outputs cannot be scored."""
 
 
 class StateError(CatalogError, ValueError):
@@ -53,15 +60,25 @@ class StateError(CatalogError, ValueError):
 
 
 @contextmanager
-def naming(dataset: str) -> Iterator[None]:
-    """For code that knows only files: its errors, and the system's, get the dataset's name."""
+def naming(subject: object, *kinds: type[CatalogError]) -> Iterator[None]:
+    """Lower layers know what is wrong, but not with what. This puts that before their message."""
     try:
         yield
-    except DataError as error:
-        if not str(error).startswith(f"{dataset}: "):
-            error.args = (f"{dataset}: {error.args[0]}", *error.args[1:])
+    except kinds as error:
+        if not str(error).startswith(f"{subject}: "):
+            error.args = (f"{subject}: {''.join(map(str, error.args[:1]))}", *error.args[1:])
         raise
+
+
+@contextmanager
+def reading(dataset: str) -> Iterator[None]:
+    """For code that knows only files: its errors, and the system's, get the dataset's name."""
+    try:
+        with naming(dataset, DataError):
+            yield
     except OSError as error:
+        if isinstance(error, DataError):
+            raise
         raise machine_fault(dataset, error) from error
 
 
@@ -93,10 +110,11 @@ def abridge(items: list[str], most: int = 3) -> str:
     return ", ".join(items[:most]) + rest
 
 
-def require_count(name: str, value: object, least: int) -> int:
+def require_count(name: str, value: Any, least: int) -> int:
     """`value` as an int, provided that it is a whole number of at least `least`."""
-    if not isinstance(value, bool) and hasattr(value, "__index__") and value.__index__() >= least:
-        return int(value.__index__())
+    with suppress(TypeError):
+        if not isinstance(value, bool) and (count := operator.index(value)) >= least:
+            return count
     raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 

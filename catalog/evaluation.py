@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from catalog.build import build_loader
 from catalog.config.entry import Mix
 from catalog.construction import construct
-from catalog.errors import ConfigError, suggest
+from catalog.errors import ConfigError, naming, suggest
 from catalog.plugins import EVALUATORS
 from catalog.progress import progress
 from catalog.registry.access import entry_of, metadata
@@ -65,10 +65,8 @@ def build_evaluator(
         "output_dir": output_dir,
         "distributed": distributed,
     }
-    try:
+    with naming(name, ConfigError):
         evaluator: Evaluator = construct(factory, options, context)
-    except ConfigError as error:
-        raise ConfigError(f"{name}: {error}") from error.__cause__
     return evaluator
 
 
@@ -98,7 +96,7 @@ def evaluate(
     from catalog.evaluators.inference import device_of
     from catalog.evaluators.ranks import Ranks
 
-    ranks = Ranks(distributed, name)
+    ranks = Ranks(name, distributed)
     with ranks.together():
         _check_call(name, model, loader_options)
         scorer = _evaluator(name, evaluator, output_dir=output_dir, distributed=distributed)

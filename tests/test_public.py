@@ -12,7 +12,7 @@ import msgspec
 import typer
 
 import catalog
-from catalog import plugins
+from catalog import limits, plugins
 from catalog.cli import app
 from catalog.config import schema
 from catalog.formats.format import Format
@@ -78,6 +78,9 @@ def yaml_keys():
     yield f"image options{signature(catalog.mappers.image.ImageMapper)}"
     yield from (f"recipe {name}" for name in PRESETS)
     yield from (f"step {name}" for name in STEPS)
+    yield from (
+        f"{x.variable}={x.default}" for x in vars(limits).values() if isinstance(x, limits.Limit)
+    )
     yield from (f"dataset {name}" for name in catalog.names())
 
 

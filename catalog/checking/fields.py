@@ -15,6 +15,7 @@ from catalog.records.derived import text_keys
 from catalog.records.selection import Selection
 from catalog.storage.shard import Record, Shard
 from catalog.text.answers import answers_in
+from catalog.text.vetting import fault_in
 
 #: All that is kept of a record. Three hashes say where its image or features are stored, what its
 #: id is, and what that id stands for; several captions of one image agree in all three.
@@ -58,8 +59,8 @@ class FieldReader:
 
     def _text(self, record: Record) -> _Found:
         texts = [record["question"]] if "question" in record else record.get("captions", [])
-        if not all(isinstance(text, str) for text in texts):
-            yield Flaw.UNUSABLE, f"its question is {texts[0]!r:.60}, not text"
+        if fault := fault_in(texts, "question" if "question" in record else "caption"):
+            yield Flaw.UNUSABLE, fault
             return
         words = [len(text.split()) for text in texts]
         self.tallies.words.update(words)

@@ -16,7 +16,6 @@ from catalog.checking.repeats import distinct
 from catalog.checking.tokens import Ruler
 from catalog.config.entry import Entry
 from catalog.evaluators.ranks import Ranks
-from catalog.image.decode import MOST_PIXELS
 from catalog.loading.threads import prefetch
 from catalog.permutation import Indices
 from catalog.progress import progress
@@ -34,7 +33,8 @@ class Options:
     workers: int
     sample: int | None = None
     seed: int = 0
-    max_pixels: int = MOST_PIXELS
+    max_pixels: int
+    timeout: float
     examples: int = 5
     mapper: dict[str, Any] = field(default_factory=dict)  #: On top of each entry's.
 
@@ -98,7 +98,15 @@ def _decode(
 ) -> Iterator[_Rows]:
     work = partial(read_contents, records, max_pixels=options.max_pixels)
     tasks, threads = _pieces(indices, _DECODED_AT_ONCE), options.workers
-    with closing(prefetch(work, tasks, threads=threads, ahead=4 * threads)) as results:
+    results = prefetch(
+        work,
+        tasks,
+        threads=threads,
+        ahead=4 * threads,
+        timeout=options.timeout,
+        dataset=records.name,
+    )
+    with closing(results):
         for rows, flawed in results:
             for index, (flaw, reason) in sorted(flawed.items()):
                 reasons.add(flaw, index, reason)

@@ -34,7 +34,7 @@ class _Checked:
 
 def check_datasets(entries: Sequence[Entry], options: Options) -> list[Verdict]:
     """All ranks must call this. The main one gets a verdict for each entry, the others none."""
-    ranks = Ranks()
+    ranks = Ranks(abridge([entry.name for entry in entries]))
     checked = [_check(entry, options, ranks) for entry in entries]
     evaluations = [one.scan for one in checked if one.scan and one.entry.role == "eval"]
     return [_verdict(one, evaluations) for one in checked] if ranks.is_main else []

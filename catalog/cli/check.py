@@ -16,6 +16,7 @@ from catalog.cli.options import (
     AsJson,
     MapperText,
     Seed,
+    Timeout,
     Tokenizer,
     Workers,
     expanded,
@@ -24,8 +25,10 @@ from catalog.cli.options import (
 from catalog.cli.output import prepare, print_json, writing
 from catalog.cli.torchrun import joined_ranks
 from catalog.errors import ConfigError
+from catalog.limits import PIXELS
 from catalog.progress import printable
 from catalog.registry.access import entry_of
+from catalog.stopping import TIMEOUT
 
 if TYPE_CHECKING:
     from catalog.checking.findings import Finding, Report
@@ -48,6 +51,7 @@ def check(
     tokenizer: Tokenizer = None,
     mapper: MapperText = None,
     workers: Workers = None,
+    timeout: Timeout = TIMEOUT,
     as_json: AsJson = False,
 ) -> None:
     """Decode every image, and report faults and statistics. Exits with 1 if there are faults."""
@@ -69,7 +73,8 @@ def check(
             workers=default_workers() if workers is None else workers,
             sample=sample,
             seed=seed,
-            max_pixels=min(max_pixels or Options.max_pixels, Options.max_pixels),
+            max_pixels=min(max_pixels or PIXELS.value, PIXELS.value),
+            timeout=timeout,
             examples=examples,
             mapper=overrides,
         )

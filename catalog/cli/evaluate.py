@@ -56,7 +56,7 @@ def _score(
     from catalog.loading.transfer import resolve_device
     from catalog.models.choice import model_for
 
-    with Ranks().together():
+    with Ranks(name).together():
         get(name)  # Missing data should not have to wait for the model's download.
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         own_gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"

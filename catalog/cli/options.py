@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from typer import Argument, Option
 
+from catalog.config.yaml_text import parse_yaml
 from catalog.errors import ConfigError
 
 LARGEST = 2**63 - 1  #: Numbers end up in int64 arrays.
@@ -21,6 +21,7 @@ Name = Annotated[str, Argument(help="The dataset.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 BatchSize = Annotated[int, Option(min=1, max=10**6, help="Records at once, per process.")]
 Workers = Annotated[int | None, Option(min=0, max=1024, help="Default: one a core.")]
+Timeout = Annotated[float, Option(min=0, help="Seconds until a read counts as hung. 0: never.")]
 Seed = Annotated[int, Option(min=0, max=LARGEST, help="Decides all that is random.")]
 MapperText = Annotated[
     str | None, Option(help="Mapper options as in YAML, such as '{max_length: 32}'.")
@@ -36,10 +37,7 @@ Tokenizer = Annotated[
 
 def mapper_options(text: str | None, **flags: object) -> dict[str, Any]:
     """As under an entry's `mapper`, a bare name is the type. The flags that were given win."""
-    try:
-        options = yaml.safe_load(text) if text else {}
-    except Exception:  # PyYAML lets those of int(), dates and deep nesting through.
-        options = None
+    options = parse_yaml(os.fsencode(text), "--mapper") if text else {}
     options = {"type": options} if isinstance(options, str) else options
     if not isinstance(options, dict) or not all(isinstance(key, str) for key in options):
         raise ConfigError(f"--mapper is {text!r}. Give a name, or options like '{{size: 128}}'.")

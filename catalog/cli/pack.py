@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from catalog.cli.options import Name, Size, Workers, expanded
+from catalog.cli.options import Name, Size, Timeout, Workers, expanded
 from catalog.cli.output import prepare
 from catalog.config.writing import entry_as_yaml, settings_of
 from catalog.errors import ConfigError
 from catalog.progress import printable, progress
 from catalog.registry.access import entry_of, get
+from catalog.stopping import TIMEOUT
 
 _log = logging.getLogger("catalog")
 
@@ -30,6 +31,7 @@ def pack(
     ] = None,
     shard_size: Annotated[int, Option(min=1, help="Images in a shard.")] = 10_000,
     workers: Workers = None,
+    timeout: Timeout = TIMEOUT,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")] = False,
     force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
 ) -> None:
@@ -58,7 +60,9 @@ def pack(
     workers = default_workers() if workers is None else workers
     with progress(f"Packing {name}", sum(len(s.span) for s in to_write), "records") as advance:
         for shard in to_write:
-            write_shard(rows, shard, workers=workers, skip_bad=skip_bad, advance=advance)
+            write_shard(
+                rows, shard, workers=workers, skip_bad=skip_bad, timeout=timeout, advance=advance
+            )
     skipped = [item for shard in own for item in read_skipped(shard)]
     for item in skipped:
         _log.warning("Left out: %s", printable(item.reason))

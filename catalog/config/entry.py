@@ -7,7 +7,7 @@ from typing import Any
 
 from catalog.config.roots import Root, RootedPath
 from catalog.config.schema import Per, Role
-from catalog.errors import ConfigError, DataError, MissingDataError
+from catalog.errors import ConfigError, naming, reading
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,5 @@ def members_of(data: Data) -> tuple[Entry, ...]:
 @contextmanager
 def naming_entry(entry: Entry) -> Iterator[None]:
     """Adds the dataset to errors from code that knows only its files."""
-    try:
+    with reading(entry.name), naming(entry.where, ConfigError):
         yield
-    except DataError as error:
-        kind = MissingDataError if isinstance(error, MissingDataError) else DataError
-        raise kind(f"{entry.name}: {error}") from error.__cause__
-    except ConfigError as error:
-        raise ConfigError(f"{entry.where}: {error}") from None

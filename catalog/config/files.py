@@ -17,7 +17,8 @@ from catalog.remote.fetching import WORKERS, AbsentError, fetch
 from catalog.remote.mirror import Mirror, Want, has_wildcard
 from catalog.remote.server import RemoteFile, require_listable
 
-#: Where these formats look for class names, beside the first of their `files`.
+#: Where these formats look for class names, beside the first of their `files`. Not kept with
+#: the formats, since listing must not import pyarrow.
 _COMPANIONS = {
     "aircraft": ("variants.txt", "families.txt", "manufacturers.txt"),
     "cifar": ("batches.meta", "meta"),

@@ -45,18 +45,21 @@ _Loader.add_implicit_resolver(
 
 
 def read_yaml(path: Path) -> Any:
-    text = read_settings(path)
+    return parse_yaml(read_settings(path), str(path))
+
+
+def parse_yaml(text: bytes, origin: str) -> Any:
     try:
         require_modest(text)
         return yaml.load(text, _Loader)
     except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{path}: {error.reason}. Save it with the encoding UTF-8.") from None
+        raise ConfigError(f"{origin}: {error.reason}. Save it with the encoding UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}.{_hint(error)}") from None
+        raise ConfigError(f"{origin}, line {line}: {error.problem}.{_hint(error)}") from None
     except (ValueError, LookupError, TypeError, AttributeError) as error:  # As from "!!float x".
         raise ConfigError(
-            f"{path}: a value does not fit its type or !! tag: {error!s:.200}. Put it in quotes."
+            f"{origin}: a value does not fit its type or !! tag: {error!s:.200}. Put it in quotes."
         ) from None
 
 

@@ -109,7 +109,7 @@ class CatalogTrainer(DefaultTrainer):
 
     @classmethod
     def _test_ours(cls, cfg: CfgNode, model: nn.Module, name: str, evaluator: Any) -> Any:
-        ranks = Ranks()
+        ranks = Ranks(name)
         with ranks.together():
             loader = cls.build_test_loader(cfg, name)
             evaluator = evaluator or cls.build_evaluator(cfg, name)

@@ -2,18 +2,11 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic
 
-from catalog.errors import DataError
-from catalog.evaluators.fields import (
-    Fields,
-    PredictionError,
-    require_dicts,
-    require_length,
-    samples_of,
-)
+from catalog.errors import DataError, PredictionError, naming
+from catalog.evaluators.fields import Fields, require_dicts, require_length, samples_of
 from catalog.evaluators.identity import Prediction, Scored, distinct, identify
 from catalog.evaluators.ranks import Ranks
 from catalog.registry.catalogs import HAS_DETECTRON2
@@ -27,6 +20,8 @@ else:
 
 
 Metrics = dict[str, Any]
+
+_FAULTS = PredictionError, DataError
 
 
 class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
@@ -51,22 +46,22 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         """
         if self._failure is None:
             try:
-                with _about(self._name):
+                with naming(self._name, *_FAULTS):
                     self._samples += self._read_batch([] if inputs is None else inputs, outputs)
             except Exception as error:
                 self._failure = error
-        if self._failure is not None and Ranks(self._distributed).count == 1:
+        if self._failure is not None and Ranks(self._name, self._distributed).count == 1:
             raise self._failure
 
     def evaluate(self) -> Metrics:
         """The metrics of all ranks' samples on the main rank, and {} on the others."""
-        ranks = Ranks(self._distributed)
+        ranks = Ranks(self._name, self._distributed)
         with ranks.together():
             if self._failure is not None:
                 raise self._failure
         samples = ranks.gather(self._samples)
         metrics = {}
-        with ranks.together(), _about(self._name):
+        with ranks.together(), naming(self._name, *_FAULTS):
             if samples:
                 metrics = self._score(distinct(samples, self._alike))
             elif ranks.is_main:
@@ -85,7 +80,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         read = []
         for sample, output in zip(samples, outputs, strict=True):
             identity = identify(sample, self._id_in(output))
-            with _about(identity):
+            with naming(identity, *_FAULTS):
                 read.append(Scored(identity, self._read(sample, output)))
         return read
 
@@ -109,13 +104,3 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
     @abstractmethod
     def _score(self, samples: list[Scored[Prediction]]) -> Metrics:
         """Runs on the main rank, with each sample once and with at least one."""
-
-
-@contextmanager
-def _about(subject: object) -> Iterator[None]:
-    """Lower layers know what is wrong, but not with which dataset or sample."""
-    try:
-        yield
-    except (PredictionError, DataError) as error:
-        error.args = (f"{subject}: {error}",)
-        raise

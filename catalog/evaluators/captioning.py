@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from catalog.errors import DataError, MissingDataError, abridge
+from catalog.errors import DataError, MissingDataError, PredictionError, abridge
 from catalog.evaluators.base import Evaluator, Metrics
 from catalog.evaluators.caption_metrics import Texts, choose_metrics
-from catalog.evaluators.fields import Fields, PredictionError, require_text, split
+from catalog.evaluators.fields import Fields, require_text, split
 from catalog.evaluators.identity import Id, Scored, by_image, shared_id
 from catalog.evaluators.references import references_in_file, references_in_split
 from catalog.evaluators.results import write_results

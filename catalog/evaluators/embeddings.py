@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from catalog.errors import PredictionError
 from catalog.evaluators.fields import (
     Fields,
     Floats,
-    PredictionError,
     floats,
     native,
     require,

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.errors import CatalogError, abridge
+from catalog.errors import PredictionError, abridge
 
 Fields = Mapping[str, Any]
 Floats = NDArray[np.floating[Any]]
@@ -18,10 +18,6 @@ _INPUT_KEYS = (
     *("index", "image_id", "video_id", "image_key", "file_name"),
     *("dataset", "arr_id", "cur_id", "captions", "class_id"),
 )
-
-
-class PredictionError(CatalogError, ValueError):
-    """A model's outputs cannot be scored."""
 
 
 def samples_of(inputs: Fields | Sequence[Fields]) -> Sequence[Fields]:

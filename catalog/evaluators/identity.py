@@ -6,8 +6,8 @@ from os import PathLike
 from types import UnionType
 from typing import Any, Generic, TypeVar
 
-from catalog.errors import DataError
-from catalog.evaluators.fields import Fields, PredictionError, native, require_list
+from catalog.errors import DataError, PredictionError
+from catalog.evaluators.fields import Fields, native, require_list
 
 Prediction = TypeVar("Prediction")
 Id = int | str

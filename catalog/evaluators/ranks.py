@@ -34,7 +34,7 @@ class _LostRankError(CatalogError):
 class Ranks:
     """All processes of torch.distributed, or this one alone. All must call the same methods."""
 
-    def __init__(self, distributed: bool = True, dataset: str = "catalog") -> None:
+    def __init__(self, dataset: str, distributed: bool = True) -> None:
         self._dataset = dataset
         self.rank, self.count = place_in_world(None, None) if distributed else (_MAIN, 1)
 
@@ -120,7 +120,7 @@ class Ranks:
         except RuntimeError as error:
             raise _LostRankError(
                 f"{self._dataset}: rank {rank} has ended, or cannot be reached, so there is no "
-                f"score. Its own output has the cause; a silent end means a kill. ({error})"
+                f"result. Its own output has the cause; a silent end means a kill. ({error})"
             ) from None
 
 

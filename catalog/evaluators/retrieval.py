@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from catalog.errors import PredictionError
 from catalog.evaluators.base import Evaluator, Metrics
 from catalog.evaluators.embeddings import Embeddings, read_embeddings, split_embeddings, unwrap
-from catalog.evaluators.fields import Fields, Floats, PredictionError
+from catalog.evaluators.fields import Fields, Floats
 from catalog.evaluators.identity import Scored, by_image, shared_id
 from catalog.evaluators.ranking import count_rivals, unit
 

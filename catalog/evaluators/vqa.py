@@ -10,15 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catalog.errors import DataError, abridge
+from catalog.errors import DataError, PredictionError, abridge
 from catalog.evaluators.base import Evaluator, Metrics
-from catalog.evaluators.fields import (
-    Fields,
-    PredictionError,
-    require_text,
-    samples_of,
-    split,
-)
+from catalog.evaluators.fields import Fields, require_text, samples_of, split
 from catalog.evaluators.identity import Identity, Scored
 from catalog.evaluators.results import write_results
 from catalog.evaluators.vqa_accuracy import accuracy

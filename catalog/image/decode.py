@@ -18,7 +18,6 @@ from catalog.limits import PIXELS
 #: `[H, W, 3]`
 Pixels = NDArray[np.uint8]
 
-MOST_PIXELS = PIXELS.value
 # Not all that Pillow knows: it hands some formats, such as EPS, to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 

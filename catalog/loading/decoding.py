@@ -24,14 +24,14 @@ def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: 
     decode = require_choice("decode", decode, ("auto", "cpu", "gpu"))
     if decode == "cpu" or (decode == "auto" and device.type != "cuda"):
         return Target(device)
-    obstacles = _device_obstacles(device) + _job_obstacles(mapper, processes)
-    if decode == "gpu":
-        if obstacles:
-            raise ConfigError(f'decode="gpu" needs {"; and ".join(obstacles)}.')
-        return Target(device, decodes=True)
-    if not obstacles and not _AUTO_TAKES_GPU:
-        obstacles = ['decode="gpu", since that path has not yet been tested on a GPU']
-    _announce("; and ".join(obstacles))
+    if decode == "auto" and not _AUTO_TAKES_GPU:
+        _announce('decode="gpu", since that path has not yet been tested on a GPU')
+        return Target(device)
+    obstacles = "; and ".join(_device_obstacles(device) + _job_obstacles(mapper, processes))
+    if decode == "auto":
+        _announce(obstacles)
+    elif obstacles:
+        raise ConfigError(f'decode="gpu" needs {obstacles}.')
     return Target(device, decodes=not obstacles)
 
 
@@ -64,7 +64,6 @@ def _device_obstacles(device: torch.device) -> list[str]:
     return list(filter(None, [_library_obstacle(device)]))
 
 
-@cache
 def _library_obstacle(device: torch.device) -> str | None:
     """Tries decoder and kernel, or a missing nvJPEG would look like a dataset of refused files."""
     try:
@@ -77,6 +76,7 @@ def _library_obstacle(device: torch.device) -> str | None:
             batch = torch.empty((1, 3, 8, 8), dtype=torch.uint8, device=device)
             placement = Placement(0, 1, Stretch((8, 8)).window([], 16, 16), False)
             resize_into(batch, [*decode_jpeg([file], device=device)], [placement], "bilinear", None)
+            torch.cuda.synchronize()
     except Exception as error:  # Triton's compiler raises many kinds.
         return (
             'Triton, a C compiler, and TorchCodec with nvJPEG on torch 2.11+: pip install ".[gpu]" '

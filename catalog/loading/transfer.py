@@ -73,7 +73,7 @@ class Transfer:
 
     def _move(self, tensor: Tensor) -> Tensor:
         if tensor.device.type == "cpu" and self._device.type == "cuda":
-            return tensor.pin_memory().to(self._device, non_blocking=True)
+            return tensor.contiguous().pin_memory().to(self._device, non_blocking=True)
         return tensor.to(self._device)
 
 

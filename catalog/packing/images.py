@@ -1,5 +1,6 @@
 """The three ways to store an image in a shard. Each raises ValueError for an unreadable one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from PIL import Image
 from catalog.formats.packed import SIZE_COLUMNS
 from catalog.image.cpu import render
 from catalog.image.decode import Pixels
-from catalog.image.geometry import Size, Stretch, Window
+from catalog.image.geometry import Geometry, Size, Stretch, Window
 from catalog.image.recipes import Recipe
 from catalog.permutation import Indices
 from catalog.records.selection import StoredImage
@@ -26,17 +27,14 @@ class Files:
     quality: int = 90
 
     def convert(self, image: StoredImage) -> tuple[Any, Size]:
-        sizes: list[Size] = []
-
-        def place(height: int, width: int) -> Window:
-            sizes.append((height, width))
-            # An image that stays is only checked, for which the smallest decode will do.
-            return Stretch(self._reduced(height, width) or (1, 1)).window([], height, width)
-
-        pixels = np.ascontiguousarray(render(image, place, "bicubic"))
-        if self._reduced(*sizes[-1]):
-            return simplejpeg.encode_jpeg(pixels, self.quality, colorsubsampling="420"), sizes[-1]
-        return (_lossless(image) if isinstance(image, np.ndarray) else bytes(image)), sizes[-1]
+        # An image that stays is only checked, for which the smallest decode will do.
+        pixels, size = _rendered(
+            image, lambda *size: Stretch(self._reduced(*size) or (1, 1)), "bicubic"
+        )
+        if self._reduced(*size):
+            pixels = np.ascontiguousarray(pixels)
+            return simplejpeg.encode_jpeg(pixels, self.quality, colorsubsampling="420"), size
+        return (_lossless(image) if isinstance(image, np.ndarray) else bytes(image)), size
 
     def columns(self, images: list[Any], sizes: Indices) -> dict[str, pa.Array]:
         return {"image": pa.array(images, pa.binary())}
@@ -55,18 +53,26 @@ class ReadyPixels:
     recipe: Recipe
 
     def convert(self, image: StoredImage) -> tuple[Any, Size]:
-        sizes: list[Size] = []
-
-        def place(height: int, width: int) -> Window:
-            sizes.append((height, width))
-            return self.recipe.geometry.window([], height, width)
-
-        return render(image, place, self.recipe.interpolation).transpose(2, 0, 1).copy(), sizes[-1]
+        pixels, size = _rendered(image, lambda *_: self.recipe.geometry, self.recipe.interpolation)
+        return pixels.transpose(2, 0, 1).copy(), size
 
     def columns(self, images: list[Any], sizes: Indices) -> dict[str, pa.Array]:
         stacked = np.array(images, np.uint8).reshape(-1, 3, *self.recipe.geometry.size)
         originals = (pa.array(side, pa.int32()) for side in sizes)
         return {"image": pixel_array(stacked)} | dict(zip(SIZE_COLUMNS, originals, strict=True))
+
+
+def _rendered(
+    image: StoredImage, geometry_for: Callable[[int, int], Geometry], interpolation: str
+) -> tuple[Pixels, Size]:
+    """The pixels, and the image's own upright size."""
+    sizes: list[Size] = []
+
+    def place(height: int, width: int) -> Window:
+        sizes.append((height, width))
+        return geometry_for(height, width).window([], height, width)
+
+    return render(image, place, interpolation), sizes[-1]
 
 
 def _lossless(pixels: Pixels) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from catalog.errors import ConfigError, DataError, naming
+from catalog.errors import ConfigError, DataError, reading
 from catalog.formats.packed import read_label
 from catalog.packing.rows import RowMaker, image_starts
 from catalog.storage.ipc import MappedFile
@@ -66,7 +66,7 @@ def refuse_overwrites(rows: RowMaker, shards: list[PlannedShard], *, force: bool
             raise ConfigError(
                 f"{where} is one of its own sources. Choose another folder or --name."
             )
-        with naming(rows.records.name):
+        with reading(rows.records.name):
             is_foreign = not force and shard.path.exists() and not shard.is_written()
         if is_foreign:
             raise ConfigError(

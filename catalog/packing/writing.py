@@ -11,8 +11,8 @@ from catalog.errors import DataError
 from catalog.loading.threads import prefetch
 from catalog.packing.plan import PlannedShard
 from catalog.packing.rows import RowMaker, image_starts
-from catalog.stopping import TIMEOUT
 from catalog.storage.atomic import write_atomically
+from catalog.storage.ipc import map_bytes
 
 _IMAGES_A_TASK = 64
 _SKIPPED = b"catalog.skipped"
@@ -29,7 +29,7 @@ def write_shard(
     *,
     workers: int,
     skip_bad: bool,
-    timeout: float = TIMEOUT,
+    timeout: float,
     advance: Callable[[int], None],
 ) -> None:
     bounds = np.concatenate([*image_starts(rows.records, shard.span), [shard.span.stop]])
@@ -64,7 +64,6 @@ def write_shard(
 
 
 def read_skipped(shard: PlannedShard) -> list[Skipped]:
-    with pa.memory_map(str(shard.path)) as file:
-        reader = pa.ipc.open_file(file)
-        last = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)
+    reader = pa.ipc.open_file(map_bytes(shard.path))
+    last = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)
     return msgspec.json.decode(last.custom_metadata[_SKIPPED], type=list[Skipped])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pyarrow as pa
 
-from catalog.errors import naming
+from catalog.errors import reading
 from catalog.permutation import Indices
 from catalog.records.sequence import Records
 from catalog.storage.cache import Rows, cached_table
@@ -17,7 +17,7 @@ from catalog.storage.ipc import MappedFile
 def derived_table(records: Records, key: object, build: Callable[[], Rows]) -> pa.Table:
     """What `build` gives, mapped. `key` lists all that it depends on beside the records."""
     # The fingerprint only samples large files, so it could miss an edit.
-    with naming(records.name):
+    with reading(records.name):
         files = [(shard.path, stamp(shard.path), shard.images) for shard in records.shards]
         path = cached_table([key, records.fingerprint(), files], build, f"Caching {records.name}")
         return MappedFile(path).table()

@@ -5,9 +5,12 @@ from itertools import accumulate
 
 import numpy as np
 
+from catalog.errors import ConfigError
 from catalog.permutation import Indices
 from catalog.records.concat import ConcatView
 from catalog.records.view import Places, View
+
+_LONGEST = 10**15  # Positions run on through the epochs, and must fit 64 bits.
 
 
 class MixView:
@@ -25,6 +28,11 @@ class MixView:
         self._weights = weights
         self._totals = [*accumulate(reversed(weights))][::-1]  # Of each member and all later ones.
         self._length = sum(weights) * int((-(-self.sizes // weights)).max())
+        if self._length > _LONGEST:
+            raise ConfigError(
+                f"showing every member whole would take {self._length:,} records, more than "
+                f"{_LONGEST:,}. Bring its weights closer to its members' sizes."
+            )
 
     def __len__(self) -> int:
         return self._length

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from catalog.config.entry import Concat, Entry, Mix, Source, Subset
+from catalog.config.entry import Concat, Entry, Mix, Source, Subset, naming_entry
 from catalog.config.files import find_files
 from catalog.config.roots import RootedPath
-from catalog.errors import DataError, abridge, machine_fault, naming
+from catalog.errors import DataError, abridge, reading
 from catalog.formats.shards import open_shards
 from catalog.permutation import Indices
 from catalog.records.concat import ConcatView
@@ -18,12 +18,7 @@ from catalog.records.view import View
 
 
 def open_view(entry: Entry) -> View:
-    try:
-        view = _open_data(entry)
-    except OSError as error:
-        if isinstance(error, DataError):
-            raise
-        raise machine_fault(entry.name, error) from error
+    view = _open_data(entry)
     if entry.sample_image is None:
         return view
     return SubsetView(view, one_per_image(view, entry.sample_image))
@@ -36,7 +31,9 @@ def _open_data(entry: Entry) -> View:
         case Concat(members):
             return ConcatView([open_view(member) for member in members])
         case Mix(members, weights):
-            return MixView([open_view(member) for member in members], weights)
+            views = [open_view(member) for member in members]
+            with naming_entry(entry):
+                return MixView(views, weights)
         case Subset() as subset:
             parent = open_view(subset.of)
             return SubsetView(parent, _choose(entry, subset, len(parent)))
@@ -65,7 +62,7 @@ def _choose(entry: Entry, subset: Subset, total: int) -> range | Sample | Indice
     if isinstance(subset.indices, RootedPath):
         paths = find_files(entry, subset.indices.root, (subset.indices.path,))
         origin = abridge([str(path) for path in paths])
-        with naming(entry.name):
+        with reading(entry.name):
             indices = np.concatenate([read_indices(path, subset.key) for path in paths])
     else:
         origin, indices = entry.where, np.array(subset.indices, np.int64)

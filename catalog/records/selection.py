@@ -1,5 +1,6 @@
 """The records of one batch, with the way to their images."""
 
+import errno
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from catalog.storage.shard_list import ShardList
 StoredImage = bytes | memoryview | NDArray[np.uint8]
 
 _Read = TypeVar("_Read")
+
+_NO_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 
 
 class Selection:
@@ -79,12 +82,12 @@ class Selection:
             checkpoint(name := partial(self.name, slot))
             try:
                 found = retrying(partial(read, slot), name)
-            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                self.reject(slot, "there is no such file")
             except ValueError as reason:
                 self.reject(slot, reason)
             except OSError as error:
-                raise machine_fault(name(), error) from error
+                if error.errno not in _NO_FILE:
+                    raise machine_fault(name(), error) from error
+                self.reject(slot, "there is no such file")
             else:
                 yield slot, found
 

@@ -1,5 +1,6 @@
 """Opens Arrow IPC files and streams in place, and explains those that cannot be opened."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,18 +22,18 @@ _IMPOSTORS = {
 
 def map_bytes(path: Path) -> pa.Buffer:
     """The whole file. Unlike Python's mmap it holds no descriptor, so thousands can be open."""
-    with pa.memory_map(str(path)) as mapping:
+    with pa.memory_map(os.fsencode(path)) as mapping:
         return mapping.read_buffer()
 
 
 def require_sound(rows: pa.ChunkedArray | pa.RecordBatch, path: Path) -> None:
     """pyarrow trusts the offsets in a file, so reading a damaged one could crash the process."""
-    with _reading(path):
+    with _refusing_damage(path):
         rows.validate(full=True)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -52,7 +53,7 @@ class MappedFile:
 
     def table(self) -> pa.Table:
         """All rows. Unless the file is compressed, this copies nothing."""
-        with _reading(self.path):
+        with _refusing_damage(self.path):
             table = self._reader().read_all()
             table.validate()
         return table
@@ -74,7 +75,7 @@ class MappedFile:
         )
 
     def _unchecked_batches(self) -> Iterator[pa.RecordBatch]:
-        with _reading(self.path):
+        with _refusing_damage(self.path):
             reader = self._reader()
             if self._is_stream:
                 batches = iter(reader)

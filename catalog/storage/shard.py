@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog.errors import DataError, naming
+from catalog.errors import DataError, reading
 from catalog.rng import derive
 from catalog.storage.archives import Archives
 from catalog.storage.blobs import Blobs
@@ -66,7 +66,7 @@ class Shard:
         self._mapped = [table]
 
     def require_unchanged(self) -> None:
-        with naming(self.dataset):
+        with reading(self.dataset):
             for file in (self._file, *(self.archives.files if self.archives else ())):
                 file.require_not_overwritten()
 
@@ -74,7 +74,7 @@ class Shard:
     def table(self) -> pa.Table:
         """Its offsets are unchecked, so read cells through `column`."""
         if not self._mapped:
-            with naming(self.dataset):
+            with reading(self.dataset):
                 self._file.require_same()
                 # If threads race, all must use the first mapping, since addresses point into it.
                 self._mapped.append(MappedFile(self.path).table())
@@ -84,7 +84,7 @@ class Shard:
         if name not in self._kept:
             column = self.table[self.columns.get(name, name)]
             if self.origins == (self.path,):  # What the cache holds is sealed.
-                with naming(self.dataset):
+                with reading(self.dataset):
                     require_sound(column, self.path)
             self._kept[name] = column
         return self._kept[name]
@@ -93,7 +93,7 @@ class Shard:
     def digest(self) -> str:
         """Identifies the rows by their source's content, wherever that is copied."""
         if self._digest is None:
-            with naming(self.dataset):
+            with reading(self.dataset):
                 self._digest = " ".join([self.variant, *map(content_digest, self.origins)])
         return self._digest
 
@@ -156,7 +156,7 @@ class Shard:
 
     def pixel_chunks(self) -> PixelChunks:
         column = self.column("image")
-        with naming(f"{self.dataset}: cannot use {self.path}"):
+        with reading(f"{self.dataset}: cannot use {self.path}"):
             return locate_chunks(column)
 
     def integers(self, name: str) -> NDArray[np.integer[Any]] | None:

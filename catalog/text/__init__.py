@@ -1,5 +1,6 @@
 """From captions to token ids."""
 
 from catalog.text.clip import ClipTokenizer
+from catalog.text.templates import class_prompts, class_tokens
 
-__all__ = ["ClipTokenizer"]
+__all__ = ["ClipTokenizer", "class_prompts", "class_tokens"]

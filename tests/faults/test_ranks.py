@@ -35,14 +35,14 @@ def launch(name, run):
 
 def with_starved_threads():
     before = set(os.listdir("/proc/self/task"))
-    Ranks().share(None)
+    Ranks("some").share(None)
     # The two newest are those on which our gloo group would run collectives.
     starved = sorted(map(int, set(os.listdir("/proc/self/task")) - before))[-2:]
     for thread in (0, *starved):
         os.sched_setaffinity(thread, {min(os.sched_getaffinity(0))})
     for thread in starved:
         os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
-    return Ranks().share(dist.get_rank())
+    return Ranks("some").share(dist.get_rank())
 
 codes = {}
 torch.set_num_threads(1)

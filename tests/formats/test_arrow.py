@@ -122,3 +122,13 @@ def test_open_shards_copy_nothing_and_hold_no_descriptor(arrow_dataset):
     assert records[-1]["arr_id"] == 49
     assert len(os.listdir("/proc/self/fd")) <= descriptors  # noqa: PTH208
     assert pa.total_allocated_bytes() <= allocated
+
+
+def test_a_path_need_not_be_utf_8(tmp_path, monkeypatch):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    write_shard(tmp_path / "a.arrow", TABLE).rename(folder / "a.arrow")
+    monkeypatch.setenv("DATASET", str(folder))
+    catalog.register("mine", source={"format": "arrow", "root": "data", "files": "a.arrow"})
+
+    [batch] = catalog.build_loader("mine", batch_size=len(TABLE))
+    assert len(batch["image"]) == len(TABLE)

@@ -13,7 +13,6 @@ CUDA = torch.device("cuda", 0)
 @pytest.fixture(autouse=True)
 def _nothing_remembered():
     decoding._announce.cache_clear()
-    decoding._library_obstacle.cache_clear()
 
 
 def test_gpu_explains_all_that_is_missing(captions):
@@ -27,6 +26,7 @@ def test_gpu_explains_all_that_is_missing(captions):
 
 def test_absent_libraries_name_the_extra(captions, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "torchcodec.decoders", None)
+    monkeypatch.setattr(decoding, "_AUTO_TAKES_GPU", True)
     with pytest.raises(catalog.ConfigError, match=r"\[gpu\].*torchcodec"):
         choose_target("gpu", CUDA, catalog.build_mapper(captions), False)
     assert not choose_target("auto", CUDA, catalog.build_mapper(captions), False).decodes

@@ -125,3 +125,11 @@ def test_a_senseless_weight_is_refused(mix, weight):
 def test_a_mix_cannot_be_scored(mix):
     with pytest.raises(catalog.ConfigError, match="concat"):
         catalog.evaluate(mix, dict, evaluator="retrieval")
+
+
+def test_nested_mixes_too_long_to_count_are_refused(captions):
+    catalog.register("inner", mix={captions: 1, "demo_val": 10**8})
+    catalog.register("outer", mix={"inner": 1, captions: 10**8})
+
+    with pytest.raises(catalog.ConfigError, match=r'"outer".*Bring its weights closer'):
+        catalog.get("outer")
