@@ -1,5 +1,6 @@
 """The `cifar` format: the Python versions of CIFAR-10 and CIFAR-100."""
 
+import re
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -9,9 +10,12 @@ from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError
 from catalog.formats.format import Format
 from catalog.formats.labelled import labelled_rows
-from catalog.formats.pickles import as_text, read_pickle
+from catalog.formats.pickles import read_pickle
+from catalog.formats.pickles.steps import as_text
 from catalog.formats.pixel_batches import read_batch
 from catalog.storage.pixels import pixel_array
+
+_LONGEST_NAME = 1000
 
 
 def read_cifar(source: SourceFiles) -> Iterator[pa.RecordBatch]:
@@ -27,12 +31,18 @@ def _classes(source: SourceFiles) -> Classes:
     for path in filter(lambda path: path.exists(), (folder / "batches.meta", folder / "meta")):
         meta = read_pickle(path)
         for prefix in _prefixes(source):
-            if isinstance(names := meta.get(f"{prefix}label_names"), list):
-                return Classes.named(str(as_text(name)) for name in names)
+            names = meta.get(f"{prefix}label_names")
+            if isinstance(names, list) and names and all(map(_is_name, names)):
+                return Classes.named(map(as_text, names))
     raise DataError(
         f"{folder} has no file batches.meta or meta that names these classes. "
         "Unpack the whole archive there, or list the names under `classes`."
     )
+
+
+def _is_name(value: object) -> bool:
+    is_short = isinstance(value, str | bytes) and len(value) <= _LONGEST_NAME
+    return is_short and not re.search("[\ud800-\udfff]", as_text(value))
 
 
 def _prefixes(source: SourceFiles) -> tuple[str, ...]:

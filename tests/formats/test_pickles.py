@@ -46,6 +46,13 @@ def test_a_python_2_pickle_reads_as_numpy_reads_it(tmp_path):
     assert read_pickle(tmp_path / "old")["data"].tolist() == [[0, 128], [233, 255]]
 
 
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_shared_parts_read_as_pickle_reads_them(tmp_path, protocol):
+    array, names = np.arange(300, dtype=">i2"), ["cat", True] * 2000
+    content = {"a": array, "b": array, "c": array[::2].copy(), 7: {"x": names}, "names": names}
+    np.testing.assert_equal(read_pickle(write_pickle(tmp_path / "f", content, protocol)), content)
+
+
 def test_a_pickle_cannot_call_a_function(tmp_path):
     class MakesFolder:
         def __reduce__(self):
@@ -64,8 +71,9 @@ def test_a_pickle_cannot_call_a_function(tmp_path):
         (pickle.dumps([1]), "holds a list"),
         (b"", "cut short"),
         (b"<html>", "no pickle"),
+        (pickle.dumps({"a": 1}) * 2, "more follows"),
     ],
-    ids=["objects", "cut", "list", "empty", "page"],
+    ids=["objects", "cut", "list", "empty", "page", "two"],
 )
 def test_other_content_is_refused_with_its_cause(tmp_path, data, cause):
     (tmp_path / "file").write_bytes(data)

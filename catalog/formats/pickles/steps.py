@@ -1,0 +1,116 @@
+"""Follows a pickle's steps, in time and memory that are proportional to its size.
+
+Python's Unpickler does not, even if it refuses every class: ten bytes can make it fill all memory,
+and a few hundred have it hash one key for years.
+"""
+
+import pickletools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from catalog.formats.pickles.stand_ins import Draft, RefusalError, stand_in
+
+_LITERALS = {
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "NONE"),
+    *("STRING", "BINSTRING", "SHORT_BINSTRING"),
+    *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
+    *("UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
+}
+#: How many values a step takes from the stack. Other steps take all since the last mark.
+_OPERANDS = {
+    **dict.fromkeys(("EMPTY_TUPLE", "EMPTY_LIST", "EMPTY_DICT"), 0),
+    **dict.fromkeys(("TUPLE1", "APPEND"), 1),
+    **dict.fromkeys(("TUPLE2", "SETITEM", "STACK_GLOBAL", "REDUCE", "BUILD"), 2),
+    "TUPLE3": 3,
+}
+_SHORT = 256  # Text up to this length may be used any number of times.
+
+
+class Builder:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._stack: list[Any] = []
+        self._marks: list[int] = []
+        self._memo: dict[int, Any] = {}
+        self._allowance = 4 * len(data)
+
+    def build(self) -> Any:
+        for opcode, argument, position in pickletools.genops(self._data):
+            if opcode.name in _LITERALS:
+                self._stack.append(argument)
+            elif opcode.name != "STOP":
+                self._follow(opcode.name, argument)
+            elif position != len(self._data) - 1:
+                raise ValueError("more follows its end")
+        [content] = self._stack
+        return content
+
+    def _follow(self, step: str, argument: Any) -> None:
+        stack, memo = self._stack, self._memo
+        match step:
+            case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
+                memo[len(memo) if argument is None else _key(argument)] = stack[-1]
+            case "GET" | "BINGET" | "LONG_BINGET":
+                value = memo[argument]
+                stack.append(value.filled if isinstance(value, Draft) else value)
+            case "MARK":
+                self._marks.append(len(stack))
+            case "NEWTRUE" | "NEWFALSE":
+                stack.append(step == "NEWTRUE")
+            case "EMPTY_TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "TUPLE":
+                stack.append(tuple(self._take(step)))
+            case "EMPTY_LIST" | "LIST":
+                stack.append(self._take(step))
+            case "APPEND" | "APPENDS":
+                items = self._take(step)
+                list.extend(stack[-1], items)
+            case "EMPTY_DICT" | "DICT":
+                stack.append(self._mapping(self._take(step)))
+            case "SETITEM" | "SETITEMS":
+                pairs = self._mapping(self._take(step))
+                dict.update(stack[-1], pairs)
+            case "GLOBAL" | "STACK_GLOBAL":
+                parts = argument.split() if step == "GLOBAL" else self._take(step)
+                stack.append(stand_in(".".join(parts)))
+            case "REDUCE":
+                function, arguments = self._take(step)
+                stack.append(self._call(function, arguments))
+            case "BUILD":
+                draft, state = self._take(step)
+                draft.filled = self._call(draft.fill, state)
+                stack.append(draft.filled)
+            case _ if step not in ("PROTO", "FRAME"):
+                raise ValueError(f"it has the step {step}")
+
+    def _take(self, step: str) -> list[Any]:
+        start = len(self._stack) - _OPERANDS[step] if step in _OPERANDS else self._marks.pop()
+        items = self._stack[start:]
+        del self._stack[start:]
+        return items
+
+    def _mapping(self, items: list[Any]) -> dict[Any, Any]:
+        return dict(zip(map(_key, self._charged(items[::2])), items[1::2], strict=True))
+
+    def _call(self, function: Callable[..., object], arguments: Any) -> object:
+        if not isinstance(arguments, tuple) or len(arguments) > 8:
+            raise TypeError("a call has strange arguments")
+        return function(*self._charged(arguments))
+
+    def _charged(self, items: Sequence[Any]) -> Sequence[Any]:
+        """Long text is copied when it is used, and a pickle can use it again for two bytes."""
+        sizes = (len(item) for item in items if isinstance(item, str | bytes | bytearray))
+        self._allowance -= sum(size for size in sizes if size > _SHORT)
+        if self._allowance < 0:
+            raise RefusalError("many copies of one text")
+        return items
+
+
+def _key(value: Any) -> str | int:
+    """Large numbers can be chosen to collide, and tuples to take years to hash."""
+    if isinstance(value, str | bytes) or (isinstance(value, int) and abs(value) < 2**32):
+        return as_text(value)
+    raise RefusalError(f"a key of the type {type(value).__name__}")
+
+
+def as_text(value: Any) -> Any:
+    return value.decode("latin-1") if isinstance(value, bytes) else value
