@@ -1,7 +1,6 @@
 """The `flowers102` format: Oxford's 102 flowers, labelled and split in two MATLAB files."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,9 @@ from numpy.typing import NDArray
 from catalog.config.class_lists import Classes, installed_names
 from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError, abridge, require_choice
-from catalog.extras import import_extra
 from catalog.formats.format import Format
 from catalog.formats.labelled import checked_labels, labelled_rows
+from catalog.formats.matlab import read_vector
 
 _SPLITS = {"train": "trnid", "val": "valid", "valid": "valid", "test": "tstid"}
 _LABELS = tuple(map(str, range(1, 103)))
@@ -24,28 +23,20 @@ def read_flowers(source: SourceFiles) -> pa.RecordBatch:
     path, labels = _variable(source.files, "labels")
     labels = checked_labels(labels, len(labels), range(1, len(source.classes.names) + 1), path)
     path, numbers = _variable(source.files, split)
-    if numbers.dtype.kind not in "iu" or ((numbers < 1) | (numbers > len(labels))).any():
+    if ((numbers < 1) | (numbers > len(labels))).any():
         raise DataError(
             f"{path} lists images other than the {len(labels):,} that have labels. "
             "Download both files again."
         )
-    numbers = numbers.astype(np.int64)
     images = pa.array([f"image_{number:05}.jpg" for number in numbers], pa.string())
     rows = labelled_rows(images, labels[numbers - 1] - 1, source.classes)
     return rows.append_column("image_id", pa.array(numbers))
 
 
-def _variable(paths: tuple[Path, ...], name: str) -> tuple[Path, NDArray[Any]]:
-    matlab = import_extra("scipy.io", extra="matlab", purpose="The format flowers102")
+def _variable(paths: tuple[Path, ...], name: str) -> tuple[Path, NDArray[np.int64]]:
     for path in paths:
-        try:
-            content = matlab.loadmat(path, variable_names=[name])
-        except Exception as error:  # SciPy has no one type for a damaged file.
-            raise DataError(
-                f"cannot read {path} as a MATLAB file: {error}. Download it again."
-            ) from None
-        if name in content:
-            return path, content[name].ravel()
+        if (vector := read_vector(path, name)) is not None:
+            return path, vector
     raise DataError(
         f'there is no variable "{name}" in {abridge([*map(str, paths)])}. '
         "List imagelabels.mat and setid.mat under `files`."

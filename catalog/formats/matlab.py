@@ -1,0 +1,69 @@
+"""Reads vectors of whole numbers from a MATLAB 5 file. SciPy's reader crashes on damaged ones."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.errors import DataError
+
+_VERSION_5 = b"\0\1IM"  # Little-endian, as every machine has written it for decades.
+_MATRIX, _COMPRESSED = 14, 15
+_NUMBER_CLASSES = range(6, 16)
+_TYPES = {1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 12: "<i8", 13: "<u8"}
+_MOST_BYTES = 1 << 26  # Of one variable, unpacked.
+
+
+def read_vector(path: Path, name: str) -> NDArray[np.int64] | None:
+    """None if the file has no such variable."""
+    try:
+        content = memoryview(path.read_bytes())
+        if content[124:128] != _VERSION_5:
+            raise ValueError("it is not of version 5 to 7")
+        for kind, body in [*_elements(content[128:])]:
+            if kind == _COMPRESSED:
+                [(kind, body)] = _elements(_unpacked(body))
+            if kind == _MATRIX and (vector := _vector(body, name)) is not None:
+                return vector
+    except (ValueError, struct.error, zlib.error) as error:
+        raise DataError(
+            f"cannot read {path} as a MATLAB file: {error}. Download it again."
+        ) from None
+    return None
+
+
+def _elements(data: memoryview) -> Iterator[tuple[int, memoryview]]:
+    while data:
+        kind, size = struct.unpack_from("<II", data)
+        start = 8
+        if kind >> 16:  # Up to four bytes lie within the tag itself.
+            kind, size, start = kind & 0xFFFF, kind >> 16, 4
+        if (end := start + size) > len(data):
+            raise ValueError("it is cut short")
+        yield kind, data[start:end]
+        data = data[end if kind == _COMPRESSED else end + -end % 8 :]
+
+
+def _unpacked(body: memoryview) -> memoryview:
+    unpacker = zlib.decompressobj()
+    data = unpacker.decompress(body, _MOST_BYTES)
+    if not unpacker.eof:
+        raise ValueError(f"a variable is cut short, or larger than {_MOST_BYTES >> 20} MiB")
+    return memoryview(data)
+
+
+def _vector(matrix: memoryview, wanted: str) -> NDArray[np.int64] | None:
+    parts = _elements(matrix)
+    flags, shape, name, (kind, data) = (next(parts, (0, memoryview(b""))) for _ in range(4))
+    if name[1] != wanted.encode():
+        return None
+    if struct.unpack_from("B", flags[1])[0] not in _NUMBER_CLASSES or kind not in _TYPES:
+        raise ValueError(f'"{wanted}" does not hold whole numbers')
+    values = np.frombuffer(data, _TYPES[kind])
+    rows, columns = struct.unpack("<ii", shape[1])
+    if len(values) != rows * columns or min(rows, columns) > 1:
+        raise ValueError(f'"{wanted}" is no whole vector')
+    return values.astype(np.int64)
