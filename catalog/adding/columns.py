@@ -6,7 +6,7 @@ from typing import Any
 
 from catalog.errors import ConfigError
 from catalog.formats.tables.roles import Given, candidates
-from catalog.storage.image_tree import SUFFIXES
+from catalog.storage.image_tree import is_image_name
 
 _CLASS_COLUMN = re.compile(r"(.*[ _-])?(label|class|category|target)([ _-].*)?")
 _Columns = dict[str, list[Any]]
@@ -14,12 +14,6 @@ _Columns = dict[str, list[Any]]
 
 def is_url(value: Any) -> bool:
     return isinstance(value, str) and re.match(r"\s*\w+://", value) is not None
-
-
-def is_image_name(value: Any) -> bool:
-    if not isinstance(value, str) or is_url(value):
-        return False
-    return re.sub(r"#\d+$", "", value.strip().lower()).endswith(SUFFIXES)
 
 
 def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | None]:

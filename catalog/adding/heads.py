@@ -6,13 +6,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from catalog.adding.columns import is_image_name, is_url
-from catalog.config.source_files import SourceFiles
-from catalog.formats.csv_rows import first_rows
+from catalog.adding.columns import is_url
 from catalog.formats.flickr import TOKEN_LINE
-from catalog.formats.parquet.layout import open_parquet
+from catalog.formats.parquet.reading import checked_batches, open_parquet
+from catalog.formats.tables.delimited import sniffed
 from catalog.formats.tables.json_items import JsonItems
-from catalog.formats.tables.text import open_text
+from catalog.formats.tables.text import open_text, text_lines
+from catalog.storage.image_tree import is_image_name
 
 _ROWS = 50
 
@@ -28,7 +28,7 @@ def read_head(format_name: str, path: Path, encoding: str | None) -> Head:
 
 
 def _csv(path: Path, encoding: str | None) -> Head:
-    rows = first_rows(path, SourceFiles((path,), path.parent, None, {}, encoding=encoding), _ROWS)
+    rows = [row for _, row in islice(sniffed(path, encoding).rows(), _ROWS)]
     is_data = [any(is_image_name(cell) or is_url(cell) for cell in row) for row in rows]
     if not any(is_data):
         return Head()
@@ -66,14 +66,13 @@ def _mappings(value: Any) -> list[dict[str, Any]]:
 
 def _parquet(path: Path, encoding: str | None) -> Head:
     with open_parquet(path) as file:
-        batch = next(file.iter_batches(_ROWS), None)
-    return Head([] if batch is None else batch.to_pylist())
+        batch = next(checked_batches(file, _ROWS), None)
+        return Head([] if batch is None else batch.to_pylist())
 
 
 def _flickr(path: Path, encoding: str | None) -> Head:
-    with open_text(path, encoding) as file:
-        lines = (TOKEN_LINE.match(line.strip()) for line in islice(file, _ROWS))
-        return Head([{"image": parts[1]} for parts in lines if parts])
+    lines = (TOKEN_LINE.match(line.strip()) for line in islice(text_lines(path, encoding), _ROWS))
+    return Head([{"image": parts[1]} for parts in lines if parts])
 
 
 _READERS: dict[str, Callable[[Path, str | None], Head]] = {

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from catalog.adding.columns import guess_columns, is_image_name
+from catalog.adding.columns import guess_columns
 from catalog.adding.heads import Head, read_head
 from catalog.adding.recognition import recognise
 from catalog.config.declarations import layer_of_one
@@ -16,6 +16,7 @@ from catalog.formats.folder import metadata_tables
 from catalog.records import Records
 from catalog.registry.layering import check_plugins
 from catalog.registry.opened import Opener
+from catalog.storage.image_tree import is_image_name
 
 _EVALUATORS = {"question": "vqa", "captions": "retrieval", "class_id": "classification"}
 

@@ -69,9 +69,8 @@ def _of_folder(folder: Path, split: str | None) -> tuple[dict[str, Any], Path]:
         for suffix in suffixes:
             if files := sorted(folder.glob(f"[!.]*{suffix}")):
                 pattern, files = _one_split(folder, files, suffix, split)
-                return {"format": name, "files": [f"{glob.escape(str(folder))}/{pattern}"]}, files[
-                    0
-                ]
+                pattern = f"{glob.escape(str(folder))}/{pattern}"
+                return {"format": name, "files": [pattern]}, files[0]
     tables = sorted(p for ends in _TABLES.values() for end in ends for p in folder.glob(f"*{end}"))
     if len(tables) == 1 and not has_images:
         return {"format": _format_of(tables[0], None), "files": [str(tables[0])]}, tables[0]

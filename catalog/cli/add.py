@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +15,7 @@ from catalog.config.writing import entry_as_yaml
 from catalog.errors import CatalogError, ConfigError, require_choice
 from catalog.progress import printable
 from catalog.registry.access import names
+from catalog.remote import inventory
 
 if TYPE_CHECKING:
     from catalog.records import Records
@@ -55,6 +58,7 @@ def add(
     try:
         keys, records = propose(name, path, hints)
     except CatalogError as error:
+        _forget_attempt(name)
         flags = [flag for key, flag in _FLAGS.items() if key in str(error)]
         hint = f"\nWith this command, use {' or '.join(flags)}." if flags else ""
         raise CatalogError(f"{error}{hint}") from None
@@ -64,6 +68,14 @@ def add(
         _log.info("Added %s. To use it, put %s into CATALOG_PATH.", name, printable(to.absolute()))
     else:
         print(entry_as_yaml(name, keys), end="")
+
+
+def _forget_attempt(name: str) -> None:
+    """The cache would go on listing an unfinished index for a dataset that never came to be."""
+    with suppress(OSError):
+        inventory.clear(
+            lambda item: not item.is_complete and (item.users == (name,) or item.kind == "copy")
+        )
 
 
 def _field_and_column(text: str) -> tuple[str, str | None]:
@@ -81,7 +93,8 @@ def _show(records: Records) -> None:
         line = ", ".join(f"{key}={value!r:.200}" for key, value in fields.items())
         print(printable(f"  {line}"), file=sys.stderr)
     for key, flag in (("file_name", "--images"), ("feature_file", "--features")):
-        if absent := [r[key] for r in first if key in r and not Path(r[key]).is_file()]:
+        # Path.is_file raises for a name that is too long.
+        if absent := [r[key] for r in first if key in r and not os.path.isfile(r[key])]:  # noqa: PTH113
             _log.warning(
                 "There is no file %s. Name its folder with %s.", printable(absent[0]), flag
             )

@@ -67,7 +67,8 @@ def _pairs(top: Path) -> Iterator[_Pair]:
 def _pairs_in(top: Path, folder: str) -> Iterator[_Pair]:
     _, images = list_folder(top / folder)
     prefix = f"{folder}/" if folder else ""
-    names = sorted(os.listdir(top / folder))  # noqa: PTH208 (Paths are slow by the million.)
+    with os.scandir(top / folder) as entries:  # Reading a pipe would never end.
+        names = sorted(entry.name for entry in entries if entry.is_file() or entry.is_symlink())
     texts = {n[:-4]: prefix + n for n in names if n[-4:].lower() == ".txt" and n[0] != "."}
     stems = [image.rpartition(".")[0] for image in images]
     yield from (

@@ -9,6 +9,7 @@ import pyarrow as pa
 from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError
 from catalog.formats.format import Format
+from catalog.formats.tables.text import open_text
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -28,7 +29,7 @@ class _CaptionFile(msgspec.Struct):
 
 def read_coco(source: SourceFiles) -> pa.Table:
     """One row an image, in the files' order, with its captions in theirs."""
-    rows = [row for path in source.files for row in _captioned_images(path)]
+    rows = [row for path in source.files for row in _captioned_images(path, source.encoding)]
     ids = [image.id for image, _ in rows]
     numbered = all(isinstance(id_, int) and abs(id_) < 2**63 for id_ in ids)
     return pa.table(
@@ -40,17 +41,17 @@ def read_coco(source: SourceFiles) -> pa.Table:
     )
 
 
-def _captioned_images(path: Path) -> Iterator[tuple[_Image, list[str]]]:
-    file = _parse(path)
+def _captioned_images(path: Path, encoding: str | None) -> Iterator[tuple[_Image, list[str]]]:
+    file = _parse(path, encoding)
     captions: dict[int | str, list[str]] = {}
     for image in file.images:
         if image.id in captions:
-            raise DataError(f"{path} lists the image id {image.id!r} twice. Make the ids unique.")
+            raise DataError(f"{path} lists the image id {image.id!r:.60} twice. Make ids unique.")
         captions[image.id] = []
     for annotation in file.annotations:
         if annotation.image_id not in captions:
             raise DataError(
-                f"{path} has a caption for the image id {annotation.image_id!r}, which its "
+                f"{path} has a caption for the image id {annotation.image_id!r:.60}, which its "
                 '"images" list lacks. Add the image or remove the caption.'
             )
         if annotation.caption is not None:
@@ -58,16 +59,15 @@ def _captioned_images(path: Path) -> Iterator[tuple[_Image, list[str]]]:
     return zip(file.images, captions.values(), strict=True)
 
 
-def _parse(path: Path) -> _CaptionFile:
+def _parse(path: Path, encoding: str | None) -> _CaptionFile:
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_CaptionFile)
-    except UnicodeDecodeError as error:
-        raise DataError(f"cannot read {path}: {error}. Save it with the encoding UTF-8.") from None
-    except msgspec.DecodeError as error:
+        with open_text(path, encoding) as file:
+            return msgspec.json.decode(file.read(), type=_CaptionFile)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise DataError(
             f"cannot read {path} as COCO captions: {error}. "
             "It must be a whole JSON file in the layout of captions_val2017.json."
         ) from None
 
 
-COCO = Format(read=read_coco, needs=("files",), takes=("images",), options={})
+COCO = Format(read=read_coco, needs=("files",), takes=("images", "encoding"), options={})

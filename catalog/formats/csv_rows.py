@@ -1,15 +1,11 @@
-"""The `csv` format: delimited text, in which every cell is text until its field says otherwise.
+"""The `csv` format: delimited text, in which every cell is text until its field says otherwise."""
 
-DuckDB finds the separator, and Python's strict parser reads the rows. Left to read them too,
-DuckDB would take rows above a faulty one for a title and skip them without a word.
-"""
-
-import csv
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,12 +13,13 @@ from catalog.config.source_files import SourceFiles
 from catalog.errors import ConfigError, DataError
 from catalog.formats.format import Format
 from catalog.formats.tables.cells import ROWS, Cells
+from catalog.formats.tables.delimited import SEPARATORS, Delimited, sniffed
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CLIPS, Kind, MissingColumnError, kind_of, match
-from catalog.formats.tables.separator import sniff_separator
-from catalog.formats.tables.text import open_text
+from catalog.storage.image_tree import is_image_name
 
 _MOST_TITLE_ROWS = 10
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,51 +37,36 @@ def read_csv(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 def _all_cells(source: SourceFiles) -> Iterator[Cells]:
     kind = CLIPS if source.features else None
     for path in source.files:
-        dialect = _dialect(path, source)
-        if header := _find_header(path, source, dialect, kind):
+        file = _delimited(path, source, kind)
+        if header := _find_header(file, source, kind):
             kind = header.kind
-            # Only "a, b" in the header shows that such spaces are not part of the values.
-            is_spaced = all(name.startswith(" ") for name in header.names[1:])
-            rows = _rows(path, source.encoding, dialect | {"skipinitialspace": is_spaced})
-            yield from _cells(path, rows, header)
+            yield from _cells(file, header)
 
 
-def first_rows(path: Path, source: SourceFiles, count: int) -> list[list[str]]:
-    """As the file has them, with any title and header."""
-    return [row for _, row in islice(_rows(path, source.encoding, _dialect(path, source)), count)]
-
-
-def _dialect(path: Path, source: SourceFiles) -> dict[str, Any]:
+def _delimited(path: Path, source: SourceFiles, kind: Kind | None) -> Delimited:
     quote, separator = source.options.get("quote", '"'), source.options.get("separator")
+    marks = quote + (separator or "")
     if len(quote) > 1 or (separator is not None and (len(separator) != 1 or separator == quote)):
         raise ConfigError('`separator` and `quote` are one character each. Write a tab as "\\t".')
-    quoting = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}
-    return {"delimiter": separator or sniff_separator(path, source.encoding, quote), **quoting}
+    if quote == " " or {"\n", "\r"} & set(marks):
+        raise ConfigError("a line break cannot be `separator` or `quote`, nor a space `quote`.")
+    if separator:
+        return Delimited(path, source.encoding, separator, quote)
+    # A header that names the columns proves its separator, where the rows only suggest one.
+    headed: dict[int, Delimited] = {}
+    for separator in (mark for mark in SEPARATORS if source.header and mark != quote):
+        file = Delimited(path, source.encoding, separator, quote)
+        with suppress(DataError):
+            if header := _find_header(file, source, kind):
+                headed.setdefault(header.line, file)
+    return headed[min(headed)] if headed else sniffed(path, source.encoding, quote)
 
 
-def _rows(path: Path, encoding: str | None, dialect: Any) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line on which it starts."""
-    with open_text(path, encoding) as file:
-        reader, line = csv.reader(file, strict=True, **dialect), 1
-        try:
-            for row in reader:
-                if row and (row[0].strip() or "".join(row).strip()):
-                    yield line, row
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise DataError(
-                f"{path}, line {line}: its quotes do not pair up ({error}). Double each quote "
-                'within a quoted cell. If quotes are plain text here, set `options: {quote: ""}`.'
-            ) from None
-
-
-def _find_header(
-    path: Path, source: SourceFiles, dialect: Any, kind: Kind | None
-) -> _Header | None:
+def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _Header | None:
     """The first row that names the columns needed. Those above it are a title."""
     refusals = []
     most = _MOST_TITLE_ROWS + 1 if source.header else 1
-    for line, row in islice(_rows(path, source.encoding, dialect), most):
+    for line, row in islice(file.rows(), most):
         names = row if source.header else [f"column{n}" for n in range(len(row))]
         while not names[-1].strip():
             names.pop()
@@ -94,21 +76,22 @@ def _find_header(
         except MissingColumnError as error:
             refusals.append((len(names) == 1, line, str(error)))
         except DataError as error:
-            raise DataError(f"{path}, line {line}: {error}") from None
+            raise DataError(f"{file.path}, line {line}: {error}") from None
         else:
             return _Header(names, line if source.header else 0, own, places)
     if not refusals:
         return None
     _, line, problem = min(refusals)
     hint = " If the file has no header, add `header: false`." if source.header else ""
-    if "\\x00" in problem:
-        hint = " It looks like UTF-16: name its `encoding`, such as utf-16-le."
-    raise DataError(f"{path}, line {line}: {problem}{hint}")
+    raise DataError(f"{file.path}, line {line}: {problem}{hint}")
 
 
-def _cells(path: Path, rows: Iterator[tuple[int, list[str]]], header: _Header) -> Iterator[Cells]:
-    width, first = len(header.names), header.names[0]
-    rows = dropwhile(lambda row: row[0] <= header.line, rows)
+def _cells(file: Delimited, header: _Header) -> Iterator[Cells]:
+    path, width, first = file.path, len(header.names), header.names[0]
+    # Only "a, b" in the header shows that such spaces are not part of the values.
+    is_spaced = width > 1 and all(name.startswith(" ") for name in header.names[1:])
+    rows = dropwhile(lambda row: row[0] <= header.line, file.rows(skip_spaces=is_spaced))
+    last_rows: list[str] = []
     while True:
         # One flat list: thousands of kept rows would have the garbage collector running constantly.
         lines: list[int] = []
@@ -119,10 +102,26 @@ def _cells(path: Path, rows: Iterator[tuple[int, list[str]]], header: _Header) -
                 del row[width:]
             lines.append(line)
             cells += row
+        if lines:
+            last_rows = (last_rows + cells[-2 * width :])[-2 * width :]
+        if len(lines) < ROWS and _is_footer(last_rows[width:], last_rows[:width]):
+            raise DataError(
+                f"{path}, line {line}: its last row, {row!r:.120}, looks like a spreadsheet's "
+                "total or footnote, and not like a record. Remove it."
+            )
         if not lines:
             return
         columns = {field: cells[place::width] for field, place in header.places.items()}
         yield Cells(path, "line", lines, header.kind, {**columns})
+
+
+def _is_footer(row: list[str], above: list[str]) -> bool:
+    """Whether it names no image, and is called a total or is a remark with at most numbers."""
+    if not row or any(map(is_image_name, row)):
+        return False
+    if _TOTAL.fullmatch(next(cell.strip() for cell in row if cell.strip())):
+        return True
+    return any(map(is_image_name, above)) and not any(map(str.isalpha, "".join(row[1:])))
 
 
 def _check(row: list[str], header: _Header, where: str) -> None:

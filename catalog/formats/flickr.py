@@ -13,9 +13,9 @@ from catalog.formats.format import Format
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CAPTIONS
-from catalog.formats.tables.text import open_text
+from catalog.formats.tables.text import text_lines
 
-TOKEN_LINE = re.compile(r"([^\t\n]+?\.\w+)#[0-9]+ *[\t ]([^\t\n]*)\s*")
+TOKEN_LINE = re.compile(r"([^\t\n]+?\.\w+)#[0-9]+(?: *+\t| )([^\t\n]*+)\s*+")
 
 
 def read_flickr(source: SourceFiles) -> Iterator[pa.RecordBatch]:
@@ -26,11 +26,11 @@ def read_flickr(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 
 
 def _cells(path: Path, encoding: str | None) -> Iterator[Cells]:
-    with open_text(path, encoding) as file:
-        rows = (_row(path, n, line.rstrip("\n")) for n, line in enumerate(file, 1) if line.strip())
-        while chunk := [*islice(rows, ROWS)]:
-            lines, names, captions = zip(*chunk, strict=True)
-            yield Cells(path, "line", lines, CAPTIONS, {"image": names, "caption": captions})
+    numbered = enumerate(text_lines(path, encoding), 1)
+    rows = (_row(path, number, line.rstrip("\n")) for number, line in numbered if line.strip())
+    while chunk := [*islice(rows, ROWS)]:
+        lines, names, captions = zip(*chunk, strict=True)
+        yield Cells(path, "line", lines, CAPTIONS, {"image": names, "caption": captions})
 
 
 def _row(path: Path, number: int, line: str) -> tuple[int, str, str]:

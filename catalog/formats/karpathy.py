@@ -12,12 +12,13 @@ from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError, suggest
 from catalog.formats.format import Format
 from catalog.formats.tables.indexing import index_rows
-from catalog.formats.tables.json_items import JsonItems
+from catalog.formats.tables.json_items import JsonItems, typed_item
 from catalog.formats.tables.mappings import cells_of
 from catalog.formats.tables.text import open_text
 
 _log = logging.getLogger("catalog")
 _USUAL_SPLITS = {"train", "restval", "val", "test"}
+_REMEDY = "Use the layout of dataset_coco.json."
 
 
 class _Sentence(msgspec.Struct):
@@ -57,12 +58,7 @@ def read_karpathy(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 def _images(path: Path, encoding: str | None) -> Iterator[_Image]:
     with open_text(path, encoding) as file:
         for number, (_, item) in enumerate(JsonItems(file, path).under("images"), 1):
-            try:
-                yield msgspec.convert(item, _Image, strict=False)
-            except msgspec.ValidationError as error:
-                raise DataError(
-                    f"{path}, image {number}: {error}. Use the layout of dataset_coco.json."
-                ) from None
+            yield typed_item(item, _Image, f"{path}, image {number}", _REMEDY, strict=False)
 
 
 def _row(image: _Image) -> dict[str, Any]:

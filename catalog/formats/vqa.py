@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -13,12 +13,12 @@ from catalog.config.source_files import SourceFiles
 from catalog.errors import ConfigError, DataError
 from catalog.formats.format import Format
 from catalog.formats.tables.indexing import index_rows
-from catalog.formats.tables.json_items import JsonItems
+from catalog.formats.tables.json_items import JsonItems, typed_item
 from catalog.formats.tables.mappings import cells_of
 from catalog.formats.tables.roles import QUESTIONS
 from catalog.formats.tables.text import open_text
 
-_Item = TypeVar("_Item")
+_REMEDY = "The format vqa reads the official files; for other lists, use `format: json`."
 
 
 class _Question(msgspec.Struct, gc=False):
@@ -66,7 +66,7 @@ class _Join:
             yield path, self._rows(path)
         for question_id, (path, _) in self._answers.items():
             raise DataError(
-                f"{path} answers the question {question_id!r}, which no file asks. "
+                f"{path} answers the question {question_id!r:.80}, which no file asks. "
                 "List the questions and the annotations of the same split under `files`."
             )
 
@@ -75,7 +75,7 @@ class _Join:
         for number, (key, item) in enumerate(self._items(path), 1):
             if key == "questions":
                 return True
-            annotation = _checked(item, _Annotation, path, number)
+            annotation = typed_item(item, _Annotation, f"{path}, item {number}", _REMEDY)
             if annotation.question_id in self._answers:
                 raise _repeated(path, annotation.question_id)
             # Millions of answers are a few thousand words.
@@ -87,7 +87,7 @@ class _Join:
 
     def _rows(self, path: Path) -> Iterator[dict[str, Any]]:
         for number, (_, item) in enumerate(self._items(path), 1):
-            asked = _checked(item, _Question, path, number)
+            asked = typed_item(item, _Question, f"{path}, item {number}", _REMEDY)
             if asked.question_id in self._asked:
                 raise _repeated(path, asked.question_id)
             self._asked.add(asked.question_id)
@@ -106,7 +106,7 @@ class _Join:
             return list(self._answers.pop(asked.question_id)[1])
         if self._is_annotated and asked.direct_answers is None:
             raise DataError(
-                f"{path} asks the question {asked.question_id!r}, which no annotation answers. "
+                f"{path} asks the question {asked.question_id!r:.80}, which no annotation answers. "
                 "List the questions and the annotations of the same split under `files`."
             )
         return asked.direct_answers
@@ -120,18 +120,8 @@ class _Join:
                 yield from items.under("questions", "annotations")
 
 
-def _checked(item: Any, kind: type[_Item], path: Path, number: int) -> _Item:
-    try:
-        return msgspec.convert(item, kind)
-    except msgspec.ValidationError as error:
-        raise DataError(
-            f"{path}, item {number}: {error}. The format vqa reads the official files; "
-            "for other lists of questions, use `format: json`."
-        ) from None
-
-
 def _repeated(path: Path, question_id: int | str) -> DataError:
-    return DataError(f"{path} repeats the question id {question_id!r}. Make the ids unique.")
+    return DataError(f"{path} repeats the question id {question_id!r:.80}. Make the ids unique.")
 
 
 VQA = Format(

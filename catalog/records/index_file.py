@@ -43,7 +43,8 @@ def _list_in(data: Any, key: str | None, path: Path) -> list[Any]:
 
 
 def _index(item: object, path: Path) -> int:
-    if not (match := re.fullmatch(r"([0-9]{1,18})(\.0*)?", str(item))):
+    # 1.000 may mean a thousand.
+    if not (match := re.fullmatch(r"([0-9]{1,18})(\.(?!000$)0*)?", str(item))):
         raise DataError(
             f"{path} holds {item!r:.60}, which is no record index. "
             "Leave only whole numbers from 0, without a header."

@@ -6,7 +6,9 @@ in the cache beside that stamp, and only folders whose stamp has changed are lis
 
 import hashlib
 import os
+import re
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +25,7 @@ SUFFIXES = (
 #: A change within one tick of a coarse clock leaves the stamp as it was, so a young one proves
 #: nothing. FAT's tick is the longest, at two seconds.
 SETTLING_NS = 3 * 10**9
+_MOST_WAYS = 1000  # To one folder. Forty folders with two links each to the next give 2**40.
 
 
 class Folder(msgspec.Struct, array_like=True):
@@ -36,10 +39,11 @@ def survey_tree(top: Path) -> dict[str, Folder]:
     """`top`, as "", and every visible folder below it, by relative path. Follows links."""
     notes = cache_path("folders", [top.resolve(), SUFFIXES], ".msgpack")
     known: dict[str, Folder] = {}
-    with suppress(OSError, msgspec.DecodeError):
+    with suppress(OSError, UnicodeError, msgspec.DecodeError):
         known = msgspec.msgpack.decode(notes.read_bytes(), type=dict[str, Folder])
 
     tree: dict[str, Folder] = {}
+    ways: Counter[tuple[int, int]] = Counter()
     waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
     while waiting:
         name, ancestors = waiting.pop()
@@ -50,6 +54,9 @@ def survey_tree(top: Path) -> dict[str, Folder]:
             raise _unlistable(path, error) from None
         if (identity := (status.st_dev, status.st_ino)) in ancestors:
             raise DataError(f"{path} links to a folder that holds it. Remove the link.")
+        ways[identity] += 1
+        if ways[identity] > _MOST_WAYS and path.is_symlink():
+            raise DataError(f"links lead to {path} in over {_MOST_WAYS:,} ways. Remove them.")
         stamp = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
         if name in known and known[name].stamp == stamp:
             tree[name] = known[name]
@@ -88,6 +95,13 @@ def list_folder(path: Path) -> tuple[list[str], list[str]]:
         near = error.object[max(0, error.start - 20) : error.end + 20]
         raise DataError(f"a name in {path} is not UTF-8, near {near!r}. Rename it.") from None
     return sorted(folders), sorted(images)
+
+
+def is_image_name(value: object) -> bool:
+    """Whether a table's cell names an image file, perhaps with a caption's number as in a.jpg#0."""
+    if not isinstance(value, str) or "://" in value:
+        return False
+    return re.sub(r"#\d+$", "", value.strip().lower()).endswith(SUFFIXES)
 
 
 def digest_names(names: list[str]) -> str:

@@ -9,6 +9,7 @@ import yaml
 import catalog
 from catalog.cli.add import add
 from tests.support.classified import write_images
+from tests.support.cli import invoke
 from tests.support.stored import field, require_parquet, stored_images, write_hub_parquet, write_tar
 
 app = typer.Typer()
@@ -136,6 +137,17 @@ def test_an_appended_entry_moves_with_its_folder(folder, tmp_path):
         f"{tmp_path}/moved/pictures/a.png",
         "café",
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("t.csv", b"image,caption\na.png,x,y\n"), ("t.tgz", b"\x1f\x8b")]
+)
+def test_a_failure_leaves_nothing_in_the_cache(folder, tmp_path, monkeypatch, name, content):
+    monkeypatch.setenv("CATALOG_CACHE", str(tmp_path / "cache"))
+    (folder / name).write_bytes(content)
+    with pytest.raises(catalog.CatalogError, match=name):
+        run("mine", folder / name)
+    assert json.loads(invoke("cache", "--json"))["items"] == []
 
 
 def test_a_taken_name_is_refused(folder):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import catalog
+from catalog.formats.tables.cells import ROWS as ROWS_IN_A_CHUNK
 from tests.support.tables import as_csv, open_table, pairs
 
 ROWS = [
@@ -92,6 +93,52 @@ def test_quotes_can_be_plain_text(file):
 def test_a_faulty_row_is_named_and_never_skipped(file, sound_rows, fault, cause):
     with pytest.raises(catalog.DataError, match=f"mine: .*csv, line {sound_rows + 2}.*{cause}"):
         open_table(file, "image,caption\n" + "a.jpg,fine\n" * sound_rows + fault + "\n")
+
+
+@pytest.mark.parametrize("sound_rows", [1, ROWS_IN_A_CHUNK - 1])
+@pytest.mark.parametrize(
+    "footer", ["Total,,7", "Grand total:,all,7", "Summe,,7", "From our archive,,"]
+)
+def test_a_spreadsheets_closing_row_is_no_record(file, sound_rows, footer):
+    with pytest.raises(catalog.DataError, match=f"line {sound_rows + 2}: .* total or footnote"):
+        open_table(file, "image,caption,n\n" + "a.jpg,fine,1\n" * sound_rows + footer + "\n")
+
+
+@pytest.mark.parametrize("last", [("total.jpg", ""), ("0017", "a cat"), ("b.jpg", "Total")])
+def test_a_last_record_is_not_taken_for_a_total(file, last):
+    assert pairs(open_table(file, as_csv([*TABLE, last]))) == [*ROWS, last]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_the_header_decides_the_separator_whatever_the_captions_hold(file, separator):
+    others = ",;\t|".replace(separator, "")
+    rows = [(f"{n}.jpg", f"a{others[0]}image{others[0]}text{others * 2}.") for n in range(30)]
+    assert pairs(open_table(file, as_csv([TABLE[0], *rows], delimiter=separator))) == rows
+
+
+@given(st.lists(st.text('ab ,;|\t"'), min_size=1, max_size=5), st.sampled_from(",;\t|"))
+def test_without_a_header_the_separator_is_found(tmp_path_factory, captions, separator):
+    rows = [("0.jpg", "a cat"), *((f"{n}.jpg", caption) for n, caption in enumerate(captions))]
+    path, columns = (
+        tmp_path_factory.mktemp("t") / "t.csv",
+        {"image": "column0", "caption": "column1"},
+    )
+    text = as_csv(rows, delimiter=separator)
+    assert pairs(open_table(path, text, header=False, columns=columns)) == rows
+
+
+def test_two_possible_separators_need_a_choice(file):
+    source = {"header": False, "columns": {"image": "column1", "caption": "column0"}}
+    with pytest.raises(catalog.DataError, match=r"could separate .*separator"):
+        open_table(file, "red, round;a.jpg\n", **source)
+    records = open_table(file, "red, round;a.jpg\n", options={"separator": ";"}, **source)
+    assert pairs(records) == [("a.jpg", "red, round")]
+
+
+@pytest.mark.parametrize("options", [{"separator": "\n"}, {"quote": "\r"}, {"quote": "''"}])
+def test_impossible_marks_are_refused(file, options):
+    with pytest.raises(catalog.ConfigError, match="`separator`"):
+        open_table(file, CLEAN, options=options)
 
 
 def test_files_follow_each_other_whatever_their_columns_order(tmp_path):

@@ -132,6 +132,51 @@ def test_a_faulty_row_is_named(file, columns, cause):
         read(write(file, **columns))
 
 
+@pytest.mark.parametrize(
+    ("text", "binary"),
+    [
+        (pa.large_string(), pa.large_binary()),
+        (pa.string_view(), pa.binary_view()),
+        (pa.dictionary(pa.int8(), pa.string()), pa.dictionary(pa.int8(), pa.binary())),
+    ],
+    ids=["large", "views", "dictionaries"],
+)
+def test_every_layout_of_text_and_bytes_reads_alike(file, text, binary):
+    texts = {"key": "012", "status": ["success", "no", "success"], "error_message": "abc"}
+    columns = {name: pa.array([*values], text) for name, values in texts.items()}
+    columns["caption"] = pa.array([["a"], ["b"], ["c", "d"]], pa.large_list(text))
+    try:
+        table = pa.table(columns | {"jpg": pa.array(IMAGES, binary)})
+        pq.write_table(table, file)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write the type")
+    records = read(file)
+    assert [(r["image_id"], *r["captions"]) for r in records] == [("0", "a"), ("2", "c", "d")]
+    assert stored_images(records) == IMAGES[::2]
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        (pa.array([0, 2**31 - 1], pa.date32()), "a value that Python cannot"),
+        (pa.array([[0], [2**60]], pa.list_(pa.timestamp("ms"))), "a value that Python cannot"),
+        (pa.array([b"a", b"\xff"]).view(pa.string()), "UTF-?8"),
+    ],
+    ids=["date", "times", "text"],
+)
+def test_a_value_that_no_record_could_hold_is_refused_at_once(file, column, cause):
+    with pytest.raises(catalog.DataError, match=rf"mine: .*0\.parquet.*{cause}"):
+        read(write(file, image=["a", "b"], text=["x", "y"], n=column), columns={"n": "n"})
+
+
+def test_a_pages_checksum_is_compared(file):
+    table = pa.table({"image": ["a.jpg"], "text": ["a red cat"]})
+    pq.write_table(table, file, compression="none", write_page_checksum=True)
+    file.write_bytes(file.read_bytes().replace(b"red cat", b"red car"))
+    with pytest.raises(catalog.DataError, match=r"mine: cannot read .*0\.parquet.*CRC"):
+        read(file)
+
+
 def test_a_file_that_is_cut_short_is_named(file):
     file.write_bytes(write(file, image=["a.jpg"], text=["x"]).read_bytes()[:-9])
     with pytest.raises(catalog.DataError, match=r"mine: cannot read .*0\.parquet.*cut short"):

@@ -7,7 +7,8 @@ import pyarrow as pa
 from catalog.config.class_lists import Classes
 from catalog.config.source_files import SourceFiles
 from catalog.formats.format import Format
-from catalog.formats.parquet.layout import layout_of, open_parquet
+from catalog.formats.parquet.layout import layout_of
+from catalog.formats.parquet.reading import open_parquet
 from catalog.formats.parquet.rows import parquet_cells
 from catalog.formats.tables.indexing import index_rows
 

@@ -1,17 +1,12 @@
-"""Opens a Parquet file, and tells from its schema which column gives each field."""
+"""Tells from a Parquet file's schema which column gives each field."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import msgspec
 import pyarrow as pa
 
 from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError
-from catalog.extras import MissingExtraError
 from catalog.formats.columns import is_bytes
 from catalog.formats.tables.roles import CLIPS, Given, Kind, candidates, kind_of, match
 
@@ -25,26 +20,6 @@ class Layout:
     columns: dict[str, str]  #: Each field's column.
     class_names: list[str] | None
     is_download: bool  #: Whether img2dataset wrote it, which leaves a row for each failure too.
-
-
-@contextmanager
-def open_parquet(path: Path) -> Iterator[Any]:
-    """Errors within the block gain the file's name."""
-    try:
-        import pyarrow.parquet as pq
-    except ImportError as error:  # conda-forge's pyarrow-core, for one.
-        raise MissingExtraError(f"{error}. With conda, install the package libparquet.") from None
-    try:
-        # With these settings a row group is read page by page, however large it is.
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(
-            f"cannot read {path} as Parquet: {error!s:.200} Check `format`, and copy the file "
-            "again if it is cut short. If it is a Git LFS pointer, run `git lfs pull`."
-        ) from None
 
 
 def layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) -> Layout:
@@ -70,9 +45,13 @@ def is_image_struct(kind: pa.DataType) -> bool:
     return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
 
 
+def holds_bytes(kind: pa.DataType) -> bool:
+    return is_bytes(kind.value_type if pa.types.is_dictionary(kind) else kind)
+
+
 def _holds_images(column: pa.Field) -> bool:
     is_named = column.name.strip().lower() in _IMAGE_NAMES
-    return is_image_struct(column.type) or (is_named and is_bytes(column.type))
+    return is_image_struct(column.type) or (is_named and holds_bytes(column.type))
 
 
 def _implied(field: str, columns: list[str], given: Given) -> Given:
@@ -93,11 +72,11 @@ def _class_labels(schema: pa.Schema) -> dict[str, list[str]]:
     try:
         notes = msgspec.json.decode((schema.metadata or {}).get(b"huggingface", b"{}"))
         return {
-            column: [*map(str, feature["names"])]
+            column: [*map(str, msgspec.convert(feature["names"], list[str | int]))]
             for column, feature in notes.get("info", {}).get("features", {}).items()
             if column in schema.names
             and isinstance(feature, dict)
             and feature.get("_type") == "ClassLabel"
         }
-    except (msgspec.DecodeError, AttributeError, KeyError, TypeError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError, AttributeError, KeyError):
         raise DataError("its Hugging Face metadata is damaged. Write the file again.") from None

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from catalog.config.source_files import SourceFiles
 from catalog.errors import DataError
-from catalog.formats.columns import is_bytes, is_text
-from catalog.formats.parquet.layout import Layout, is_image_struct, layout_of, open_parquet
+from catalog.formats.columns import is_text
+from catalog.formats.parquet.layout import Layout, holds_bytes, is_image_struct, layout_of
+from catalog.formats.parquet.reading import checked_batches, inner_types, open_parquet
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.roles import LABELLED
 from catalog.formats.tables.values import FIELDS
@@ -39,20 +41,26 @@ def parquet_cells(source: SourceFiles) -> Iterator[Cells]:
             image = layout.columns.get("image")
             is_light = image is None or is_text(file.schema_arrow.field(image).type)
             start = 0
-            for batch in file.iter_batches(
-                ROWS if is_light else _IMAGE_ROWS, columns=sorted(wanted), use_threads=False
-            ):
+            for batch in checked_batches(file, ROWS if is_light else _IMAGE_ROWS, sorted(wanted)):
                 rows = np.arange(start, start := start + len(batch))
                 if layout.is_download:
-                    arrived = pc.equal(batch["status"], "success").fill_null(False)
-                    failures += len(batch) - arrived.true_count
-                    batch, rows = batch.filter(arrived), rows[np.asarray(arrived)]
+                    arrived = np.array([s == "success" for s in batch["status"].to_pylist()], bool)
+                    failures += len(batch) - int(arrived.sum())
+                    rows = rows[arrived]
+                    batch = _only(batch, arrived) if len(rows) else batch[:0]
                 if len(batch):
                     yield _cells(path, number, rows.tolist(), batch, layout)
     if failures:
         _log.warning(
             "%d row(s) give no record, since img2dataset failed to download their images.", failures
         )
+
+
+def _only(batch: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
+    """`batch.filter(chosen)`, which pyarrow lacks for string and binary views."""
+    runs = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2).tolist()
+    columns = [pa.concat_arrays([column[a:b] for a, b in runs]) for column in batch.columns]
+    return pa.record_batch(columns, schema=batch.schema)
 
 
 def _cells(
@@ -84,8 +92,10 @@ def _cells(
 
 def _is_ready(field: str, kind: pa.DataType) -> bool:
     if field in FIELDS or field.endswith("_id"):
-        return field == "image" and is_bytes(kind)
-    return not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_dictionary(kind))
+        return field == "image" and holds_bytes(kind)
+    # An Arrow file cannot hold a dictionary that changes from one chunk to the next.
+    has_dictionary = any(map(pa.types.is_dictionary, inner_types(kind)))
+    return not (is_text(kind) or pa.types.is_integer(kind) or has_dictionary)
 
 
 def _content_or_paths(images: pa.StructArray, rows: list[int]) -> pa.Array:

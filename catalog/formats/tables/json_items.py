@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn, TextIO, TypeVar
 
 import msgspec
 
@@ -13,8 +13,19 @@ from catalog.errors import DataError, abridge
 BLOCK = 1 << 20  #: Characters read at a time.
 _LONGEST_TOKEN = 16  # A value that ends or fails this near the buffer's end may just be cut off.
 _NEXT = re.compile(r"[ \t\n\r]*(.?)", re.DOTALL).match
+_OPEN_TEXT = re.compile(r'"(?:[^"\\]++|\\.)*+\\?\Z', re.DOTALL).match
 _decode = json.JSONDecoder().raw_decode
 _decode_lines = msgspec.json.Decoder().decode_lines
+_Item = TypeVar("_Item")
+
+
+def typed_item(
+    item: Any, kind: type[_Item], where: str, remedy: str, *, strict: bool = True
+) -> _Item:
+    try:
+        return msgspec.convert(item, kind, strict=strict)
+    except (msgspec.ValidationError, UnicodeError) as error:  # A key may be no valid Unicode.
+        raise DataError(f"{where}: {error!s:.200}. {remedy}") from None
 
 
 class JsonItems:
@@ -45,7 +56,9 @@ class JsonItems:
         while self._peek() != "}":
             if seen:
                 self._take(",")
-            seen.append(key := str(self._value()))
+            if self._peek() != '"':
+                self._fail("Expecting a key in double quotes", self._at)
+            seen.append(key := self._value())
             self._take(":")
             if key in keys:
                 yield from ((key, item) for item in self._items())
@@ -57,9 +70,10 @@ class JsonItems:
         self._take("}")
         self._end()
         if not set(keys) & set(seen):
+            found = abridge([f"{key!r:.60}" for key in seen], 20) or "none"
             raise DataError(
-                f"{self._path} has no list {' or '.join(map(repr, keys))}, only the keys "
-                f"{abridge([*map(repr, seen)], 20) or 'none'}. Check the entry's source."
+                f"{self._path} has no list {' or '.join(map(repr, keys))}, only the keys {found}. "
+                "Check the entry's source."
             )
 
     def _whole_lines(self) -> list[Any]:
@@ -88,7 +102,7 @@ class JsonItems:
             try:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                may_be_cut = error.pos > sure or error.msg.startswith("Unterminated")
+                may_be_cut = error.pos > sure or _OPEN_TEXT(self._text, error.pos)
                 if not (may_be_cut and self._read()):
                     self._fail(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos)
             except (ValueError, RecursionError) as error:

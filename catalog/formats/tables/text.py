@@ -7,6 +7,8 @@ from typing import TextIO
 
 from catalog.errors import DataError
 
+_NULLS = "it holds null characters, as UTF-16 does, and a download that never finished"
+
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
@@ -18,16 +20,27 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
             yield file
     except UnicodeError as error:
         raise _undecodable(path, encoding, error) from None
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error}. Check it and its permissions.") from error
+
+
+def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
+    with open_text(path, encoding) as file:
+        for line in file:
+            if "\0" in line:
+                raise _undecodable(path, encoding, _NULLS)
+            yield line
 
 
 def decode_text(content: bytes, encoding: str | None, name: object) -> str:
     """As `open_text` would read a file that holds `content`."""
     try:
         text = content.decode(encoding or "utf-8")
+        text.encode()  # Some codecs let half a surrogate pair through.
     except UnicodeError as error:
         raise _undecodable(name, encoding, error) from None
-    if "\0" in text:  # UTF-16 without a byte-order mark is often valid UTF-8.
-        raise _undecodable(name, encoding, "it holds null characters")
+    if "\0" in text:
+        raise _undecodable(name, encoding, _NULLS)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

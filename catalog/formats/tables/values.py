@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 # pandas writes 3.0 in a column with gaps. 3.000 is refused, since it may mean three thousand.
 _WHOLE = re.compile(r"\s*([-+]?[0-9]{1,18})(\.00?)?\s*")
 _CAPTION_NUMBER = re.compile(r"(\.jpe?g|\.png)#[0-9]+$", re.IGNORECASE)
+_QUOTED = re.compile(r"""(['"])(?:(?!\1)[^\\]|\\.)*+\1?""", re.DOTALL)
 _INTEGERS = msgspec.json.Decoder(list[int])
 
 
@@ -34,7 +35,7 @@ def _text(value: Any) -> str:
 
 
 def _path(value: Any) -> str:
-    if not isinstance(value, str) or not (path := value.strip()):
+    if not isinstance(value, str) or not (path := value.strip()) or "\0" in path:
         raise ValueError("the path of an image. Fill it in, or remove the row")
     if "://" in path:
         raise ValueError("a path but a URL. Download the images first, as img2dataset does")
@@ -44,7 +45,7 @@ def _path(value: Any) -> str:
 
 
 def _plain_paths(texts: pa.Array) -> pa.Array | None:
-    needs_care = pc.match_substring_regex(texts, r"^$|^[^!-~]|[^!-~]$|^\./|\\|://|#")
+    needs_care = pc.match_substring_regex(texts, r"^$|^[^!-~]|[^!-~]$|^\./|\\|://|#|\x00")
     return None if pc.any(needs_care).as_py() else texts
 
 
@@ -57,7 +58,7 @@ def _id(value: Any) -> str | None:
 
 
 def _video_id(value: Any) -> str:
-    if name := _id(value):
+    if (name := _id(value)) and "\0" not in name:
         return name.replace("\\", "/")
     raise ValueError("the id of a video. Fill it in, or remove the row")
 
@@ -105,6 +106,9 @@ def _literal_list(text: str) -> list[Any]:
     is_simple = '"' not in text and "\\" not in text
     with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(text.replace("'", '"') if is_simple else text, type=list)
+    # Python would join the words of ['cat' 'dog'], which is how NumPy prints an array.
+    if re.search(r"'\s*+'", _QUOTED.sub("'", text)):
+        raise ValueError("a list with commas between its items. Write lists, not NumPy arrays")
     with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         with warnings.catch_warnings(action="ignore"):  # About unknown escapes.
             items = ast.literal_eval(text.strip())

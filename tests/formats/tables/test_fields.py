@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +26,12 @@ def test_a_prepared_pair_table_is_parsed_as_data(record):
 @given(st.lists(st.text("a'\"\\, []é\n")))
 def test_any_list_of_words_that_python_writes_is_read_back(words):
     assert FIELDS["pairentity"].convert(repr(words)) == words
+
+
+@pytest.mark.parametrize("words", [["cat", "dog"], ["it's", "a"], ["a word"] * 30])
+def test_the_words_of_a_printed_numpy_array_are_never_joined(record, words):
+    with pytest.raises(catalog.DataError, match=r"line 2: the answers .* with commas"):
+        record({"image": "a", "question": "?", "answers": np.array(words)})
 
 
 def test_a_cell_is_never_evaluated(record, tmp_path):
