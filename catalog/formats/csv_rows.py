@@ -83,6 +83,8 @@ def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _He
         return None
     _, line, problem = min(refusals)
     hint = " If the file has no header, add `header: false`." if source.header else ""
+    if "\\x00" in problem:
+        hint = " It looks like UTF-16: name its `encoding`, such as utf-16-le."
     raise DataError(f"{file.path}, line {line}: {problem}{hint}")
 
 

@@ -13,7 +13,7 @@ ROWS = [
     ("#2.jpg", "None"),
     ("3.jpg", "007"),
     ("4.jpg", ""),
-    ("5.jpg", "'tis 1e3"),
+    ("5.jpg", "'tis\0 1e3"),
 ]
 TABLE = [("image", "caption"), *ROWS]
 CLEAN = as_csv(TABLE)
@@ -56,7 +56,7 @@ def test_any_caption_stays_that_text(tmp_path_factory, captions, separator):
     assert pairs(open_table(tmp_path_factory.mktemp("t") / "t.csv", text)) == rows
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_must_be_named(file, encoding):
     with pytest.raises(catalog.DataError, match=r"mine: .*`encoding`"):
         open_table(file, CLEAN.encode(encoding))

@@ -7,8 +7,6 @@ from typing import TextIO
 
 from catalog.errors import DataError
 
-_NULLS = "it holds null characters, as UTF-16 does, and a download that never finished"
-
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
@@ -26,9 +24,13 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
 
 def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
     with open_text(path, encoding) as file:
-        for line in file:
-            if "\0" in line:
-                raise _undecodable(path, encoding, _NULLS)
+        for number, line in enumerate(file, 1):
+            # A lone one may be part of a scraped caption.
+            if "\0" in line and (line[-1] == "\0" or "\0" * 8 in line):
+                raise DataError(
+                    f"{path}, line {number}: null characters stand where text should, as in a "
+                    "download that never finished. Copy the file again, or name its `encoding`."
+                )
             yield line
 
 
@@ -39,8 +41,8 @@ def decode_text(content: bytes, encoding: str | None, name: object) -> str:
         text.encode()  # Some codecs let half a surrogate pair through.
     except UnicodeError as error:
         raise _undecodable(name, encoding, error) from None
-    if "\0" in text:
-        raise _undecodable(name, encoding, _NULLS)
+    if "\0" in text:  # UTF-16 without a byte-order mark is often valid UTF-8.
+        raise _undecodable(name, encoding, "it holds null characters")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
