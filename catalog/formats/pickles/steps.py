@@ -31,7 +31,7 @@ class Builder:
         self._data = data
         self._stack: list[Any] = []
         self._marks: list[int] = []
-        self._memo: dict[int, Any] = {}
+        self._memo: dict[int | str, Any] = {}
         self._allowance = 4 * len(data)
 
     def build(self) -> Any:
