@@ -35,6 +35,7 @@ class Limit(NamedTuple):
 PIXELS = Limit("CATALOG_MAX_PIXELS", 180_000_000, "pixels")
 CAPTION_BYTES = Limit("CATALOG_MAX_CAPTION_BYTES", 100_000, "bytes")
 FILES = Limit("CATALOG_MAX_FILES", 1_000_000, "files")
+INFLATION = Limit("CATALOG_MAX_INFLATION", 200, "times its size")
 YAML_BYTES = Limit("CATALOG_MAX_YAML_BYTES", 10_000_000, "bytes", ceiling=10**9)
 YAML_VALUES = Limit("CATALOG_MAX_YAML_VALUES", 1_000_000, "values")
 NESTING = Limit("CATALOG_MAX_NESTING", 50, "levels of nesting", ceiling=100)

@@ -9,8 +9,8 @@ from typing import Any
 from catalog.adding.columns import is_url
 from catalog.formats.flickr import TOKEN_LINE
 from catalog.formats.parquet.reading import checked_batches, open_parquet
-from catalog.formats.tables.delimited import sniffed
 from catalog.formats.tables.json_items import JsonItems
+from catalog.formats.tables.separator import sniffed
 from catalog.formats.tables.text import open_text, text_lines
 from catalog.storage.image_tree import is_image_name
 

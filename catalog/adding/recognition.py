@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from braceexpand import braceexpand
-
+from catalog.config.braces import expand_braces
 from catalog.errors import ConfigError, DataError, MissingDataError, abridge, suggest
 from catalog.formats.flickr import TOKEN_LINE
 from catalog.formats.folder import metadata_tables
@@ -32,8 +31,8 @@ def recognise(path: Path, split: str | None, encoding: str | None) -> tuple[dict
 
 def _first_match(pattern: Path) -> Path:
     try:
-        first = next(braceexpand(str(pattern)))
-    except ValueError:
+        first = expand_braces(str(pattern))[0]
+    except ConfigError:
         first = str(pattern)
     if not (matches := sorted(glob.glob(first, recursive=True))):  # noqa: PTH207
         raise MissingDataError(f"cannot find {pattern}. Correct the path.")

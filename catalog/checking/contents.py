@@ -14,7 +14,7 @@ from catalog.image.header import read_header
 from catalog.mappers.features import features_of
 from catalog.permutation import Indices
 from catalog.records import Records
-from catalog.records.selection import Selection, StoredImage
+from catalog.records.selection import NO_SUCH_FILE, Selection, StoredImage
 from catalog.storage.shard import Shard
 
 NOTHING, IMAGE, FEATURES = range(3)
@@ -97,8 +97,8 @@ def _features(selection: Selection) -> Iterator[tuple[int, _Outcome]]:
         else:
             yield slot, features
     for slot, error in selection.rejected.items():
-        if error.reason.startswith("there is no file"):
-            yield slot, Flawed(Flaw.MISSING, "there is no such file")
+        if error.reason == NO_SUCH_FILE:
+            yield slot, Flawed(Flaw.MISSING, error.reason)
         else:
             yield slot, Flawed(Flaw.DAMAGED, error.reason)
 

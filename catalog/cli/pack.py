@@ -10,7 +10,7 @@ from typer import Argument, Option
 from catalog.cli.options import Name, Size, Timeout, Workers, expanded
 from catalog.cli.output import prepare
 from catalog.config.writing import entry_as_yaml, settings_of
-from catalog.errors import ConfigError
+from catalog.errors import CatalogError, ConfigError, naming
 from catalog.progress import printable, progress
 from catalog.registry.access import entry_of, get
 from catalog.stopping import TIMEOUT
@@ -50,7 +50,8 @@ def pack(
     rows = RowMaker.of(get(name), storage)
     stem = (stem or name.replace("/", "_")).removesuffix(".arrow")
     shards = plan_shards(rows, out_dir.absolute(), stem, shard_size)
-    prepare(shards[-1].path)
+    with naming(name, CatalogError):
+        prepare(shards[-1].path)
     refuse_overwrites(rows, shards, force=force)
 
     # torchrun's variables suffice: ranks write different files and need not talk.

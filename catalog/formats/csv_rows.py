@@ -13,9 +13,10 @@ from catalog.config.source_files import SourceFiles
 from catalog.errors import ConfigError, DataError
 from catalog.formats.format import Format
 from catalog.formats.tables.cells import ROWS, Cells
-from catalog.formats.tables.delimited import SEPARATORS, Delimited, sniffed
+from catalog.formats.tables.delimited import SEPARATORS, Delimited
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CLIPS, Kind, MissingColumnError, kind_of, match
+from catalog.formats.tables.separator import require_unrivalled, sniffed
 from catalog.storage.image_tree import is_image_name
 
 _MOST_TITLE_ROWS = 10
@@ -52,9 +53,12 @@ def _delimited(path: Path, source: SourceFiles, kind: Kind | None) -> Delimited:
         raise ConfigError("a line break cannot be `separator` or `quote`, nor a space `quote`.")
     if separator:
         return Delimited(path, source.encoding, separator, quote)
+    if not source.header:
+        require_unrivalled(file := sniffed(path, source.encoding, quote))
+        return file
     # A header that names the columns proves its separator, where the rows only suggest one.
     headed: dict[int, Delimited] = {}
-    for separator in (mark for mark in SEPARATORS if source.header and mark != quote):
+    for separator in (mark for mark in SEPARATORS if mark != quote):
         file = Delimited(path, source.encoding, separator, quote)
         with suppress(DataError):
             if header := _find_header(file, source, kind):

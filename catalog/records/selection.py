@@ -23,7 +23,8 @@ StoredImage = bytes | memoryview | NDArray[np.uint8]
 
 _Read = TypeVar("_Read")
 
-_NO_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
+NO_SUCH_FILE = "there is no such file"
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 
 
 class Selection:
@@ -85,9 +86,9 @@ class Selection:
             except ValueError as reason:
                 self.reject(slot, reason)
             except OSError as error:
-                if error.errno not in _NO_FILE:
+                if error.errno not in _ABSENT:
                     raise machine_fault(name(), error) from error
-                self.reject(slot, "there is no such file")
+                self.reject(slot, NO_SUCH_FILE)
             else:
                 yield slot, found
 

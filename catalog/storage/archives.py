@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import lzma
-import shutil
 import zlib
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from catalog.errors import DataError
+from catalog.limits import INFLATION
 from catalog.progress import progress
 from catalog.storage.cache import cache_path, cached_file
 from catalog.storage.identity import OpenedFile, stamp
@@ -24,6 +24,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(str(path), "zstd"),
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
 }
+_BLOCK = 1 << 20
 _MOST_MAPPINGS = 8192  # Linux allows a process 65,530 by default.
 
 
@@ -63,9 +64,14 @@ def plain_tar(path: Path) -> Path:
 
 
 def _decompress(path: Path, opener: Callable[[Path], Any], copy: BinaryIO) -> None:
+    # Small archives are mostly padding, so they count as one block.
+    most = INFLATION.value * max(path.stat().st_size, _BLOCK)
     try:
         with progress(f"Decompressing {path.name}", None, "files"), opener(path) as stream:
-            shutil.copyfileobj(stream, copy)
+            while block := stream.read(_BLOCK):
+                if copy.tell() >= most:
+                    raise DataError(f"{INFLATION.refusal(f'{path} unpacks to')}. Check the file.")
+                copy.write(block)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         if getattr(error, "errno", None):  # The system's, and not the decompressor's.
             raise

@@ -102,7 +102,7 @@ def test_the_text_report_names_files_without_letting_them_steer_the_terminal(tmp
         (["val", "--keep", "val.arrow"], "val reads val.arrow"),
         (["val", "--keep", "val.arrow/keep.txt"], "cannot write"),
         (["val", "--mapper", "{max_lenght: 3}"], 'Did you mean "max_length"'),
-        (["val", "--mapper", "{size"], "--mapper is"),
+        (["val", "--mapper", "{size"], "--mapper, line"),
     ],
 )
 def test_mistakes_are_explained(flawed, arguments, message):

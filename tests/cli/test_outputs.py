@@ -46,8 +46,9 @@ def test_a_full_disk_is_explained_and_leaves_earlier_outputs_whole(tmp_path, wri
     ("arguments", "message"),
     [
         (["show", "mine", "--mapper", "{name: x}"], "cannot set `name`"),
-        (["show", "mine", "--mapper", "{size: 2020-13-45}"], "Give a name, or options"),
-        (["show", "mine", "--mapper", "{size: !!float x}"], "Give a name, or options"),
+        (["show", "mine", "--mapper", "{size: 2020-13-45}"], "size must be a whole number"),
+        (["show", "mine", "--mapper", "{size: !!float x}"], "--mapper: a value does not fit"),
+        (["show", "mine", "--mapper", "[1]"], "Give a name, or options"),
         (["show", "mine", "-o", "pipe.html"], "no plain file"),
         (["show", "mine", "-o", "a" * 300 + ".html"], "cannot write"),
         (["pack", "mine", "loop/out"], "cannot write"),

@@ -30,6 +30,6 @@ def test_a_full_disk_keeps_the_whole_shards_and_the_next_run_continues(untouched
 def test_a_folder_that_may_not_be_written_is_named(untouched, tmp_path, mode):
     (tmp_path / "out").mkdir(mode=mode)
 
-    with pytest.raises(SystemExit, match=rf"mine: .*{tmp_path}/out/mine.arrow.*permissions"):
+    with pytest.raises(SystemExit, match=rf"mine: .*{tmp_path}/out/mine.arrow.*Permission denied"):
         outcome_in_child(lambda: invoke("pack", "mine", tmp_path / "out"), without_privileges)
     (tmp_path / "out").chmod(0o755)

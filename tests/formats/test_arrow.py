@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.feather
-import pyarrow.parquet
 import pytest
 
 import catalog
 from tests.support.compare import assert_same
 from tests.support.data import encoded, photo, photo_rows, vectors, write_shard
+from tests.support.stored import require_parquet
 
 ROWS = photo_rows(5, captions=2)
 TABLE = pa.Table.from_pylist(ROWS)
@@ -96,7 +96,7 @@ def cut(path, end):
         (lambda path: cut(write_shard(path, TABLE, stream=True), 900), "cut short"),
         (lambda path: cut(write_shard(path, TABLE, stream=True, chunk=1), -8), "cut short"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs"),
-        (lambda path: pyarrow.parquet.write_table(TABLE, path), "Parquet"),
+        (lambda path: require_parquet().write_table(TABLE, path), "Parquet"),
         (lambda path: path.write_text("a,b\n"), "not an Arrow file"),
         (lambda path: path.touch(), "empty"),
         (lambda path: path.mkdir(), "Check the path"),

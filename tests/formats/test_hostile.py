@@ -183,3 +183,14 @@ def test_only_plain_members_are_read(tmp_path, header):
     (tmp_path / "t.tar").write_bytes(header + bytes(1024))
     with pytest.raises(catalog.DataError, match=r"mine: .*'a\.jpg' is a link or another special"):
         open_source(format="webdataset", files=tmp_path / "t.tar")
+
+
+def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    members = {"a.jpg": bytes(3 << 20), "a.txt": b"a cat"}
+    (tmp_path / "t.tgz").write_bytes(gzip.compress(tar_of(members)))
+
+    monkeypatch.setenv("CATALOG_MAX_INFLATION", "2")
+    with pytest.raises(catalog.DataError, match=r"t\.tgz unpacks to more than 2 times.*INFLATION"):
+        open_source(format="webdataset", files=tmp_path / "t.tgz")
+    monkeypatch.setenv("CATALOG_MAX_INFLATION", "4")
+    assert len(open_source(format="webdataset", files=tmp_path / "t.tgz")) == 1

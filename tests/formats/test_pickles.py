@@ -46,6 +46,17 @@ def test_a_python_2_pickle_reads_as_numpy_reads_it(tmp_path):
     assert read_pickle(tmp_path / "old")["data"].tolist() == [[0, 128], [233, 255]]
 
 
+def test_python_2s_default_protocol_holds_any_bytes(tmp_path):
+    lines = [
+        *("(dS'data'", "cnumpy.core.multiarray", "_reconstruct", "(cnumpy", "ndarray", "(I0"),
+        *("tS'b'", "tR(I1", "(I4", "tcnumpy", "dtype", "(S'u1'", "I0", "I1", "tR(I3", "S'|'"),
+        *("NNNI-1", "I-1", "I0", "tbI00", r"S'\x00\n\xe9\\'", "tbsS'name'", r'S"it\x27s"', "s."),
+    ]
+    (tmp_path / "old").write_text("\n".join(lines))
+    read = read_pickle(tmp_path / "old")
+    assert (read["data"].tolist(), read["name"]) == ([0, 10, 233, 92], "it's")
+
+
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
 def test_shared_parts_read_as_pickle_reads_them(tmp_path, protocol):
     array, names = np.arange(300, dtype=">i2"), ["cat", True] * 2000

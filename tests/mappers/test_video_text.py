@@ -224,8 +224,8 @@ def test_a_batch_keeps_few_files_open(videos):
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ({"features": None}, r"there is no file .*mine0\.npy"),
-        ({"features": b""}, r"cannot use .*mine0\.npy: .*empty"),
+        ({"features": None}, r"mine0\.npy.*there is no such file"),
+        ({"features": b""}, r"mine0\.npy.*empty"),
         ({"features": np.array([[{}]])}, "the type object"),
         ({"start": [-1], "end": [2]}, "counting starts at 0"),
         ({"start": [0, 1], "end": [2]}, "2 starts but 1 ends"),
@@ -248,13 +248,14 @@ def test_an_unusable_record_is_named_or_replaced(videos, fault, reason):
 
 def test_a_folder_or_a_null_in_place_of_features_is_a_bad_record(videos, tmp_path):
     record = catalog.get(videos([{"features": None}, {"features": np.eye(2)}], embedded=True))[0]
-    with pytest.raises(catalog.BadRecordError, match="its features: there are none"):
+    with pytest.raises(catalog.BadRecordError, match="it has no features"):
         loader("mine").mapper(record)
     with pytest.raises(catalog.BadRecordError, match=str(tmp_path)):
         loader("mine").mapper(record | {"feature_file": str(tmp_path)})
 
 
-def test_a_fault_of_the_machine_stays_an_os_error_and_a_senseless_name_does_not(videos):
+def test_a_fault_of_the_machine_is_no_bad_record_but_a_senseless_name_is(videos, monkeypatch):
+    monkeypatch.setattr("catalog.storage.retrying._PAUSES", (0,))
     record, mapper = catalog.get(videos())[0], loader("mine").mapper
     mapper(record)
 
@@ -263,9 +264,9 @@ def test_a_fault_of_the_machine_stays_an_os_error_and_a_senseless_name_does_not(
         return mapper(record)
 
     error = capped(without_descriptors)
-    assert (type(error), error.errno) == (OSError, errno.EMFILE)
-    assert f"{record['feature_file']} for mine" in error.__notes__[0]
-    with pytest.raises(catalog.BadRecordError, match="there is no file"):
+    assert type(error) is catalog.DataError
+    assert str(error).startswith(f"mine: {record['feature_file']}: [Errno {errno.EMFILE}]")
+    with pytest.raises(catalog.BadRecordError, match="there is no such file"):
         mapper(record | {"feature_file": "x" * 300})
 
 

@@ -4,12 +4,14 @@ Python's Unpickler does not, even if it refuses every class: ten bytes can make 
 and a few hundred have it hash one key for years.
 """
 
+import io
 import pickletools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from catalog.formats.pickles.stand_ins import Draft, RefusalError, stand_in
 
+_STEPS = {step.code.encode("latin-1"): step for step in pickletools.opcodes}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "NONE"),
     *("STRING", "BINSTRING", "SHORT_BINSTRING"),
@@ -35,13 +37,16 @@ class Builder:
         self._allowance = 4 * len(data)
 
     def build(self) -> Any:
-        for opcode, argument, position in pickletools.genops(self._data):
-            if opcode.name in _LITERALS:
+        file = io.BytesIO(self._data)
+        while (step := _STEPS[file.read(1)]).name != "STOP":
+            read = _python_2_text if step.name == "STRING" else step.arg and step.arg.reader
+            argument = read(file) if read else None
+            if step.name in _LITERALS:
                 self._stack.append(argument)
-            elif opcode.name != "STOP":
-                self._follow(opcode.name, argument)
-            elif position != len(self._data) - 1:
-                raise ValueError("more follows its end")
+            else:
+                self._follow(step.name, argument)
+        if file.read(1):
+            raise ValueError("more follows its end")
         [content] = self._stack
         return content
 
@@ -103,6 +108,11 @@ class Builder:
         if self._allowance < 0:
             raise RefusalError("many copies of one text")
         return items
+
+
+def _python_2_text(file: io.BytesIO) -> str:
+    """A line such as 'caf\\xe9'. pickletools admits only ASCII here."""
+    return file.readline().rstrip()[1:-1].decode("unicode_escape")
 
 
 def _key(value: Any) -> str | int:
