@@ -82,9 +82,9 @@ def reading(dataset: str) -> Iterator[None]:
         raise machine_fault(dataset, error) from error
 
 
-def machine_fault(subject: str, error: OSError, when: str = "") -> DataError:
+def machine_fault(subject: str, error: OSError) -> DataError:
     """No BadRecordError: the fault is not the record's, so no substitute may hide it."""
-    return DataError(f"{subject}: {error}{when}. Check the disk or mount, and the permissions.")
+    return DataError(f"{subject}: {error}. Check the disk or mount, and the permissions.")
 
 
 def portable(error: Exception, where: str) -> Exception:

@@ -46,7 +46,8 @@ class Ranks:
     def together(self) -> Iterator[None]:
         """A block that fails on every rank if it fails on one."""
         if self.count > 1:
-            _group()  # Made first, since making it waits for ranks that may die in the block.
+            with self._reaching("a rank"):
+                _group()  # Made first, since making it waits for ranks that may die in the block.
         try:
             yield
         except Exception as error:
@@ -104,22 +105,22 @@ class Ranks:
         return range(1, self.count if self.is_main else 0)
 
     def _send(self, value: object, receiver: int) -> None:
-        with self._reaching(receiver):
+        with self._reaching(f"rank {receiver}"):
             dist.send_object_list([value], dst=receiver, group=_group())
 
     def _receive(self, sender: int) -> Any:
         message = [None]
-        with self._reaching(sender):
+        with self._reaching(f"rank {sender}"):
             dist.recv_object_list(message, src=sender, group=_group())
         return message[0]
 
     @contextmanager
-    def _reaching(self, rank: int) -> Iterator[None]:
+    def _reaching(self, whom: str) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
             raise _LostRankError(
-                f"{self._dataset}: rank {rank} has ended, or cannot be reached, so there is no "
+                f"{self._dataset}: {whom} has ended, or cannot be reached, so there is no "
                 f"result. Its own output has the cause; a silent end means a kill. ({error})"
             ) from None
 

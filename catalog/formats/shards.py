@@ -21,6 +21,7 @@ from catalog.storage.cache import cached_table
 from catalog.storage.identity import stamp
 from catalog.storage.ipc import MappedFile
 from catalog.storage.pixels import pixel_size
+from catalog.storage.retrying import retrying
 from catalog.storage.shard import FIRST_ROW, Shard
 
 
@@ -32,10 +33,14 @@ def open_shards(entry: Entry, source: Source) -> list[Shard]:
     if source.images and kind.survey:
         require_path(entry, source.root, source.images)
     files = resolve(entry, source)
-    with naming_entry(entry):
+
+    def open_files() -> list[Shard]:
         if source.format == "arrow":
             return _open_in_place(entry.name, source, files, plugin)
         return [_open_indexed(entry.name, source, files, kind)]
+
+    with naming_entry(entry):
+        return retrying(open_files, lambda: entry.name)
 
 
 def _open_in_place(

@@ -64,9 +64,9 @@ class Job:
             step=0,
         )
 
-    def require_unchanged(self) -> None:
+    def require_not_overwritten(self) -> None:
         for shard in self.records.shards:
-            shard.require_unchanged()
+            shard.require_not_overwritten()
 
     def with_seed(self, seed: int) -> Self:
         return replace(self, order=replace(self.order, seed=seed))

@@ -50,9 +50,9 @@ class JointWork:
     def first_state(self) -> State:
         return joint_state({key: job.first_state() for key, job in self.jobs.items()})
 
-    def require_unchanged(self) -> None:
+    def require_not_overwritten(self) -> None:
         for job in self.jobs.values():
-            job.require_unchanged()
+            job.require_not_overwritten()
 
     def with_seed(self, seed: int) -> Self:
         jobs: dict[str, Job] = {}

@@ -143,7 +143,6 @@ class Loader:
 
     def _run(self) -> Generator[Any, None, None]:
         setup, train = self._setup, self._first.train
-        setup.work.require_unchanged()
         self._next = self._resumption()
         steps = _steps(self._next, len(self), setup.infinite)
         with closing(setup.workers.run(setup.work, steps, self._first.dataset)) as results:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -46,20 +47,43 @@ def worker_processes(
 
     with ExitStack() as stack:
         for _ in range(count):
-            worker = _Worker(job, dataset, start_method)
+            try:
+                worker = _Worker(job, dataset, start_method)
+            except OSError as error:
+                raise CatalogError(
+                    f"{dataset}: cannot start a worker process: {error}. Use fewer workers."
+                ) from error
             stack.callback(worker.close)
             idle.put(worker)
         yield make
 
 
+class _Parcel:
+    """A forked process inherits the job, and a spawned one gets it through its channel.
+
+    multiprocessing would wait for ever to hand a large one to a process that has died.
+    """
+
+    def __init__(self, job: Work | None = None) -> None:
+        self.job = job
+        self.pickled = b""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickled now all the same: locks and shared values allow it only during a spawn.
+        self.pickled = bytes(ForkingPickler.dumps(self.job))
+        return _Parcel, ()
+
+
 class _Worker:
     def __init__(self, job: Work, dataset: str, start_method: str | None) -> None:
-        self._dataset = dataset
+        self._dataset, self._parcel = dataset, _Parcel(job)
         self._channel, theirs = socket.socketpair()
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         self._questions, asked = multiprocessing.Pipe()
         context: Any = multiprocessing.get_context(start_method)
-        self._process = context.Process(target=_serve, args=(job, theirs, asked), daemon=True)
+        self._process = context.Process(
+            target=_serve, args=(self._parcel, theirs, asked), daemon=True
+        )
         try:
             with theirs, asked:
                 self._process.start()
@@ -73,8 +97,9 @@ class _Worker:
 
     def make(self, step: Step) -> Made:
         checkpoint(self._latest)
+        pickled, self._parcel.pickled = self._parcel.pickled, b""
         try:
-            send(self._channel, pack(step))
+            send(self._channel, pack((step, pickled)))
             result: Made | Exception = receive(self._channel, self._wait)
         except (EOFError, ConnectionError):
             self._process.join(_ANSWER_SECONDS)
@@ -109,17 +134,20 @@ class _Worker:
             raise EOFError
 
 
-def _serve(job: Work, channel: socket.socket, questions: Connection) -> None:
+def _serve(parcel: _Parcel, channel: socket.socket, questions: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
     watch = Watch(threading.Event())
     watch.attach()
     threading.Thread(target=_attend_parent, args=(questions, watch), daemon=True).start()
     torch.set_num_threads(1)
     with suppress(EOFError, ConnectionError):
         while True:
-            step = receive(channel, lambda: None)
+            step, pickled = receive(channel, lambda: None)
+            parcel.pickled = parcel.pickled or pickled
             try:
-                reply = pack(job(step))
+                parcel.job = parcel.job or pickle.loads(parcel.pickled)
+                reply = pack(parcel.job(step))
             except Exception as error:
                 reply = pack(portable(error, "in a worker process"))
             send(channel, reply)

@@ -43,9 +43,9 @@ class SearchWork:
     def first_state(self) -> State:
         return joint_state({"train": self.train.first_state(), "valid": self.valid.first_state()})
 
-    def require_unchanged(self) -> None:
-        self.train.require_unchanged()
-        self.valid.require_unchanged()
+    def require_not_overwritten(self) -> None:
+        self.train.require_not_overwritten()
+        self.valid.require_not_overwritten()
 
     def with_seed(self, seed: int) -> Self:
         return type(self)(self.train.with_seed(seed), self.valid)

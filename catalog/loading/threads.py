@@ -47,13 +47,15 @@ def prefetch(
 
     patience = timeout or math.inf
     pool = _Pool(threads, grace=min(patience, _GRACE_SECONDS))
+    pending: deque[tuple[Future[_Result], Watch]] = deque()
     try:
-        pending = deque(pool.submit(partial(work, task)) for task in islice(tasks, ahead))
+        pending.extend(pool.submit(partial(work, task)) for task in islice(tasks, ahead))
         while pending:
             _wait(*pending[0], patience, dataset)
             pending.extend(pool.submit(partial(work, task)) for task in islice(tasks, 1))
             yield pending.popleft()[0].result()
     finally:
+        pending.clear()  # An error's traceback would keep these batches alive.
         pool.close()
 
 

@@ -33,7 +33,7 @@ class Work(Protocol):
     def first_state(self) -> State:
         """The state of a loader that has delivered nothing yet."""
 
-    def require_unchanged(self) -> None:
+    def require_not_overwritten(self) -> None:
         """Raise if a mapped file was written to. Reading past its new end would be fatal."""
 
     def with_seed(self, seed: int) -> Self: ...

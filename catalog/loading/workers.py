@@ -1,9 +1,11 @@
 """Runs a job on threads or processes, and lands its batches on the device."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, groupby, islice
+from operator import call
 
 import torch
 
@@ -26,7 +28,8 @@ class Workers:
         self, job: Work, steps: Iterable[Step], name: str
     ) -> Generator[tuple[Step, Made], None, None]:
         """Each step with its batch, in order. Closing the generator ends every worker."""
-        transfer = Transfer(self.device)
+        transfer, steps = Transfer(self.device), self._checking_files(job, steps, name)
+        steps = chain([*islice(steps, 1)], steps)  # The first check comes before any process.
         with self._maker(job, name) as make:
 
             def work(step: Step) -> tuple[Step, Sent]:
@@ -43,6 +46,15 @@ class Workers:
             with closing(results):
                 for step, sent in results:
                     yield step, transfer.receive(sent)
+
+    def _checking_files(self, job: Work, steps: Iterable[Step], name: str) -> Iterator[Step]:
+        """Before each epoch, and on a thread, since looking at files can hang too."""
+        for _, own in groupby(steps, lambda step: step.epoch):
+            check, threads = [job.require_not_overwritten], min(self.count, 1)
+            list(
+                prefetch(call, check, threads=threads, ahead=1, timeout=self.timeout, dataset=name)
+            )
+            yield from own
 
     def _maker(self, job: Work, name: str) -> AbstractContextManager[Callable[[Step], Made]]:
         if self.processes and self.count:

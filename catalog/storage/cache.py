@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 from catalog.errors import DataError
 from catalog.progress import progress
 from catalog.storage.atomic import write_atomically
-from catalog.storage.retrying import retrying
 from catalog.storage.seals import is_sealed, seal
 
 if TYPE_CHECKING:
@@ -61,16 +60,13 @@ def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Pa
         return path
     from filelock import FileLock  # Its import takes longer than opening a cached table.
 
-    def fill() -> None:
-        with write_atomically(path) as file:
-            write(file)
-        seal(path)
-
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not is_sealed(path):  # Another process may have made it while we waited.
-                retrying(fill, lambda: title)
+                with write_atomically(path) as file:
+                    write(file)
+                seal(path)
     except OSError as error:
         if isinstance(error, DataError):
             raise

@@ -1,6 +1,7 @@
 """Two ways to tell files apart: on this machine, and wherever they are copied."""
 
 import hashlib
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -62,12 +63,12 @@ class OpenedFile:
 
     def require_not_overwritten(self) -> None:
         """A mapping outlives a removal or a renaming, but not a write."""
-        try:
-            status = self.path.stat()
-        except FileNotFoundError:
-            return
-        if status.st_ino == self._inode and (status.st_size, status.st_mtime_ns) != self._stamp[:2]:
-            self.require_same()
+        with suppress(FileNotFoundError):
+            if (status := self.path.stat()).st_ino != self._inode:
+                return
+            if (status.st_size, status.st_mtime_ns) != self._stamp[:2]:
+                self.require_same()
+            content_digest(self.path)  # Remembered, so that a later touch can be told apart.
 
     def _was_touched(self) -> bool:
         """People touch their files so that scratch space keeps them, which must not end a run."""

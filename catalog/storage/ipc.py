@@ -8,7 +8,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from catalog.errors import DataError
-from catalog.storage.retrying import retrying
 
 _FILE_MAGIC = b"ARROW1"
 _MESSAGE_START = b"\xff\xff\xff\xff"
@@ -46,7 +45,7 @@ class MappedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._bytes = retrying(lambda: map_bytes(path), path.__str__)
+            self._bytes = map_bytes(path)
         except OSError as error:
             raise self._refusal(f"{error}. Check the path and its permissions") from None
         self._is_stream = self._recognise()

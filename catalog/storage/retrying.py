@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from catalog.errors import machine_fault
+from catalog.errors import BadRecordError, DataError, machine_fault
 from catalog.progress import printable
 from catalog.stopping import pause
 
@@ -26,10 +26,23 @@ def retrying(read: Callable[[], _Result], name: Callable[[], str]) -> _Result:
     while True:
         try:
             return read()
-        except OSError as error:
-            if not (error.errno in _PASSING or isinstance(error, TimeoutError | ConnectionError)):
+        except (OSError, DataError) as error:
+            if not (fault := _passing_fault(error)):
                 raise
-            if (seconds := next(pauses, None)) is None:
-                raise machine_fault(name(), error, f" in {len(_PAUSES) + 1} tries") from error
-            _log.warning("%s. Trying again in %g s.", printable(f"{name()}: {error}"), seconds)
+            explained = error if isinstance(error, DataError) else machine_fault(name(), fault)
+        if (seconds := next(pauses, None)) is None:
+            # Outside the handler it has no context, so an enclosing `retrying` lets it pass.
+            raise DataError(f"{explained} Tried {len(_PAUSES) + 1} times.") from fault
+        _log.warning("%s. Trying again in %g s.", printable(f"{name()}: {fault}"), seconds)
         pause(seconds)
+
+
+def _passing_fault(error: BaseException | None) -> OSError | None:
+    """Also one that a reader has already explained."""
+    while isinstance(error, DataError):
+        if isinstance(error, BadRecordError):
+            return None
+        error = error.__context__
+    if isinstance(error, TimeoutError | ConnectionError):
+        return error
+    return error if isinstance(error, OSError) and error.errno in _PASSING else None

@@ -39,7 +39,8 @@ def is_sealed(path: Path) -> bool:
 
 
 def _write(path: Path, content: _Seal) -> None:
-    with write_atomically(path.with_suffix(SUFFIX)) as file:
+    # Readers write seals without the lock, so none may tidy away another's draft.
+    with write_atomically(path.with_suffix(SUFFIX), drafts=path.parent) as file:
         file.write(msgspec.json.encode(content))
 
 

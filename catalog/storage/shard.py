@@ -17,6 +17,7 @@ from catalog.storage.identity import OpenedFile, content_digest
 from catalog.storage.ipc import MappedFile, require_sound
 from catalog.storage.paging import paged_in
 from catalog.storage.pixels import PixelChunks, locate_chunks
+from catalog.storage.retrying import retrying
 
 Record = dict[str, Any]
 
@@ -65,10 +66,10 @@ class Shard:
         self._file = OpenedFile(self.path)
         self._mapped = [table]
 
-    def require_unchanged(self) -> None:
+    def require_not_overwritten(self) -> None:
         with reading(self.dataset):
             for file in (self._file, *(self.archives.files if self.archives else ())):
-                file.require_not_overwritten()
+                retrying(file.require_not_overwritten, lambda: self.dataset)
 
     @property
     def table(self) -> pa.Table:

@@ -1,9 +1,11 @@
 """Indexing under kills, full disks, missing permissions and damage."""
 
+import multiprocessing
 import os
 import shutil
 import signal
 import time
+from contextlib import ExitStack
 
 import pyarrow as pa
 import pytest
@@ -156,3 +158,28 @@ def test_a_loader_outlives_the_deletion_of_its_cache(untouched, cache):
 
     [batch] = loader
     assert batch["captions"] == [[caption] for caption in CAPTIONS]
+
+
+def test_a_loader_outlives_a_touch_of_its_cache(untouched, cache):
+    loader = catalog.build_loader("mine", batch_size=12)
+    list(loader)
+    for path in cache.rglob("*"):
+        os.utime(path, (0, 0))
+
+    assert len(list(loader)) == 1
+
+
+def test_processes_that_rebuild_a_table_together_all_get_it(untouched, cache):
+    captions()
+    [table] = cache.rglob("*.arrow")
+    together = multiprocessing.get_context("fork").Barrier(4, table.unlink)
+
+    def rebuild():
+        for _ in range(15):
+            together.wait(120)
+            assert captions() == CAPTIONS
+
+    with ExitStack() as stack:
+        for process in [stack.enter_context(child(rebuild)) for _ in range(4)]:
+            process.join()
+            assert process.exitcode == 0

@@ -1,8 +1,10 @@
 """Workers that are killed, every way to start them, and loaders side by side."""
 
+import multiprocessing
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from resource import RLIMIT_NOFILE, setrlimit
 
 import psutil
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import catalog
 from catalog import build_loader
 from tests.support.compare import assert_same
+from tests.support.forks import outcome_in_child
 
 
 def test_after_a_worker_is_killed_the_next_loop_loses_no_batch(captions):
@@ -60,3 +63,33 @@ def test_loaders_built_and_run_on_several_threads_give_the_same_batches(photos):
 
     for run in runs:
         assert_same(run, list(build_loader("mine", batch_size=3, workers=0)))
+
+
+def test_a_spawned_worker_names_the_shard_that_has_gone(captions, tmp_path):
+    catalog.register("many", concat=[captions] * 500)  # Too much for a pipe's buffer.
+    options = {"worker_type": "process", "start_method": "spawn", "workers": 1}
+    loader = build_loader("many", batch_size=4, **options)
+    (tmp_path / "mine_0.arrow").unlink()
+
+    with pytest.raises(catalog.DataError, match=r"mine: .*mine_0.arrow was changed or removed"):
+        next(iter(loader))
+
+
+def test_a_trainers_handler_for_sigterm_does_not_keep_workers_alive(captions):
+    def train():
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        with build_loader(captions, batch_size=4, worker_type="process", workers=1) as loader:
+            next(_held := iter(loader))
+            [worker] = multiprocessing.active_children()
+            worker.terminate()  # As multiprocessing does at exit, before it waits.
+            worker.join(60)
+            return worker.exitcode
+
+    assert outcome_in_child(train) == -signal.SIGTERM
+
+
+def test_a_process_that_cannot_start_is_explained(captions):
+    list(loader := build_loader(captions, batch_size=4, worker_type="process"))
+
+    with pytest.raises(catalog.CatalogError, match=r"mine: cannot start .*Too many open files"):
+        outcome_in_child(lambda: list(loader), lambda: setrlimit(RLIMIT_NOFILE, (0, 0)))

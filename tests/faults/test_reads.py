@@ -17,6 +17,7 @@ from tests.support.cli import invoke
 from tests.support.compare import assert_same
 from tests.support.forks import outcome_in_child
 from tests.support.processes import environment
+from tests.support.samples import sample
 
 both_kinds = pytest.mark.parametrize("worker_type", ["thread", "process"])
 
@@ -44,8 +45,8 @@ def fails_with_eio(path):
 def test_a_read_that_hangs_is_named_and_the_loop_can_go_on_later(photos, worker_type):
     def train():
         expected = list(in_order())
-        with replaced(photos / "1.jpg", os.mkfifo):  # Opening it waits for a writer.
-            loader = in_order(timeout=3, worker_type=worker_type, max_bad=5)
+        with replaced(photos / "0.jpg", os.mkfifo):  # Opening it waits for a writer.
+            loader = in_order(timeout=5, worker_type=worker_type, max_bad=5)
             with pytest.raises(catalog.DataError) as error:
                 list(loader)
         resumed = in_order()
@@ -54,7 +55,7 @@ def test_a_read_that_hangs_is_named_and_the_loop_can_go_on_later(photos, worker_
         return str(error.value)
 
     assert outcome_in_child(train) == (
-        f"mine: record 1 ({photos}/1.jpg): reading has not finished after 3 s. "
+        f"mine: record 0 ({photos}/0.jpg): reading has not finished after 5 s. "
         "Check that the storage answers. If the work is only slow, raise `timeout`."
     )
 
@@ -76,8 +77,8 @@ def test_a_senseless_timeout_is_refused(photos, timeout):
 
 
 def test_packing_names_a_read_that_hangs(photos, tmp_path):
-    with replaced(photos / "1.jpg", os.mkfifo), pytest.raises(SystemExit, match=r"1\.jpg.*timeout"):
-        outcome_in_child(lambda: invoke("pack", "mine", tmp_path / "out", "--timeout", 3))
+    with replaced(photos / "0.jpg", os.mkfifo), pytest.raises(SystemExit, match=r"0\.jpg.*timeout"):
+        outcome_in_child(lambda: invoke("pack", "mine", tmp_path / "out", "--timeout", 5))
 
     assert not list((tmp_path / "out").iterdir())
 
@@ -104,8 +105,10 @@ def test_ctrl_c_ends_a_program_whose_read_hangs(tmp_path):
     ) as program:
         program.stdout.readline()
         program.send_signal(signal.SIGINT)
-
-        assert program.wait(120) == -signal.SIGINT
+        try:
+            assert program.wait(120) == -signal.SIGINT
+        finally:
+            program.kill()
 
 
 @pytest.mark.parametrize("options", [{}, {"transform": lambda image: image.resize((8, 8))}])
@@ -129,7 +132,7 @@ def test_a_lasting_fault_is_never_substituted_and_loses_no_batch(photos, impatie
 
     with (
         replaced(photos / "5.jpg", fails_with_eio),
-        pytest.raises(catalog.DataError, match=r"mine: record 5 .*5\.jpg.*in 6 tries. Check the"),
+        pytest.raises(catalog.DataError, match=r"mine: record 5 .*5\.jpg.*Check the.*6 times"),
     ):
         delivered.extend(loader)
 
@@ -164,3 +167,14 @@ def test_indexing_outlasts_a_passing_fault(impatient):
     catalog.register("mine", source={"format": "flaky"})
 
     assert [record["captions"] for record in catalog.get("mine")] == [["first"], ["last"]]
+
+
+@pytest.mark.parametrize("name", ["coco", "csv", "json", "tar", "gzip", "cifar", "flickr"])
+def test_the_built_in_formats_outlast_a_passing_fault(tmp_path, name, monkeypatch):
+    sample(name).write(tmp_path / "data")
+    expected = sample(name).read(tmp_path / "data")
+
+    with replaced(tmp_path / "data" / next(iter(sample(name).files)), fails_with_eio) as restore:
+        monkeypatch.setattr(logging.getLogger("catalog"), "filters", [lambda _: restore()])
+
+        assert sample(name).read(tmp_path / "data") == expected

@@ -55,12 +55,14 @@ def test_a_state_is_refused_once_a_shard_is_replaced(shard, change):
 
 
 @pytest.mark.parametrize("change", [cut, overwrite])
-def test_a_shard_written_to_between_epochs_stops_the_next(shard, change):
+@pytest.mark.parametrize("infinite", [False, True])
+def test_a_shard_written_to_between_epochs_stops_the_next(shard, change, infinite):
     def train():
-        loader = build_loader("mine", batch_size=4)
-        list(loader)
+        loader = build_loader("mine", batch_size=4, workers=0, infinite=infinite)
+        batches = iter(loader)
+        list(islice(batches, len(loader)))
         change(shard)
-        list(loader)
+        next(batches if infinite else iter(loader))
 
     with pytest.raises(catalog.DataError, match=rf"mine: {shard} was changed.*Open the dataset"):
         outcome_in_child(train)

@@ -25,22 +25,22 @@ def test_no_way_out_of_a_loop_leaves_a_worker_behind(captions, worker_type):
     loader = build_loader(captions, batch_size=2, workers=2, worker_type=worker_type)
     before = alive()
     for _ in loader:
-        assert alive() > before
+        assert alive() - before
         break
-    assert alive() == before
+    assert not alive() - before
 
     with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         for _ in loader:
             raise KeyboardInterrupt
-    assert alive() == before
+    assert not alive() - before
 
     with loader:
         held = iter(loader)
         next(held)
-    assert alive() == before
+    assert not alive() - before
 
     list(loader)
-    assert alive() == before
+    assert not alive() - before
 
 
 @both_kinds
@@ -65,7 +65,7 @@ def test_a_workers_error_reaches_the_loop_and_ends_the_others(captions, worker_t
             )
         )
     assert error.value is not None
-    assert alive() == before
+    assert not alive() - before
 
 
 def test_a_killed_process_is_an_error_and_not_a_hang(captions):
