@@ -12,6 +12,7 @@ _UPSTREAM_NAMES = {
     "deit_aug": "recipe",
     "bert_name": "tokenizer",
     "max_seq_len": "max_length",
+    "mask_type": "mask",
     "max_len": "max_length",
 }
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from catalog.adding.columns import is_url
+from catalog.errors import ConfigError, DataError
 from catalog.formats.flickr import TOKEN_LINE
 from catalog.formats.parquet.reading import checked_batches, open_parquet
+from catalog.formats.tables.delimited import Delimited
 from catalog.formats.tables.json_items import JsonItems
-from catalog.formats.tables.separator import sniffed
+from catalog.formats.tables.separator import given_or_sniffed
 from catalog.formats.tables.text import open_text, text_lines
 from catalog.storage.image_tree import is_image_name
 
@@ -23,16 +25,26 @@ class Head:
     keys: dict[str, Any] = field(default_factory=dict)  #: For the source.
 
 
-def read_head(format_name: str, path: Path, encoding: str | None) -> Head:
+def read_head(format_name: str, path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
+    """`marks` are a CSV file's `separator` and `quote`, where the user gives them."""
+    if format_name == "csv":
+        return _csv(given_or_sniffed(path, encoding, marks))
+    if marks:
+        raise ConfigError("--separator and --quote go with a CSV file only.")
     return _READERS[format_name](path, encoding) if format_name in _READERS else Head()
 
 
-def _csv(path: Path, encoding: str | None) -> Head:
-    rows = [row for _, row in islice(sniffed(path, encoding).rows(), _ROWS)]
+def _csv(file: Delimited) -> Head:
+    rows = [row for _, row in islice(file.rows(), _ROWS)]
     is_data = [any(is_image_name(cell) or is_url(cell) for cell in row) for row in rows]
     if not any(is_data):
         return Head()
     start = is_data.index(True)
+    if start and len(rows[start - 1]) == 1 < len(rows[start]):
+        raise DataError(
+            f"{file.path} has a title, {rows[start - 1][0]!r:.60}, but no header. "
+            "Remove the title, or put a header below it."
+        )
     names = rows[start - 1] if start else [f"column{n}" for n in range(len(rows[0]))]
     table = [dict(zip(names, row, strict=False)) for row in rows[start:]]
     return Head(table, {} if start else {"header": False})
@@ -76,7 +88,6 @@ def _flickr(path: Path, encoding: str | None) -> Head:
 
 
 _READERS: dict[str, Callable[[Path, str | None], Head]] = {
-    "csv": _csv,
     "json": _json,
     "parquet": _parquet,
     "flickr": _flickr,

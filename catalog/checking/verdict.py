@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from catalog.build import build_mapper
 from catalog.checking import comparisons
 from catalog.checking.fields import loose_file
 from catalog.checking.findings import PHRASES, Example, Finding, Flaw, Report, counted, faults_for
@@ -13,10 +14,12 @@ from catalog.checking.scan import Options, Scan, scan
 from catalog.checking.summary import summarise
 from catalog.checking.tokens import Ruler, ruler_for
 from catalog.config.entry import Entry
-from catalog.errors import CatalogError, abridge
+from catalog.errors import BadRecordError, CatalogError, DataError, abridge
 from catalog.evaluators.ranks import Ranks
+from catalog.mappers.base import BatchMapper
 from catalog.permutation import Indices
 from catalog.registry.access import get
+from catalog.storage.shard import Record
 
 
 class Verdict(NamedTuple):
@@ -59,7 +62,23 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
         checked.ruler, message = None, f"Tokens were not counted. {error}"
         checked.findings.append(Finding("no_tokenizer", "note", message))
     checked.scan = scan(entry, records, checked.ruler, options, ranks)
+    checked.findings += _misfit(entry, records[0], options)
     return checked
+
+
+def _misfit(entry: Entry, record: Record, options: Options) -> Iterator[Finding]:
+    """Sound records may still lack what the mapper needs, such as captions or features."""
+    try:
+        if isinstance(
+            mapper := build_mapper(entry.name, train=False, **options.mapper), BatchMapper
+        ):
+            mapper(record)
+    except CatalogError as error:
+        if isinstance(error, BadRecordError) or not isinstance(error, DataError):
+            return  # A bad record, and a mapper that cannot be built, have their own findings.
+        # An entry that names no mapper may be meant for the user's own.
+        is_chosen = entry.mapper or entry.evaluator or options.mapper
+        yield Finding("cannot_map", "fault" if is_chosen else "note", str(error))
 
 
 def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("catalog")
 _SHOWN = 3
-_FLAGS = {"`columns": "--column FIELD=NAME", "`encoding`": "--encoding", "`images`": "--images"}
+_FLAGS = {
+    "`columns": "--column FIELD=NAME",
+    "`encoding`": "--encoding",
+    "`images`": "--images",
+    "{quote:": "--quote ''",
+    "{separator:": "--separator",
+}
 
 
 def add(
@@ -35,6 +41,8 @@ def add(
     features: Annotated[Path | None, Option(help="The folder of clips' .npy files.")] = None,
     column: Annotated[list[str] | None, Option(help="FIELD=NAME; may be repeated.")] = None,
     encoding: Annotated[str | None, Option(help="Of its text. Default: UTF-8.")] = None,
+    separator: Annotated[str | None, Option(help="Of a CSV file. Default: found out.")] = None,
+    quote: Annotated[str | None, Option(help="Of a CSV file; '' if quotes are text.")] = None,
 ) -> None:
     """Work out the format and columns of PATH, show its first records, and print its entry."""
     from catalog.adding.appending import append_entry, require_free
@@ -44,6 +52,7 @@ def add(
         raise ConfigError(f'There is already a dataset "{name}". Choose another name.')
     if to:
         require_free(to := to.expanduser(), name)
+    marks = {"separator": separator and separator.replace("\\t", "\t"), "quote": quote}
     hints = Hints(
         role=require_choice("role", role, ("train", "eval")),
         images=images and images.expanduser().resolve(),
@@ -51,6 +60,7 @@ def add(
         split=split,
         encoding=encoding,
         columns=dict(map(_field_and_column, column or ())),
+        marks={key: mark for key, mark in marks.items() if mark is not None},
     )
     # Only the folder is resolved: a linked file, as in Hugging Face's cache, keeps its name.
     path = path.expanduser().absolute()
@@ -92,6 +102,9 @@ def _show(records: Records) -> None:
         fields = {k: v for k, v in record.items() if k not in ("dataset", "arr_id", "cur_id")}
         line = ", ".join(f"{key}={value!r:.200}" for key, value in fields.items())
         print(printable(f"  {line}"), file=sys.stderr)
+    if "video_id" in first[0]:
+        needs = "" if "feature_file" in first[0] else "--features, and "
+        _log.warning("To load clips, give %sthe mapper's max_video_len and max_length.", needs)
     for key, flag in (("file_name", "--images"), ("feature_file", "--features")):
         # Path.is_file raises for a name that is too long.
         if absent := [r[key] for r in first if key in r and not os.path.isfile(r[key])]:  # noqa: PTH113

@@ -10,13 +10,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from catalog.config.source_files import SourceFiles
-from catalog.errors import ConfigError, DataError
+from catalog.errors import DataError
 from catalog.formats.format import Format
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.delimited import SEPARATORS, Delimited
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CLIPS, Kind, MissingColumnError, kind_of, match
-from catalog.formats.tables.separator import require_unrivalled, sniffed
+from catalog.formats.tables.separator import given_marks, given_or_sniffed, require_unrivalled
 from catalog.storage.image_tree import is_image_name
 
 _MOST_TITLE_ROWS = 10
@@ -45,25 +45,20 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
 
 
 def _delimited(path: Path, source: SourceFiles, kind: Kind | None) -> Delimited:
-    quote, separator = source.options.get("quote", '"'), source.options.get("separator")
-    marks = quote + (separator or "")
-    if len(quote) > 1 or (separator is not None and (len(separator) != 1 or separator == quote)):
-        raise ConfigError('`separator` and `quote` are one character each. Write a tab as "\\t".')
-    if quote == " " or {"\n", "\r"} & set(marks):
-        raise ConfigError("a line break cannot be `separator` or `quote`, nor a space `quote`.")
-    if separator:
-        return Delimited(path, source.encoding, separator, quote)
-    if not source.header:
-        require_unrivalled(file := sniffed(path, source.encoding, quote))
-        return file
-    # A header that names the columns proves its separator, where the rows only suggest one.
-    headed: dict[int, Delimited] = {}
-    for separator in (mark for mark in SEPARATORS if mark != quote):
-        file = Delimited(path, source.encoding, separator, quote)
-        with suppress(DataError):
-            if header := _find_header(file, source, kind):
-                headed.setdefault(header.line, file)
-    return headed[min(headed)] if headed else sniffed(path, source.encoding, quote)
+    separator, quote = given_marks(source.options)
+    if source.header and not separator:
+        # A header that names the columns proves its separator, where rows only suggest one.
+        headed: dict[int, Delimited] = {}
+        for file in (Delimited(path, source.encoding, s, quote) for s in SEPARATORS if s != quote):
+            with suppress(DataError):
+                if header := _find_header(file, source, kind):
+                    headed.setdefault(header.line, file)
+        if headed:
+            return headed[min(headed)]
+    file = given_or_sniffed(path, source.encoding, source.options)
+    if not (source.header or separator):
+        require_unrivalled(file)
+    return file
 
 
 def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _Header | None:
@@ -86,7 +81,9 @@ def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _He
     if not refusals:
         return None
     _, line, problem = min(refusals)
-    hint = " If the file has no header, add `header: false`." if source.header else ""
+    hint = " If the file has no header, add `header: false`."
+    if not source.header:
+        hint = " If this line is a title, remove it: only a header shows where the rows begin."
     if "\\x00" in problem:
         hint = " It looks like UTF-16: name its `encoding`, such as utf-16-le."
     raise DataError(f"{file.path}, line {line}: {problem}{hint}")

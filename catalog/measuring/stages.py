@@ -31,7 +31,7 @@ _PAGE = 4096
 ADVICE = {
     "find records": "Use larger batches, or fewer and larger shards.",
     "read images": "Move the data to a local disk, or `catalog pack` it into large files.",
-    "decode": 'Try `catalog pack --raw` or `--max-side`, or decode="gpu".',
+    "decode": "Try `catalog pack --raw` or `--max-side`.",
     "resize and augment": "Use a lighter recipe, or a GPU, on which the steps then run.",
     "tokenise and the rest": 'Use a faster tokenizer, or worker_type="process".',
     "your mapper": 'Use a recipe in place of a transform, or worker_type="process".',

@@ -24,6 +24,7 @@ def check():
             report["flagged"] = {
                 kind: (finding["severity"], [example["index"] for example in finding["examples"]])
                 for kind, finding in report["findings"].items()
+                if kind != "cannot_map"  # Many tests have no need of a fitting mapper.
             }
         return reports if len(reports) > 1 else reports[0]
 

@@ -146,3 +146,12 @@ def test_a_count_that_differs_from_expect_fails_in_a_member_too(check, arrow_dat
     for report in check(name, "part", "--sample", 1):
         message = report["findings"]["wrong_count"]["message"]
         assert message == f"mine has 8 records, but `expect` is {declared}"
+
+
+def test_records_that_lack_what_the_mapper_needs_are_a_fault(check, arrow_dataset):
+    name = arrow_dataset(captioned("a dog"), evaluator="classification")
+
+    finding = check(name)["findings"]["cannot_map"]
+
+    assert finding["severity"] == "fault"
+    assert "class_id" in finding["message"]

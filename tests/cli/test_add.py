@@ -153,3 +153,26 @@ def test_a_failure_leaves_nothing_in_the_cache(folder, tmp_path, monkeypatch, na
 def test_a_taken_name_is_refused(folder):
     with pytest.raises(catalog.ConfigError, match='already a dataset "demo_val"'):
         run("demo_val", folder)
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_comma_in_the_title_does_not_hide_columns_or_images(folder, added, separator):
+    text = "Export, March\nFoto;Text de\na.png;a cat, asleep\nb.png;no dog\n"
+    (folder / "t.csv").write_text(text.replace(";", separator))
+    records = added(folder / "t.csv")
+    assert field(records, "captions") == [["a cat, asleep"], ["no dog"]]
+    assert Path(records[0]["file_name"]).is_file()
+
+
+def test_a_title_without_a_header_is_named(folder):
+    (folder / "t.csv").write_text("My export\na.png,a red cat\nb.png,no dog\n")
+    with pytest.raises(catalog.CatalogError, match="has a title, 'My export', but no header"):
+        run("mine", folder / "t.csv")
+
+
+def test_the_remedy_for_plain_quotes_is_a_flag(folder, added):
+    (folder / "t.tsv").write_text('image\tcaption\na.png\t"Stop" it says\n')
+    with pytest.raises(catalog.CatalogError, match="use --quote ''"):
+        run("mine", folder / "t.tsv")
+    records = added(folder / "t.tsv", "--quote", "", "--separator", "\\t")
+    assert field(records, "captions") == [['"Stop" it says']]

@@ -156,3 +156,12 @@ def test_the_real_msrvtt_table_agrees_with_the_csv_module(real_data):
     assert [(r["video_id"], r["feature_file"], r["captions"]) for r in catalog.get("mine")] == [
         (row["video_id"], f"/npy/{row['video_id']}.npy", [row["sentence"]]) for row in rows
     ]
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(file):
+    text = 'image\tcaption\na.jpg\t"A big tv\nb.jpg\ta cat\nc.jpg\ta screen of 40"\n'
+    with pytest.raises(catalog.DataError, match=r"line 2: .*rows of other images.*quote"):
+        open_table(file, text)
+    assert len(open_table(file, text, options={"quote": ""})) == 3
+    rows = [("a.jpg", "from b.jpg, cropped\nand turned")]
+    assert pairs(open_table(file, as_csv([TABLE[0], *rows]))) == rows

@@ -91,5 +91,7 @@ def _missing(field: str, names: Sequence[str], given: Given) -> MissingColumnErr
         remedy += " Images that are only URLs must be downloaded first, as img2dataset does."
     if field == "caption" and "label" in map(_folded, names):
         remedy += " If the labels are classes, name their column as `class_id` or `class_name`."
+    if field == "caption" and "column0" in names:
+        remedy += " If a column holds classes, name it as `class_id` or `class_name` instead."
     listed = abridge([f"{name!r:.60}" for name in names], 20) or "none"
     return MissingColumnError(f"it has no column {wanted}, only {listed}. {remedy}")

@@ -2,14 +2,17 @@
 
 import glob
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import dropwhile, islice
 from pathlib import Path
+from typing import Any
 
-from catalog.errors import DataError
+from catalog.errors import ConfigError, DataError
 from catalog.extras import import_extra
 from catalog.formats.tables.delimited import SEPARATORS, Delimited
 from catalog.formats.tables.text import text_lines
+from catalog.storage.image_tree import SUFFIXES
 
 _SAMPLED = 2000  # Lines, or rows.
 _SNIFF = """
@@ -20,8 +23,19 @@ _SNIFF = """
 """
 
 
-def sniffed(path: Path, encoding: str | None, quote: str = '"') -> Delimited:
-    return Delimited(path, encoding, _ask_duckdb(path, encoding, quote), quote)
+def given_marks(options: Mapping[str, Any]) -> tuple[str | None, str]:
+    """The separator, if a source's options name one, and the quote."""
+    quote, separator = options.get("quote", '"'), options.get("separator")
+    if len(quote) > 1 or (separator is not None and (len(separator) != 1 or separator == quote)):
+        raise ConfigError('`separator` and `quote` are one character each. Write a tab as "\\t".')
+    if quote == " " or {"\n", "\r"} & {quote, separator}:
+        raise ConfigError("a line break cannot be `separator` or `quote`, nor a space `quote`.")
+    return separator, quote
+
+
+def given_or_sniffed(path: Path, encoding: str | None, options: Mapping[str, Any]) -> Delimited:
+    separator, quote = given_marks(options)
+    return Delimited(path, encoding, separator or _ask_duckdb(path, encoding, quote), quote)
 
 
 def require_unrivalled(file: Delimited) -> None:
@@ -42,11 +56,15 @@ def _is_even(file: Delimited) -> bool:
     return False
 
 
+def _below_titles(lines: list[str]) -> str:
+    """A title's punctuation would sway DuckDB, so it starts one line above the first image."""
+    first = next((n for n, line in enumerate(lines) if any(s in line.lower() for s in SUFFIXES)), 0)
+    return "".join(dropwhile(set(SEPARATORS).isdisjoint, lines[max(first - 1, 0) :]))
+
+
 def _ask_duckdb(path: Path, encoding: str | None, quote: str) -> str:
     duckdb = import_extra("duckdb", extra="csv", purpose=f"Finding the separator of {path}")
-    # A title without any separator would have DuckDB see a table of one column.
-    lines = dropwhile(set(SEPARATORS).isdisjoint, islice(text_lines(path, encoding), _SAMPLED))
-    head = "".join(line for line in lines if line.strip())
+    head = _below_titles([*filter(str.strip, islice(text_lines(path, encoding), _SAMPLED))])
     # DuckDB gets a sample in UTF-8, since it downloads an extension for other encodings.
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         sample = Path(folder, "sample.csv")
