@@ -55,7 +55,7 @@ def read_contents(
 def _medium(shard: Shard) -> int:
     if "image" in shard.columns:
         return IMAGE
-    return FEATURES if shard.features or "features" in shard.columns else NOTHING
+    return FEATURES if shard.has_features else NOTHING
 
 
 def _images(selection: Selection, max_pixels: int) -> Iterator[tuple[int, _Outcome]]:

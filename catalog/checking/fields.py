@@ -13,7 +13,7 @@ from catalog.checking.tokens import Ruler
 from catalog.config.entry import Entry
 from catalog.records.derived import text_keys
 from catalog.records.selection import Selection
-from catalog.storage.shard import Record, Shard
+from catalog.storage.shard import Record, Shard, loose_file
 from catalog.text.answers import answers_in
 from catalog.text.vetting import fault_in
 
@@ -90,11 +90,6 @@ class FieldReader:
             yield Flaw.BAD_LABEL, f"its class id is {label}, but ids {allowed}"
         else:
             self.tallies.classes[label] += 1
-
-
-def loose_file(record: Record) -> str | None:
-    """The record's own image or feature file, unless its table holds the content."""
-    return record.get("file_name") or record.get("feature_file")
 
 
 def stored_id(record: Record, shard: Shard) -> Any:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from catalog.build import build_mapper
 from catalog.config.entry import Entry
 from catalog.config.linking import merge_mapper
 from catalog.mappers.image_text import ImageTextMapper
@@ -34,10 +33,8 @@ class Ruler:
     measure: Callable[[Record], list[int]]
 
 
-def ruler_for(entry: Entry, overrides: _Options) -> Ruler | None:
+def ruler_for(mapper: object, entry: Entry, overrides: _Options) -> Ruler | None:
     """None if the mapper has no text, or is the user's own."""
-    # An evaluation mapper has the same tokenizer, and needs neither a tagger nor partners.
-    mapper = build_mapper(entry.name, train=False, **overrides)
     for kind, make in _RULERS.items():
         if isinstance(mapper, kind):
             defaults = {key: p.default for key, p in inspect.signature(kind).parameters.items()}
@@ -54,8 +51,8 @@ def _for_captions(tokenizer: Any, options: _Options) -> Ruler:
 
     def measure(record: Record) -> list[int]:
         captions = record.get("captions", [])
-        if script := next(filter(None, map(scripts.first_in, captions)), None):
-            raise ValueError(f"its caption has {script} characters (reject_scripts)")
+        if fault := next(filter(None, map(scripts.fault_in, captions)), None):
+            raise ValueError(fault)
         rows = encode(captions) if encode else map(tokenizer.encode, captions)
         lengths = [len(ids) + special for ids in rows]
         if not options.get("truncate", True) and (longest := max(lengths, default=0)) > limit:

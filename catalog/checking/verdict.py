@@ -1,14 +1,14 @@
 """Checks datasets, each by itself and then against each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from catalog.build import build_mapper
 from catalog.checking import comparisons
-from catalog.checking.fields import loose_file
 from catalog.checking.findings import PHRASES, Example, Finding, Flaw, Report, counted, faults_for
 from catalog.checking.scan import Options, Scan, scan
 from catalog.checking.summary import summarise
@@ -19,7 +19,7 @@ from catalog.evaluators.ranks import Ranks
 from catalog.mappers.base import BatchMapper
 from catalog.permutation import Indices
 from catalog.registry.access import get
-from catalog.storage.shard import Record
+from catalog.storage.shard import Record, loose_file
 
 
 class Verdict(NamedTuple):
@@ -51,10 +51,12 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
             checked.findings += _wrong_counts(entry, len(records))
     except CatalogError as error:  # The other datasets still get their reports.
         return _Checked(entry, [Finding("cannot_open", "fault", str(error))])
+    # An evaluation mapper has the same tokenizer, and needs neither a tagger nor partners.
+    get_mapper = cache(partial(build_mapper, entry.name, train=False, **options.mapper))
     try:
         with ranks.together():
             if any({"caption", "question"} & shard.columns.keys() for shard in records.shards):
-                checked.ruler = ruler_for(entry, options.mapper)
+                checked.ruler = ruler_for(get_mapper(), entry, options.mapper)
     except CatalogError as error:
         if options.mapper:
             raise
@@ -62,16 +64,16 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
         checked.ruler, message = None, f"Tokens were not counted. {error}"
         checked.findings.append(Finding("no_tokenizer", "note", message))
     checked.scan = scan(entry, records, checked.ruler, options, ranks)
-    checked.findings += _misfit(entry, records[0], options)
+    checked.findings += _misfit(entry, get_mapper, records[0], options)
     return checked
 
 
-def _misfit(entry: Entry, record: Record, options: Options) -> Iterator[Finding]:
+def _misfit(
+    entry: Entry, get_mapper: Callable[[], object], record: Record, options: Options
+) -> Iterator[Finding]:
     """Sound records may still lack what the mapper needs, such as captions or features."""
     try:
-        if isinstance(
-            mapper := build_mapper(entry.name, train=False, **options.mapper), BatchMapper
-        ):
+        if isinstance(mapper := get_mapper(), BatchMapper):
             mapper(record)
     except CatalogError as error:
         if isinstance(error, BadRecordError) or not isinstance(error, DataError):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from catalog.config.roots import at_home
 from catalog.config.yaml_text import parse_yaml
 from catalog.errors import ConfigError
 
@@ -13,8 +14,8 @@ LARGEST = 2**63 - 1  #: Numbers end up in int64 arrays.
 
 
 def expanded(path: Path | None) -> Path | None:
-    """Shells leave the "~" in --flag=~/x. Unlike Path's method, this never raises."""
-    return path and Path(os.path.expanduser(path))  # noqa: PTH111
+    """Shells leave the "~" in --flag=~/x."""
+    return path and at_home(path)
 
 
 Name = Annotated[str, Argument(help="The dataset.")]

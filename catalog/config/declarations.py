@@ -9,7 +9,7 @@ from catalog.config.roots import at_home
 from catalog.config.schema import VERSION, EntrySpec, FileSpec, RootSpec
 from catalog.config.typed import convert, plain
 from catalog.config.yaml_text import read_yaml
-from catalog.errors import ConfigError
+from catalog.errors import ConfigError, naming
 
 _CLASS_LISTS = ("thing_classes", "stuff_classes", "class_names")
 
@@ -59,10 +59,8 @@ def read_layer(path: Path) -> Layer:
 
 def layer_of_one(name: str, keys: dict[str, Any]) -> Layer:
     origin = "catalog.register"
-    try:
+    with naming(f'{origin}: entry "{name}"', ConfigError):
         data = plain(keys)
-    except ConfigError as error:
-        raise ConfigError(f'{origin}: entry "{name}": {error}') from None
     return Layer(origin, {}, [_declare(name, data, Path.cwd(), origin)])
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from catalog.config.entry import Entry, Source, naming_entry
 from catalog.config.files import require_path
 from catalog.config.source_files import SourceFiles, resolve
-from catalog.errors import ConfigError, DataError
+from catalog.errors import ConfigError, DataError, naming
 from catalog.formats.columns import is_text, match_columns
 from catalog.formats.format import Format
 from catalog.formats.packed import SIZE_COLUMNS, read_label
@@ -103,7 +103,7 @@ class _Shards:
     def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
         table = file.table()
         in_place = self.source.format == "arrow"
-        try:
+        with naming(f"cannot use {next(iter(origins), 'its table')}", DataError):
             label = read_label(table.schema)
             given = {name: name for name in (label.fields if label else ())} | self.columns
             needed = ("image",) if "class_id" in given else ("image", "caption")
@@ -114,8 +114,6 @@ class _Shards:
                 if table.num_rows
                 else {}
             )
-        except DataError as error:
-            raise DataError(f"cannot use {next(iter(origins), 'its table')}: {error}") from None
         image = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
         names_images = is_text(image) and not self.archives
         if names_images and not self.source.images and (url := self.source.root.url):

@@ -78,7 +78,7 @@ class CaptionReader:
         usable = list(captions)
         has_fault = fault_in(captions)
         for slot, caption in enumerate(captions):
-            if fault := (has_fault and fault_in([caption])) or self._script_fault(caption):
+            if fault := (has_fault and fault_in([caption])) or self._scripts.fault_in(caption):
                 selection.reject(slot, fault)
                 usable[slot] = ""
         return usable
@@ -92,10 +92,6 @@ class CaptionReader:
             fitting = [self._fitting(text, selection, n // each) for n, text in enumerate(texts)]
             tokens = self._text.tokenize(fitting)
         return {key: tokens["input_ids"], f"{key}_mask": tokens["attention_mask"]}
-
-    def _script_fault(self, caption: str) -> str | None:
-        script = self._scripts.first_in(caption)
-        return script and f"its caption has {script} characters (reject_scripts)"
 
     def _fitting(self, text: str, selection: Selection, slot: int) -> str:
         try:

@@ -1,11 +1,10 @@
 """Chooses one record of each image, such as one of the questions about it."""
 
-import hashlib
-
 import numpy as np
 import pyarrow as pa
 
 from catalog.permutation import Indices
+from catalog.records.derived import text_keys
 from catalog.records.view import Places, View, group_equal
 from catalog.rng import Keys, Stream, derive
 from catalog.storage.shard import Shard
@@ -57,8 +56,7 @@ def _images_in(shard: Shard, rows: Indices) -> Keys:
     codes = np.asarray(values.indices.drop_null())
     _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
     names = (_name(shard, row) for row in rows[named][firsts].tolist())
-    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
-    images[named] = np.frombuffer(b"".join(digests), np.uint64)[codes]
+    images[named] = text_keys(names).view(np.uint64)[codes]
     return images
 
 

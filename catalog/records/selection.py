@@ -15,7 +15,7 @@ from catalog.records.view import Places, group_equal
 from catalog.rng import derive
 from catalog.stopping import checkpoint
 from catalog.storage.retrying import retrying
-from catalog.storage.shard import ALL_CAPTIONS, Record, Shard
+from catalog.storage.shard import ALL_CAPTIONS, Record, Shard, loose_file
 from catalog.storage.shard_list import ShardList
 
 #: An encoded file, or ready `[H, W, 3]` pixels.
@@ -117,8 +117,7 @@ class Selection:
 
     def _file(self, slot: int) -> str:
         # Records are not built for this, since that may be the very read that hangs.
-        record = self._records[slot] if self._records else {}
-        file = record.get("file_name") or record.get("feature_file")
+        file = loose_file(self._records[slot] if self._records else {})
         if file or not self.shards:
             return str(file)
         return self.shards[self.places[slot, 0]].origin_of(int(self.places[slot, 1]))

@@ -45,7 +45,7 @@ def _pictures(selection: Selection) -> list[Picture]:
         label, is_small = f"{image.width} x {image.height}", max(image.size) <= _PREVIEW[0] // 2
         image.thumbnail(_PREVIEW)
         return [Picture(label, image, is_exact=is_small)]
-    if shard.features or "features" in shard.columns:
+    if shard.has_features:
         [(_, features)] = features_of(selection)
         if not len(features):
             raise selection.error(0, "it has no frames")

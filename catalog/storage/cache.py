@@ -55,7 +55,7 @@ def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
 
 def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Path:
     """`path`, a `cache_path`, which `write` fills unless it is there and undamaged."""
-    use(path, title)
+    _use(path, title)
     if is_sealed(path):
         return path
     from filelock import FileLock  # Its import takes longer than opening a cached table.
@@ -77,7 +77,7 @@ def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Pa
     return path
 
 
-def use(path: Path, title: str) -> None:
+def _use(path: Path, title: str) -> None:
     """Make a `cache_path` known to `catalog cache`, and lease it. Call this before looking for it.
 
     `title` is one verb and the dataset or file that it applies to, as in "Indexing coco".

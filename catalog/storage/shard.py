@@ -91,6 +91,10 @@ class Shard:
         return self._kept[name]
 
     @property
+    def has_features(self) -> bool:
+        return self.features is not None or "features" in self.columns
+
+    @property
     def digest(self) -> str:
         """Identifies the rows by their source's content, wherever that is copied."""
         if self._digest is None:
@@ -182,6 +186,11 @@ class Shard:
         if self.numbered_ids and isinstance(value, str) and (match := _NUMBERED.fullmatch(value)):
             return int(match[1])
         return value
+
+
+def loose_file(record: Record) -> str | None:
+    """The record's own image or feature file, unless its table holds the content."""
+    return record.get("file_name") or record.get("feature_file")
 
 
 def _captions(cell: pa.Scalar, which: int) -> list[str]:

@@ -14,11 +14,11 @@ class Scripts:
         listed = names if isinstance(names, Sequence) and not isinstance(names, str) else [names]
         self._patterns = [(name, _pattern(name)) for name in listed]
 
-    def first_in(self, text: str) -> str | None:
-        """The name of one of the scripts that `text` uses."""
+    def fault_in(self, caption: str) -> str | None:
+        """Why `caption` is rejected, if it uses one of the scripts."""
         for name, pattern in self._patterns:
-            if pattern.search(text):
-                return name
+            if pattern.search(caption):
+                return f"its caption has {name} characters (reject_scripts)"
         return None
 
 

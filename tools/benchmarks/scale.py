@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +11,7 @@ import pyarrow as pa
 from benchmarks.data import SHARD, thumbnails, write_table
 from benchmarks.fresh import declare, measure
 from benchmarks.indexing import measure_table
-
-Rows = list[dict[str, Any]]
+from benchmarks.report import Rows
 
 _RECORDS_A_SHARD, _CAPTIONS_AN_IMAGE = 20_000, 20
 _FEW_FILES = """

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from catalog.config.source_files import SourceFiles
-from catalog.errors import DataError, abridge
+from catalog.errors import DataError, abridge, naming
 from catalog.formats.format import Format
 from catalog.formats.tables.cells import Cells
 from catalog.formats.tables.indexing import index_rows
@@ -67,15 +67,13 @@ def _list(source: SourceFiles, path: Path) -> _Listing:
     listing = _Listing(path, [], [], [])
     with plain_tar(path).open("rb") as file:
         samples = list_samples(file, path)
-        try:
+        with naming(path, DataError):
             for key, sample in samples.items():
                 if image := member_for("image", sample, source):
                     listing.images.append(image)
                     listing.rows.append(row_of(key, sample, file, source) | {_IMAGE: "-"})
                 else:
                     listing.imageless.append(key)
-        except DataError as error:
-            raise DataError(f"{path}: {error}") from None
     if samples and not listing.rows:
         found = abridge(sorted({repr(name) for sample in samples.values() for name in sample}), 20)
         raise DataError(
