@@ -1,7 +1,9 @@
 """Moves batches to their device while the model is still busy with earlier ones."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -14,7 +16,7 @@ from catalog.loading.work import Made
 #: A batch on its way, and the event that marks its arrival.
 Sent = tuple[Made, torch.cuda.Event | None]
 
-_PLAIN = {str, int, float, type(None)}
+_PLAIN = {str, bytes, bool, int, float, type(None)}
 #: Reused by all loaders, since torch keeps freed memory apart for each stream that it has seen.
 _idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 
@@ -33,6 +35,24 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
             'Check the driver and CUDA_VISIBLE_DEVICES, or pass device="cpu".'
         )
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+
+
+def move_tensors(value: Any, device: torch.device) -> Any:
+    """`value` with the tensors in its mappings, lists and tuples on `device`.
+
+    Copies to CUDA go through pinned memory on the current stream, and do not block. `value` is
+    not changed: a container in which something moves is copied, with its type and attributes.
+    """
+
+    def move(tensor: Tensor) -> Tensor:
+        # `to` would return the tensor too, but gives up the GIL to do so.
+        if tensor.device == device:
+            return tensor
+        if tensor.is_cpu and device.type == "cuda":
+            return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+        return tensor.to(device)
+
+    return _map_tensors(value, move)
 
 
 class Transfer:
@@ -63,29 +83,108 @@ class Transfer:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(arrival)
             # Or the allocator could reuse this memory for the worker while the model reads it.
-            _each_tensor(made.batch, lambda tensor: tensor.record_stream(stream))
+            for tensor in _one_per_storage(made.batch):
+                tensor.record_stream(stream)
         return made
 
     def _moved(self, made: Made) -> Made:
         if self._device.type == "cpu":
             return made
-        return made._replace(batch=_each_tensor(made.batch, self._move))
-
-    def _move(self, tensor: Tensor) -> Tensor:
-        if tensor.device.type == "cpu" and self._device.type == "cuda":
-            return tensor.contiguous().pin_memory().to(self._device, non_blocking=True)
-        return tensor.to(self._device)
+        return made._replace(batch=move_tensors(made.batch, self._device))
 
 
-def _each_tensor(value: Any, change: Callable[[Tensor], Any]) -> Any:
+def _one_per_storage(value: Any) -> list[Tensor]:
+    """One tensor of `value` for each block of memory. The samples of a split batch share a few."""
+    tensors: dict[torch.UntypedStorage, Tensor] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        tensors[tensor.untyped_storage()] = tensor
+        return tensor
+
+    _map_tensors(value, note)
+    return list(tensors.values())
+
+
+def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Applies `change` to every tensor. A container in which nothing changes is not copied."""
     if isinstance(value, Tensor):
         return change(value)
-    if isinstance(value, dict):
-        return {key: _each_tensor(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not _is_plain(value):
-        items = [_each_tensor(item, change) for item in value]
-        return getattr(type(value), "_make", type(value))(items)
-    return value
+    items: Iterable[tuple[Any, Any]]
+    if isinstance(value, (list, tuple)):
+        items = () if _is_plain(value) else enumerate(value)
+    elif isinstance(value, (dict, Mapping)):  # The check for dict is the quicker one.
+        items = value.items()
+    else:
+        return value
+    changes = {}
+    for key, item in items:
+        if type(item) not in _PLAIN:
+            changed = _map_tensors(item, change)
+            if changed is not item:
+                changes[key] = changed
+    return _with_changes(value, changes) if changes else value
+
+
+def _with_changes(container: Any, changes: dict[Any, Any]) -> Any:
+    """A new container of the same type, or a plain one if that type can be made in no known way."""
+    plain: Any
+    if isinstance(container, Mapping):
+        plain = dict(container.items()) | changes
+    else:
+        items = [changes.get(position, item) for position, item in enumerate(container)]
+        plain = tuple(items) if isinstance(container, tuple) else items
+    if type(container) is type(plain):
+        return plain
+    for make in (_copy_with_items, _construct):
+        # A user's class may refuse with any error, or take its argument for something else.
+        with suppress(Exception):
+            made = make(container, plain)
+            if len(made) == len(plain) and all(made[key] is changes[key] for key in changes):
+                return made
+    return plain
+
+
+def _construct(container: Any, items: Any) -> Any:
+    return type(container)(items)
+
+
+def _copy_with_items(container: Any, items: Any) -> Any:
+    """A shallow copy that holds `items`, wherever its class keeps them.
+
+    It avoids the class's own `__setitem__`, which may refuse, or write into a dict that the copy
+    shares with the original.
+    """
+    if isinstance(container, tuple):
+        made = tuple.__new__(type(container), items)
+        if hasattr(container, "__dict__"):
+            vars(made).update(vars(container))
+        return made
+    made = copy.copy(container)
+    if made is container:
+        raise TypeError("an immutable container is its own copy")
+    if isinstance(made, list):
+        list.__setitem__(made, slice(None), items)
+        return made
+    if isinstance(made, dict):
+        dict.update(made, items)
+
+    def replacements(holder: dict[Any, Any]) -> dict[Any, Any]:
+        return {key: items[key] for key in items if key in holder and holder[key] is container[key]}
+
+    attributes = getattr(container, "__dict__", {})
+    if attributes is container:  # The usual way to make a dict's items readable as attributes.
+        made.__dict__ = made
+        return made
+    own = attributes | getattr(made, "__dict__", {})
+    for name, attribute in attributes.items():
+        if name in items and attribute is container[name]:  # As in transformers' ModelOutput.
+            own[name] = items[name]
+        elif isinstance(attribute, dict) and replacements(attribute):  # As in a UserDict.
+            own[name] = _with_changes(attribute, replacements(attribute))
+    if own:
+        # Replaced whole, since a `__setstate__` may have given the copy the original's own dict.
+        object.__setattr__(made, "__dict__", own)
+    return made
 
 
 def _is_plain(values: Sequence[Any]) -> bool:
