@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 Model = Callable[[Any], Any]
@@ -46,4 +46,14 @@ def _take_main_buffers(model: DistributedDataParallel) -> None:
     group = model.process_group
     for name, buffer in model.module.named_buffers():
         if name not in model.parameters_to_ignore:
-            dist.broadcast(buffer, dist.get_global_rank(group, 0), group)
+            # gloo sends and fills memory as it lies, whatever the tensor's strides.
+            dense = buffer.contiguous()
+            dist.broadcast(dense, dist.get_global_rank(group, 0), group)
+            if dense is not buffer:
+                _overwrite(buffer.detach(), dense.detach())
+
+
+def _overwrite(buffer: Tensor, values: Tensor) -> None:
+    """Copies in place. torch refuses to write along an expanded axis, so that is written once."""
+    once = tuple(slice(None) if stride else slice(1) for stride in buffer.stride())
+    buffer[once].copy_(values[once])

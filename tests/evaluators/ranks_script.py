@@ -1,6 +1,7 @@
 """What each rank of test_ranks.py runs. It saves its outcomes in the folder that it is given."""
 
 import json
+import math
 import sys
 import zlib
 from pathlib import Path
@@ -34,6 +35,34 @@ class Normalised(torch.nn.Module):
     def forward(self, batch):
         outputs = model(batch)
         return outputs | {"image_embeds": self.norm(outputs["image_embeds"])}
+
+
+def strided_buffers(rank):
+    """Buffers that are not contiguous, with values that differ between ranks."""
+
+    def numbers(*shape):
+        return torch.arange(math.prod(shape), dtype=torch.float32).reshape(shape) + 100 * rank
+
+    return {
+        "transposed": numbers(3, 4).T,
+        "channels_last": numbers(2, 3, 2, 2).contiguous(memory_format=torch.channels_last),
+        "every_other": numbers(12)[::2],
+        "columns": numbers(3, 4)[:, 1:3],
+        # It is cut from a longer tensor, so that a raw write stays within that one's memory.
+        "expanded": numbers(12)[:3, None].expand(3, 4),
+        "transposed_on_main": numbers(3, 4).T.contiguous() if rank else numbers(3, 4).T,
+    }
+
+
+def buffers_after_evaluation(rank):
+    """Each strided buffer's values, and those of the tensor that one of them is cut from."""
+    wrapped = DistributedDataParallel(Normalised())
+    buffers = strided_buffers(rank)
+    for name, buffer in buffers.items():
+        wrapped.module.register_buffer(name, buffer)
+    evaluate("few", wrapped)
+    values = {name: buffer.tolist() for name, buffer in buffers.items()}
+    return values | {"around": buffers["every_other"].as_strided([12], [1]).tolist()}
 
 
 class Counter:
@@ -131,6 +160,7 @@ def main(folder):
         "own evaluator": lambda: evaluate("many", evaluator="counter"),
         "by hand": lambda: by_hand("many"),
         "padded": lambda: padded_labels(rank, ranks),
+        "strided": lambda: buffers_after_evaluation(rank),
         "alone": lambda: evaluate("many", distributed=False) if rank == 1 else None,
     }
     for name in ("few", "many"):

@@ -90,6 +90,18 @@ def test_a_data_parallel_model_runs_with_the_main_ranks_buffers(outcomes, name):
     assert_all(outcomes(f"wrapped {name}"), script.evaluate(name, script.Normalised()))
 
 
+@pytest.mark.parametrize("name", script.strided_buffers(0))
+def test_buffers_of_any_layout_get_the_main_ranks_values(outcomes, name):
+    found = [outcome[name] for outcome in outcomes("strided")]
+
+    assert_all(found, script.strided_buffers(0)[name].tolist())
+
+
+def test_the_gaps_in_a_strided_buffer_keep_their_own_values(outcomes):
+    for rank, outcome in enumerate(outcomes("strided")):
+        assert outcome["around"][1::2] == [100 * rank + n for n in range(1, 12, 2)]
+
+
 @pytest.mark.parametrize(
     ("run", "kind", "message"),
     [
