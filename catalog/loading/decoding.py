@@ -1,14 +1,13 @@
 """Chooses between decoding on the CPU and on the GPU."""
 
 import logging
+import re
 from functools import cache
+from importlib import metadata
 
-import numpy as np
-import simplejpeg
 import torch
 
 from catalog.errors import ConfigError, require_choice
-from catalog.image.geometry import Stretch
 from catalog.image.pipeline import RecipePipeline
 from catalog.image.target import Target
 from catalog.mappers.base import Mapper
@@ -67,19 +66,33 @@ def _device_obstacles(device: torch.device) -> list[str]:
 def _library_obstacle(device: torch.device) -> str | None:
     """Tries decoder and kernel, or a missing nvJPEG would look like a dataset of refused files."""
     try:
-        from torchcodec.decoders import decode_jpeg
+        from catalog.image.gpu.render import check_device
 
-        from catalog.image.gpu.resize import Placement, resize_into
-
-        file = simplejpeg.encode_jpeg(np.zeros((16, 16, 3), np.uint8))
-        with torch.cuda.device(device):
-            batch = torch.empty((1, 3, 8, 8), dtype=torch.uint8, device=device)
-            placement = Placement(0, 1, Stretch((8, 8)).window([], 16, 16), False)
-            resize_into(batch, [*decode_jpeg([file], device=device)], [placement], "bilinear", None)
-            torch.cuda.synchronize()
+        check_device(device)
     except Exception as error:  # Triton's compiler raises many kinds.
-        return (
-            'Triton, a C compiler, and TorchCodec with nvJPEG on torch 2.11+: pip install ".[gpu]" '
-            f"({error!r:.200})"
-        )
+        return f"{_missing_libraries()} ({error!r:.200})"
     return None
+
+
+def _missing_libraries() -> str:
+    """What to install. With another CUDA, TorchCodec says only that its library does not load."""
+    torch_cuda = (torch.version.cuda or "").partition(".")[0]
+    codec_cuda = _torchcodec_cuda()
+    if torch_cuda and codec_cuda and torch_cuda != codec_cuda:
+        return (
+            f"torch and TorchCodec for the same CUDA, but torch is built for CUDA {torch_cuda} and "
+            f"TorchCodec for CUDA {codec_cuda}: install torch for CUDA {codec_cuda}, or build "
+            f"TorchCodec from source on CUDA {torch_cuda} with ENABLE_CUDA=1"
+        )
+    return 'Triton, a C compiler, and TorchCodec with nvJPEG on torch 2.11+: pip install ".[gpu]"'
+
+
+def _torchcodec_cuda() -> str | None:
+    """The major version of CUDA that the installed TorchCodec is built for, if it names one."""
+    # The file is read, since the import is what fails and PyPI's metadata drops the "+cu132".
+    try:
+        source = metadata.distribution("torchcodec").locate_file("torchcodec/version.py")
+        build = re.search(r"\+cu(\d\d)", source.read_text())
+    except (metadata.PackageNotFoundError, OSError):
+        return None
+    return build[1] if build else None
