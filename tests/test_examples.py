@@ -2,6 +2,7 @@ import ast
 import runpy
 
 import pytest
+import torch
 
 from catalog.registry.catalogs import HAS_DETECTRON2
 from tests.support.data import CHECKOUT
@@ -19,8 +20,11 @@ def test_own_data(capsys):
 def test_plain_training_learns_and_resumes_under_torchrun(tmp_path):
     script = EXAMPLES / "train.py"
     assert len(script.read_text().splitlines()) < 80
-    run(script, "--steps", 100, cwd=tmp_path)
-    progress, metrics = torchrun(2, script, "--steps", 120, cwd=tmp_path).stdout.splitlines()[-2:]
+    # Each rank takes a GPU of its own if it sees any, so a single GPU is hidden.
+    variables = {} if torch.cuda.device_count() >= 2 else {"CUDA_VISIBLE_DEVICES": ""}
+    run(script, "--steps", 100, cwd=tmp_path, **variables)
+    resumed = torchrun(2, script, "--steps", 120, cwd=tmp_path, **variables)
+    progress, metrics = resumed.stdout.splitlines()[-2:]
     assert progress.startswith("step 120")
     assert ast.literal_eval(metrics)["recall"]["ir10"] > 40  # Chance is 5.
 

@@ -171,7 +171,9 @@ def recall_at_ten(log):
     return float(re.findall(r"copypaste: ([\d.,]+)", log)[-1].split(",")[3])
 
 
-def test_train_net_learns_on_two_ranks_and_resumes_to_the_same_weights(tmp_path):
+def test_train_net_learns_on_two_ranks_and_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    # The model is on the CPU, but ranks that see a GPU take NCCL and ask for one each.
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     steps = "SOLVER.MAX_ITER", 120, "SOLVER.CHECKPOINT_PERIOD", 110
     log = torchrun(2, *TRAIN_NET, *steps, "OUTPUT_DIR", tmp_path / "whole").stdout
     assert recall_at_ten(log) > 40  # Chance is 5.
