@@ -1,28 +1,42 @@
 """What needs a CUDA device. From a bare checkout: python -m pytest tests/gpu"""
 
+import time
+from collections import UserDict
 from itertools import islice
 
 import pytest
 import torch
 
 from catalog import build_loader
+from catalog.loading.transfer import move_tensors
 from tests.support.cli import pack
 from tests.support.compare import assert_same
 from tests.support.data import encoded, photo
-from tests.support.gpu import assert_like_the_cpu, awkward_images, register_images
+from tests.support.gpu import (
+    TINY_IMAGE_LEVELS,
+    assert_like_the_cpu,
+    awkward_images,
+    register_images,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
-#: nvJPEG and libjpeg-turbo restore subsampled colour differently, which shows in tiny images.
-TINY_IMAGE_LEVELS = 3
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("recipe", ["stretch", "center_crop", "random_resized_crop"])
 def test_awkward_images_come_out_as_on_the_cpu(arrow_dataset, recipe, dtype):
-    name = register_images(arrow_dataset, awkward_images())
+    images = awkward_images()
+    name = register_images(arrow_dataset, images)
     options = {"recipe": recipe, "dtype": dtype, "normalize": dtype != "uint8", "size": 32}
-    assert_like_the_cpu(name, "cuda", TINY_IMAGE_LEVELS, batch_size=13, **options)
+    assert_like_the_cpu(name, "cuda", TINY_IMAGE_LEVELS, batch_size=len(images), **options)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_rgb_coded_jpegs_keep_their_colours(arrow_dataset, progressive):
+    """Their channels are not YCbCr. Baseline and progressive files take two paths in nvJPEG."""
+    coded = encoded(photo(0, (320, 240)), keep_rgb=True, progressive=progressive)
+    name = register_images(arrow_dataset, [coded, encoded(photo(1, (320, 240)))])
+    assert_like_the_cpu(name, "cuda", 1.5, batch_size=2, recipe="stretch")
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
@@ -35,7 +49,61 @@ def test_bad_files_spare_their_batch(arrow_dataset):
     images = awkward_images()
     images[1], images[4] = images[1][:-200], b"not an image"
     name = register_images(arrow_dataset, images)
-    assert_like_the_cpu(name, "cuda", TINY_IMAGE_LEVELS, batch_size=13, max_bad=2)
+    assert_like_the_cpu(name, "cuda", TINY_IMAGE_LEVELS, batch_size=len(images), max_bad=2)
+
+
+def test_running_out_of_memory_is_raised_and_not_taken_for_bad_files(arrow_dataset):
+    name = register_images(arrow_dataset, [encoded(photo(0, (8000, 6000)))] * 2)
+    options = {"batch_size": 2, "device": "cuda", "decode": "gpu", "max_bad": 2, "size": 32}
+    expected = list(build_loader(name, **options))
+    loader = build_loader(name, **options)
+
+    # There is room for the batch and for a small JPEG, but not for one image of 144 MB.
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 50e6
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        # Some versions of torch tell TorchCodec only that the allocation has failed.
+        with pytest.raises(RuntimeError, match=r"out of memory|API call failed"):
+            list(loader)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+    assert loader.bad_records == 0
+    assert_same(list(loader), expected)
+
+
+def test_a_mapping_arrives_on_the_device_with_its_type():
+    tokens = UserDict(input_ids=torch.arange(6).reshape(2, 3).T)
+    moved = move_tensors(tokens, torch.device("cuda", torch.cuda.current_device()))
+    assert type(moved) is UserDict
+    assert moved["input_ids"].is_cuda
+    assert torch.equal(moved["input_ids"].cpu(), tokens["input_ids"])
+
+
+@pytest.mark.parametrize("decode", ["cpu", "gpu"])
+@pytest.mark.parametrize("close_first", [False, True])
+def test_a_cuda_graph_is_captured_in_the_middle_of_an_epoch(captions, decode, close_first):
+    options = {"batch_size": 2, "device": "cuda", "decode": decode, "workers": 2}
+    expected = [batch["image"].sum() for batch in build_loader(captions, **options)]
+
+    loader = build_loader(captions, **options)
+    batches = iter(loader)
+    image = next(batches)["image"].clone()
+    if close_first:
+        loader.close()
+        batches = iter(loader)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="global" if close_first else "thread_local"):
+        total = image.sum()
+        time.sleep(0.5)  # Any workers make batches meanwhile.
+
+    totals = []
+    for batch in batches:
+        image.copy_(batch["image"])
+        graph.replay()
+        totals.append(total.clone())
+    assert_same(totals, expected[1:])
 
 
 @pytest.mark.parametrize("worker_type", ["thread", "process"])

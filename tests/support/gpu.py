@@ -8,6 +8,9 @@ import catalog
 from tests.support.compare import assert_same
 from tests.support.data import encoded, photo
 
+#: nvJPEG and libjpeg-turbo restore subsampled colour differently, which shows in tiny images.
+TINY_IMAGE_LEVELS = 3
+
 
 def awkward_images():
     """JPEGs in every orientation and coding, and files that only the CPU decodes."""
@@ -24,6 +27,7 @@ def awkward_images():
         encoded(picture, xmp=b'<x tiff:Orientation="6"/>'),
         encoded(picture.convert("CMYK")),
         encoded(picture, "PNG"),
+        encoded(picture, keep_rgb=True),
     ]
 
 
