@@ -1,6 +1,7 @@
 """torch's DataLoader with one worker a core, and what the peers share with it."""
 
 import io
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 from torchvision.transforms import v2
 
@@ -51,9 +52,18 @@ class OnDevice:
 
 
 def baseline(setting: Setting) -> Batches:
-    if setting.job == "cifar":
-        return _cifar(setting)
     return data_loader(arrow_rows(setting, with_pillow(setting)), setting)
+
+
+def labelled(setting: Setting) -> Batches:
+    """With a class in place of the caption's tokens."""
+    table, prepare = read_table(setting.folder), with_pillow(setting)
+    images, labels = table["image"].to_pylist(), table["class_id"].to_pylist()
+
+    def sample(n: int) -> dict[str, Any]:
+        return {"index": n, "image": prepare(images[n]), "class_id": labels[n]}
+
+    return data_loader(Rows(sample, len(labels)), setting, torch.utils.data.default_collate)
 
 
 def arrow_rows(setting: Setting, prepare: Prepare) -> Rows:
@@ -63,10 +73,20 @@ def arrow_rows(setting: Setting, prepare: Prepare) -> Rows:
 
 
 def data_loader(rows: Any, setting: Setting, collate_fn: Any = None) -> Batches:
+    order = endless_order(rows)
     loader = DataLoader(
-        rows, setting.batch_size, True, collate_fn=collate_fn or collate, **workers(setting)
+        rows,
+        setting.batch_size,
+        sampler=order,
+        collate_fn=collate_fn or collate,
+        **workers(setting),
     )
     return OnDevice(loader, setting.device)
+
+
+def endless_order(rows: Any) -> Iterable[int]:
+    """One shuffled epoch after another without a pause, as in our loader with `infinite`."""
+    return RandomSampler(rows, num_samples=sys.maxsize)
 
 
 def workers(setting: Setting) -> dict[str, Any]:
@@ -89,11 +109,19 @@ def crops(setting: Setting) -> bool:
     return setting.options.get("recipe") == "random_resized_crop"
 
 
+def normalizes(setting: Setting) -> bool:
+    return setting.options.get("normalize", False)
+
+
 def with_pillow(setting: Setting) -> Prepare:
     steps = [transforms.Resize((SIZE, SIZE)), transforms.PILToTensor()]
     if crops(setting):
-        steps = [transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip()]
-        steps += [transforms.ToTensor(), transforms.Normalize(*IMAGENET)]
+        size = setting.options.get("size", SIZE)
+        steps = [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip()]
+        if normalizes(setting):
+            steps += [transforms.ToTensor(), transforms.Normalize(*IMAGENET)]
+        else:
+            steps += [transforms.PILToTensor()]
     elif setting.job == "instruction":
         steps = [transforms.Resize((SIZE, SIZE), transforms.InterpolationMode.BICUBIC)]
         steps += [transforms.ToTensor(), transforms.Normalize(*IMAGENET)]
@@ -117,12 +145,13 @@ def with_tensors(setting: Setting) -> Prepare:
     steps = [v2.Resize((SIZE, SIZE))]
     if crops(setting):
         steps = [v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip()]
+    if normalizes(setting):
         steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(*IMAGENET)]
     transform = v2.Compose(steps)
     return lambda data: transform(decode_jpeg(data))
 
 
-def _cifar(setting: Setting) -> Batches:
+def cifar(setting: Setting) -> Batches:
     """As torchvision's CIFAR10 dataset: an array in memory, and a PIL image for each sample."""
     table = read_table(setting.folder)
     images = np.ascontiguousarray(table["image"].chunk(0).to_numpy_ndarray().transpose(0, 2, 3, 1))

@@ -6,66 +6,82 @@ import pkgutil
 import subprocess
 import sys
 from dataclasses import asdict
-from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs import BASELINE, CEILING, JOBS, OURS, PLAIN, RAW, Setting
+from benchmarks.jobs import JOBS, Setting
+from benchmarks.revision import CHECKOUT, Revision, require_imported_from
 
-_BUILDERS = {
-    OURS: "ours:ours",
-    RAW: "ours:packed_raw",
-    CEILING: "ours:Ceiling",
-    PLAIN: "ours:plain",
-    "catalog, tar": "storage:from_tar",
-    "catalog, Parquet": "storage:from_parquet",
-    "catalog, loose files": "storage:from_files",
-    "torchvision v2": "peers:torchvision_v2",
-    "detectron2": "peers:detectron2",
-    "WebDataset": "peers:webdataset",
-    "HF datasets": "peers:hf_datasets",
-    "SPDL": "peers:spdl",
-    "LitData": "peers:litdata",
-    "DALI": "peers:dali",
+#: Peers that cannot share an environment with the others.
+_ENVIRONMENTS = {
+    "peers:detectron2": ".venv-detectron2",
+    "peer_mosaic:streamed": ".venv-mosaic",
+    "peer_mosaic:local": ".venv-mosaic",
+    "peer_ffcv:build": ".venv-ffcv",
 }
-_TOOLS = Path(__file__).parent.parent
 _STEPS_BESIDE = 10
 
 
 class Contestant:
-    """Between commands it is idle, so that passes of different contestants can alternate."""
+    """Between commands it is idle, so that passes of different contestants can alternate.
 
-    def __init__(self, name: str, setting: Setting) -> None:
-        own = _TOOLS.parent / ".venv-detectron2/bin/python"
-        python = own if name == "detectron2" and own.exists() else sys.executable
+    Args:
+        builder: The `module:function` in this package that makes its batches from `setting`.
+        revision: The catalog that it imports, if not the installed one.
+    """
+
+    def __init__(self, builder: str, setting: Setting, revision: Revision | None = None) -> None:
+        arguments = [builder, json.dumps(asdict(setting), default=str)]
+        variables = dict(os.environ)
+        if revision:
+            arguments.append(str(revision.path))
+            paths = [str(revision.path), variables.get("PYTHONPATH")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            # Its indexes may have another layout than today's.
+            variables["CATALOG_CACHE"] = str(revision.path.parent / "cache")
         self._process = subprocess.Popen(
-            [python, "-m", __name__, name, json.dumps(asdict(setting), default=str)],
-            cwd=_TOOLS,
+            [_python_for(builder), "-m", __name__, *arguments],
+            cwd=CHECKOUT / "tools",
+            env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
 
     def ask(self, command: str) -> dict[str, Any]:
+        """Answers "warm up" first; then "time", or the seconds of a training step to feed."""
         assert self._process.stdin is not None
         assert self._process.stdout is not None
-        print(command, file=self._process.stdin, flush=True)
-        line = self._process.stdout.readline()
-        return json.loads(line) if line else {"absent": "failed; its error is above"}
+        line = ""
+        if self._process.poll() is None:
+            print(command, file=self._process.stdin, flush=True)
+            line = self._process.stdout.readline()
+        if not line:
+            self._process.wait()
+            return {"absent": "failed; its error is above"}
+        return json.loads(line)
 
     def close(self) -> None:
         self._process.communicate()
 
 
-def _serve(name: str, setting: Setting) -> None:
+def _python_for(builder: str) -> str:
+    if builder in _ENVIRONMENTS:
+        own = CHECKOUT / _ENVIRONMENTS[builder] / "bin/python"
+        if own.exists():
+            return str(own)
+    return sys.executable
+
+
+def _serve(builder: str, setting: Setting, revision: Path | None) -> None:
     # Libraries print to stdout too.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
     import torch
 
+    from benchmarks import passes
     from catalog import CatalogError
-    from catalog.measuring import meter
     from catalog.measuring.training import train_beside
 
     device, batches = torch.device(setting.device), None
@@ -73,22 +89,32 @@ def _serve(name: str, setting: Setting) -> None:
         answer: dict[str, Any]
         if batches is None:
             try:
-                builder = JOBS[setting.job].baseline if name == BASELINE else _BUILDERS[name]
-                batches = pkgutil.resolve_name(f"benchmarks.{builder}")(setting)
-                answer = {"peak_memory_mb": meter.peak_megabytes(batches)}
+                batches = _function(builder)(setting)
+                answer = passes.warm_up(batches, setting)
             except ModuleNotFoundError as error:
                 answer = {"absent": f"{error.name} is not installed"}
             except CatalogError as error:
                 answer = {"absent": " ".join(str(error).split())}
+            if revision:
+                require_imported_from(revision)
         elif line.strip() == "time":
-            answer = asdict(meter.time_pass(batches, device))
+            answer = _function(JOBS[setting.job].measure)(batches, setting)
         else:
-            endless = chain.from_iterable(repeat(batches))
-            answer = asdict(train_beside(endless, device, float(line), _STEPS_BESIDE))
-            del endless
+            stream = passes.endless(batches)
+            answer = asdict(train_beside(stream, device, float(line), _STEPS_BESIDE))
+            del stream
+        passes.wait_until_idle()
         print(json.dumps(answer), file=answers, flush=True)
+
+
+def _function(name: str) -> Any:
+    return pkgutil.resolve_name(f"benchmarks.{name}")
 
 
 if __name__ == "__main__":
     fields = json.loads(sys.argv[2])
-    _serve(sys.argv[1], Setting(**fields | {"folder": Path(fields["folder"])}))
+    _serve(
+        sys.argv[1],
+        Setting(**fields | {"folder": Path(fields["folder"])}),
+        Path(sys.argv[3]) if sys.argv[3:] else None,
+    )

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable
+from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -21,6 +22,18 @@ Pairs = list[tuple[bytes, str]]
 def make_photos(folder: Path, source: str, count: int) -> None:
     """`count` real photographs with one caption each, repeated if the source has fewer."""
     _write_pairs(folder, _photographs(source, count))
+
+
+def make_small(folder: Path, source: str, count: int) -> None:
+    """The same photographs, stored with a short side of 256."""
+    _write_pairs(folder, _reduced(_photographs(source, count), 256))
+
+
+def make_tiny(folder: Path, source: str, count: int) -> None:
+    """The same with a short side of 16 and a label, repeated so that an epoch has many batches."""
+    pairs = _reduced(_photographs(source, count), 16) * 32
+    columns = {"image": [image for image, _ in pairs], "caption": [[text] for _, text in pairs]}
+    write_table(folder / SHARD, pa.table(columns | {"class_id": np.arange(len(pairs)) % 1000}))
 
 
 def make_large(folder: Path, source: str, count: int) -> None:
@@ -96,6 +109,19 @@ def _photographs(source: str, count: int) -> Pairs:
     return list(islice(cycle(pairs), count))
 
 
+def _reduced(pairs: Pairs, short_side: int) -> Pairs:
+    @cache  # The photographs repeat.
+    def reduce(data: bytes) -> bytes:
+        image = Image.open(io.BytesIO(data)).convert("RGB")
+        scale = short_side / min(image.size)
+        image = image.resize((round(scale * image.width), round(scale * image.height)))
+        file = io.BytesIO()
+        image.save(file, "JPEG", quality=90)
+        return file.getvalue()
+
+    return [(reduce(data), caption) for data, caption in pairs]
+
+
 def _write_pairs(folder: Path, pairs: Pairs) -> None:
     columns = {"image": [image for image, _ in pairs], "caption": [[text] for _, text in pairs]}
     # For the instruction job, each caption is a question too, and its words are the answers.
@@ -108,6 +134,8 @@ def _write_pairs(folder: Path, pairs: Pairs) -> None:
 
 MAKERS: dict[str, Callable[[Path, str, int], None]] = {
     "photos": make_photos,
+    "small": make_small,
+    "tiny": make_tiny,
     "large": make_large,
     "cifar": make_cifar,
     "clips": make_clips,

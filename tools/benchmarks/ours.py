@@ -1,11 +1,15 @@
-"""Our loader as a contestant, and the ceiling that decoding sets."""
+"""Our loader as a contestant, and the ceiling that decoding sets.
+
+`--against` runs this file on earlier revisions, so it keeps to names that they have too.
+"""
 
 import contextlib
 import io
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 import simplejpeg
@@ -13,12 +17,9 @@ import torch
 
 import catalog
 from benchmarks.data import SHARD, read_pairs
-from benchmarks.jobs import JOBS, Epochs, Setting
+from benchmarks.jobs import JOBS, Setting
 from catalog.cli.pack import pack
-from catalog.loading import Loader
 from catalog.measuring.meter import Batches
-
-_RAW_EPOCHS = 20  # One epoch of ready pixels would be over before the clock could tell.
 
 
 def ours(setting: Setting) -> Batches:
@@ -31,26 +32,31 @@ def plain(setting: Setting) -> Batches:
 
 
 def packed_raw(setting: Setting) -> Batches:
-    with contextlib.redirect_stdout(io.StringIO()) as entry:
-        pack(_registered(setting), setting.folder / "raw", raw=True, shard_size=256)
-    (setting.folder / "raw.yaml").write_text(entry.getvalue())
-    [name] = catalog.load_yaml(setting.folder / "raw.yaml")
-    loader = loader_for(name, setting, infinite=True)
-    return Epochs(lambda: islice(loader, _RAW_EPOCHS * len(loader)))
+    return loader_for(_packed(setting, size=None), setting)
+
+
+def raw_crop(setting: Setting) -> Batches:
+    """The packed entry would keep the size of its pixels, so the job's is given again."""
+    return loader_for(_packed(setting, size=256), setting, size=setting.options["size"])
 
 
 class Ceiling:
-    """The decoder that we use, on bytes in memory, with nothing else to do."""
+    """libjpeg-turbo or nvJPEG at full size, on bytes in memory, with nothing else to do."""
 
     def __init__(self, setting: Setting) -> None:
         files = [image for image, _ in read_pairs(setting.folder)]
         size = setting.batch_size
         self._batches = [files[start : start + size] for start in range(0, len(files), size)]
         self._device = torch.device(setting.device)
-        self._pool = ThreadPoolExecutor(setting.cores if self._device.type == "cpu" else 4)
+        self._threads = setting.cores if self._device.type == "cpu" else 4
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self._pool.map(self._decode, self._batches)
+        with ThreadPoolExecutor(self._threads) as pool:
+            tasks = (pool.submit(self._decode, files) for files in cycle(self._batches))
+            ahead = deque(islice(tasks, 2 * self._threads))
+            for task in tasks:
+                ahead.append(task)
+                yield ahead.popleft().result()
 
     def _decode(self, files: list[bytes]) -> dict[str, Any]:
         if self._device.type == "cpu":
@@ -72,9 +78,23 @@ def _registered(setting: Setting) -> str:
     return "benchmark"
 
 
-def loader_for(name: str, setting: Setting, *, infinite: bool = False) -> Loader:
+def _packed(setting: Setting, size: int | None) -> str:
+    folder = setting.new_folder()
+    with contextlib.redirect_stdout(io.StringIO()) as entry:
+        pack(_registered(setting), folder, raw=True, size=size, shard_size=256)
+    (folder / "raw.yaml").write_text(entry.getvalue())
+    [name] = catalog.load_yaml(folder / "raw.yaml")
+    return name
+
+
+def loader_for(name: str, setting: Setting, **overrides: Any) -> Batches:
     has_jpegs = JOBS[setting.job].data not in ("cifar", "clips")
-    decode = "gpu" if setting.device != "cpu" and has_jpegs else "cpu"
     return catalog.build_loader(
-        name, batch_size=setting.batch_size, device=setting.device, decode=decode, infinite=infinite
+        name,
+        batch_size=setting.batch_size,
+        device=setting.device,
+        decode="gpu" if setting.device != "cpu" and has_jpegs else "cpu",
+        workers=setting.workers,
+        infinite=True,
+        **overrides,
     )

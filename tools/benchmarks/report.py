@@ -1,16 +1,22 @@
-"""The results as Markdown tables and as a chart."""
+"""The results as Markdown tables."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs import BASELINE, CEILING, OURS
+from benchmarks.jobs import BASELINE, OURS, PEERS
 
 Rows = list[dict[str, Any]]
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "images_per_second": ("Images/s", "{:,.0f}".format),
     "ratio": ("Against baseline", "{:.2f}".format),
+    "ratio_to_revision": ("Against revision", "{:.2f}".format),
+    "beside_python": ("Beside Python", "{:,.0f}".format),
+    "loader_keeps": ("Loader keeps", "{:.0%}".format),
+    "beside_step": ("Beside step", "{:,.0f}".format),
+    "steps_alone": ("Steps/s alone", "{:,.0f}".format),
+    "steps_beside": ("Steps/s beside", "{:,.0f}".format),
+    "step_keeps": ("Step keeps", "{:.0%}".format),
     "cores": ("Cores", "{:.1f}".format),
     "peak_memory_mb": ("Peak MB", "{:,.0f}".format),
     "first_batch_seconds": ("First batch, s", "{:.2f}".format),
@@ -25,40 +31,51 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def table(job: str, rows: Rows) -> str:
+    """Every figure of every contestant in one job."""
     keys = [key for key in _COLUMNS if any(key in row for row in rows)]
     lines = [[job, *(_COLUMNS[key][0] for key in keys)], ["---", *["---:"] * len(keys)]]
     for row in rows:
         name = row["contestant"] + (f" ({row['absent']})" if "absent" in row else "")
-        lines.append([name, *(_COLUMNS[key][1](row[key]) if key in row else "" for key in keys)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        lines.append([name, *(figure(row, key) for key in keys)])
+    return _markdown(lines)
 
 
-def draw_chart(jobs: dict[str, Rows], path: Path) -> None:
-    """One panel for each job with peers. A bar that would dwarf the others is cut and labelled."""
-    from matplotlib.figure import Figure
-
-    jobs = {job: [row for row in rows if "ratio" in row] for job, rows in jobs.items()}
-    jobs = {job: rows for job, rows in jobs.items() if len(rows) > 3} or {
-        j: r for j, r in jobs.items() if r
-    }
-    if not jobs:
-        return
-    figure = Figure(figsize=(5.5 * len(jobs), 4), layout="constrained")
-    for axes, (job, rows) in zip(
-        figure.subplots(1, len(jobs), squeeze=False)[0], jobs.items(), strict=True
-    ):
-        rows = sorted(rows, key=lambda row: row["ratio"])
-        limit = min(rows[-1]["ratio"], 1.3 * rows[-2:][0]["ratio"])
-        names = [row["contestant"] for row in rows]
-        bars = axes.barh(
-            names, [min(row["ratio"], limit) for row in rows], color=[*map(_colour, names)]
+def summary(jobs: dict[str, Rows]) -> str:
+    """One line for each job that has a baseline, or nothing if none has."""
+    lines = []
+    for job, rows in jobs.items():
+        rated = {row["contestant"]: row for row in rows if "ratio" in row}
+        if OURS not in rated:
+            continue
+        ours, peers = rated[OURS], [row for name, row in rated.items() if name in PEERS]
+        best = max(peers, key=lambda row: row["ratio"], default=None)
+        lines.append(
+            {
+                "Job": job,
+                "Images/s": figure(ours, "images_per_second"),
+                "Baseline": figure(rated[BASELINE], "images_per_second"),
+                "Against baseline": figure(ours, "ratio"),
+                "Against revision": figure(ours, "ratio_to_revision"),
+                "Best peer": f"{best['contestant']}: {figure(best, 'ratio')}" if best else "",
+            }
         )
-        labels = [f"{row['ratio']:.2f}x" + " (bar cut)" * (row["ratio"] > limit) for row in rows]
-        axes.bar_label(bars, labels, padding=3)
-        axes.set(title=job, xlabel=f"Images/s against the {BASELINE}", xlim=(0, 1.45 * limit))
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=100)
+    if not lines:
+        return ""
+    titles = [title for title in lines[0] if any(line[title] for line in lines)]
+    cells = [[line[title] for title in titles] for line in lines]
+    return _markdown([titles, ["---", *["---:"] * len(titles[1:])], *cells])
 
 
-def _colour(name: str) -> str:
-    return "#2563eb" if name.startswith(OURS) else "#d1d5db" if name == CEILING else "#6b7280"
+def figure(row: dict[str, Any], key: str) -> str:
+    """One cell. A ratio is followed by its range over the rounds, as in `1.88 (1.54-1.97)`."""
+    if key not in row:
+        return ""
+    show = _COLUMNS[key][1]
+    if f"{key}_range" not in row or row["contestant"] == BASELINE:
+        return show(row[key])
+    low, high = row[f"{key}_range"]
+    return f"{show(row[key])} ({show(low)}-{show(high)})"
+
+
+def _markdown(lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
