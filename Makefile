@@ -1,16 +1,18 @@
 PYTHON ?= python3
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 PYTEST_FLAGS ?= -q -n 2 --dist loadgroup
+TESTS ?= --ignore tests/gpu
 
 BIN := .venv/bin
 D2 := .venv-detectron2
 OLDEST := .venv-oldest
+BUILD := pyproject.toml hatch_build.py $(wildcard catalog/native/*.[ch])
 
-.PHONY: setup demo test test-gpu test-detectron2 test-oldest test-reference lint benchmark
+.PHONY: setup demo test test-gpu test-detectron2 test-oldest test-reference lint peers benchmark
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml
+.venv/.installed: $(BUILD)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
@@ -19,7 +21,7 @@ demo: setup
 	$(BIN)/catalog demo
 
 test: setup
-	$(BIN)/python -m pytest $(PYTEST_FLAGS) --ignore tests/gpu
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(TESTS)
 
 test-gpu: setup
 	$(BIN)/python -m pytest -q tests/gpu
@@ -33,8 +35,11 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+peers: setup $(D2)/.installed
+	tools/benchmarks/install_peers.sh
+
 benchmark: setup
-	$(BIN)/python tools/benchmark.py $(ARGS)
+	$(firstword $(wildcard .venv-bench/bin/python) $(BIN)/python) tools/benchmark.py $(ARGS)
 
 .venv-%/.created: environment-%.yml
 	@test -n "$(CONDA)" || { echo "Install micromamba or conda first." >&2; exit 1; }
@@ -43,16 +48,16 @@ benchmark: setup
 	touch $@
 
 # The constraints keep pip from replacing what detectron2 was built against.
-$(D2)/.installed: $(D2)/.created pyproject.toml
+$(D2)/.installed: $(D2)/.created $(BUILD)
 	$(D2)/bin/python -m pip list --format freeze \
 		| grep -E '^(torch|torchvision|iopath|fvcore|numpy)==' > $(D2)/constraints.txt
 	$(D2)/bin/python -m pip install --quiet --constraint $(D2)/constraints.txt --editable ".[test]"
 	touch $@
 
 test-detectron2: $(D2)/.installed
-	$(D2)/bin/python -m pytest $(PYTEST_FLAGS) --ignore tests/gpu
+	$(D2)/bin/python -m pytest $(PYTEST_FLAGS) $(TESTS)
 
-$(OLDEST)/.installed: $(OLDEST)/.created pyproject.toml
+$(OLDEST)/.installed: $(OLDEST)/.created $(BUILD)
 	$(OLDEST)/bin/python tools/lower_bounds.py > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)/bin/python \
 		--constraint $(OLDEST)/constraints.txt --editable ".[test]"
@@ -61,4 +66,4 @@ $(OLDEST)/.installed: $(OLDEST)/.created pyproject.toml
 # PyPI's pyarrow would load the system's C++ library, which may be too old for conda's torch.
 test-oldest: $(OLDEST)/.installed
 	LD_PRELOAD="$(CURDIR)/$(OLDEST)/lib/libstdc++.so.6" \
-		$(OLDEST)/bin/python -m pytest $(PYTEST_FLAGS) --ignore tests/gpu
+		$(OLDEST)/bin/python -m pytest $(PYTEST_FLAGS) $(TESTS)

@@ -14,6 +14,8 @@ Keys = NDArray[np.uint64]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
+_SPARE_BITS = np.uint64(11)  # A float64 holds 53.
 
 
 @lru_cache(maxsize=1024)
@@ -26,9 +28,9 @@ def derive(*parts: int | str) -> int:
 
 def scramble(keys: Keys) -> Keys:
     """SplitMix64's finaliser: a bijection in which every bit depends on every other."""
-    keys = (keys ^ (keys >> np.uint64(30))) * _FIRST
-    keys = (keys ^ (keys >> np.uint64(27))) * _SECOND
-    return keys ^ (keys >> np.uint64(31))
+    keys = (keys ^ (keys >> _SHIFTS[0])) * _FIRST
+    keys = (keys ^ (keys >> _SHIFTS[1])) * _SECOND
+    return keys ^ (keys >> _SHIFTS[2])
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Stream:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, rows: slice | list[int]) -> "Stream":
+    def __getitem__(self, rows: slice | list[int] | NDArray[np.int64]) -> "Stream":
         return Stream(self.keys[rows])
 
     def fork(self, name: str | int) -> "Stream":
@@ -60,11 +62,16 @@ class Stream:
 
     def uniform(self, count: int = 1) -> NDArray[np.float64]:
         """`[B, count]` draws from [0, 1)."""
-        return (self._bits(count) >> np.uint64(11)) * 2.0**-53
+        return (self._bits(count) >> _SPARE_BITS) * 2.0**-53
+
+    def uniform_at(self, positions: ArrayLike) -> NDArray[np.float64]:
+        """`[B]`: the draw that `uniform` has at this position, or at each record's own."""
+        steps = np.array(positions, np.uint64, ndmin=1) + np.uint64(1)
+        return (scramble(self.keys + steps * _GOLDEN) >> _SPARE_BITS) * 2.0**-53
 
     def integers(self, stop: int, count: int = 1) -> NDArray[np.int64]:
         """`[B, count]` draws from range(stop)."""
         return (self._bits(count) % np.uint64(stop)).astype(np.int64)
 
     def _bits(self, count: int) -> Keys:
-        return scramble(self.keys[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
+        return scramble(self.keys[:, None] + np.array(range(1, count + 1), np.uint64) * _GOLDEN)

@@ -15,11 +15,23 @@ class Stopped(BaseException):
     """Unwinds a worker. Not an Exception, so that no handler takes it for a bad record."""
 
 
+class StopEvent(threading.Event):
+    """An event that native code can poll without the GIL, through `flag`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.flag = bytearray(1)
+
+    def set(self) -> None:
+        super().set()
+        self.flag[0] = 1
+
+
 @dataclass
 class Watch:
     """What one task and its owner share."""
 
-    stop: threading.Event
+    stop: StopEvent
     #: Names the record that was begun last. A function, since the name is seldom needed.
     latest: Callable[[], str] = str
 
@@ -35,6 +47,12 @@ def checkpoint(beginning: Callable[[], str] | None = None) -> None:
             raise Stopped
         if beginning:
             watch.latest = beginning
+
+
+def stop_flag() -> bytearray:
+    """A byte that becomes 1 once the calling thread's work is to stop."""
+    watch = getattr(_thread, "watch", None)
+    return watch.stop.flag if watch else bytearray(1)
 
 
 def pause(seconds: float) -> None:

@@ -47,6 +47,7 @@ def bench(
         raise ConfigError(f"--seconds must be a positive number, not {seconds}.")
     options = mapper_options(mapper, recipe=recipe, size=size, tokenizer=tokenizer)
 
+    from catalog import native
     from catalog.loading.transfer import resolve_device
     from catalog.measuring.meter import megabytes, peak_megabytes, time_pass
     from catalog.measuring.stages import ADVICE, stage_seconds
@@ -94,24 +95,60 @@ def bench(
         "stage_ms": {stage: 1000 * cost for stage, cost in stages.items()},
         "bottleneck": max(stages, key=stages.get),
     }
+    figures["kernel"] = native.description()
+    if place.type == "cuda":
+        figures["gpu"] = _gpu_figures(loader, batch_size, place)
     if as_json:
         print_json(figures)
     else:
         print(_report(figures, ADVICE))
 
 
+def _gpu_figures(loader: Any, batch_size: int, device: Any) -> dict[str, Any]:
+    """Of decoding on the GPU, even if the loader did not use it; or else what that would need."""
+    from catalog.loading.decoding import choose_target, recipe_pipeline
+
+    try:
+        choose_target("gpu", device, loader.mapper, processes=False)
+    except ConfigError as error:
+        return {"obstacle": str(error)}
+    from catalog.measuring.gpu import measure_gpu
+
+    pipeline = recipe_pipeline(loader.mapper)
+    assert pipeline
+    return asdict(measure_gpu(loader.dataset, pipeline, batch_size, device))
+
+
 def _report(figures: dict[str, Any], advice: dict[str, str]) -> str:
-    stages = figures["stage_ms"]
     lines = [
         f"Speed          {figures['images_per_second']:,.0f} images/s",
         f"Cores used     {figures['cores']:.1f}",
         f"Peak memory    {figures['peak_memory_mb']:,.0f} MB",
         f"First batch    {figures['first_batch_seconds']:.2f} s",
+        f"Native kernel  {figures['kernel']}",
         f"Beside a training step of {figures['step_seconds']:.2f} s, that step waits "
         f"{figures['wait']:.1%} of its time and slows by {figures['slow_down']:.1%}.",
         "",
         "For each record, on one CPU core:",
-        *(f"  {s:<22}{ms:8.3f} ms {ms / sum(stages.values()):5.0%}" for s, ms in stages.items()),
+        *_stage_lines(figures["stage_ms"]),
         f"Bottleneck: {figures['bottleneck']}. {advice[figures['bottleneck']]}",
     ]
+    if "gpu" in figures:
+        lines += ["", *_gpu_lines(figures["gpu"])]
     return "\n".join(lines)
+
+
+def _stage_lines(stages: dict[str, float]) -> list[str]:
+    return [f"  {s:<22}{ms:8.3f} ms {ms / sum(stages.values()):5.0%}" for s, ms in stages.items()]
+
+
+def _gpu_lines(gpu: dict[str, Any]) -> list[str]:
+    if "obstacle" in gpu:
+        return [f"Decoding on the GPU was not measured: {gpu['obstacle']}"]
+    return [
+        "For each record, with --decode gpu:",
+        *_stage_lines(gpu["stage_ms"]),
+        f"Its pixels differ from the CPU's by {gpu['mean_difference']:.2f} levels on average, by "
+        f"{gpu['worst_image_difference']:.2f} in the worst image, and by "
+        f"{gpu['worst_pixel_difference']:.0f} at the worst pixel.",
+    ]

@@ -5,17 +5,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+import torch
 
+from catalog.columnar import arange
+from catalog.image import kernel
 from catalog.image.decode import Pixels, decode, decode_jpeg
 from catalog.image.geometry import Span, Window
 from catalog.image.header import Encoded, JpegHeader, read_header, turns
 from catalog.image.resize import resize
 
-#: A reduced decode must leave this many pixels for each output pixel. With fewer, the
-#: decoder's coarse filter moves detailed photographs more than one level from Pillow's result.
-_OVERSAMPLING = {"bilinear": 3, "bicubic": 4, "lanczos": 4}
 _BLOCK_ROWS = 16
-
 
 Place = Callable[[int, int], Window]
 
@@ -25,7 +24,29 @@ def render(image: Encoded | Pixels, place: Place, interpolation: str) -> Pixels:
 
     Raises ValueError with the reason if the image is unreadable.
     """
+    if kernel.supports(interpolation):
+        # The same bits as in a batch, so that packed pixels are the loader's.
+        pixels = _render_in_kernel(image, place, interpolation)
+        if pixels is not None:
+            return pixels
     return resize(*decode_for_window(image, place, interpolation), interpolation)
+
+
+def _render_in_kernel(image: Encoded | Pixels, place: Place, interpolation: str) -> Pixels | None:
+    """None if the kernel gives up, as it does on a damaged JPEG."""
+    if not isinstance(image, np.ndarray) and (header := read_header(image)):
+        data = np.frombuffer(image, np.uint8)
+        stored = kernel.JPEG, header.height, header.width, header.orientation
+        rows, columns = place(*header.upright_size)
+    else:
+        data = np.ascontiguousarray(image if isinstance(image, np.ndarray) else decode(image))
+        stored = kernel.INTERLEAVED, data.shape[0], data.shape[1], 1
+        rows, columns = place(*data.shape[:2])
+    source = kernel.Sources(data.ctypes.data, data.size, *stored)
+    planes = np.empty((1, 3, rows.kept, columns.kept), np.uint8)
+    window, output = np.array([*rows, *columns], np.int64)[:, None], torch.from_numpy(planes)
+    [has_failed] = kernel.render(source, window, False, interpolation, output, arange(1))
+    return None if has_failed else planes[0].transpose(1, 2, 0)
 
 
 def decode_for_window(
@@ -63,7 +84,7 @@ def _decode_part(
 def _reduction(window: Window, interpolation: str) -> int:
     """By how much JPEG's own scaling may shrink the image while it decodes."""
     ratio = min(span.length / span.resized for span in window)
-    spare = ratio / _OVERSAMPLING.get(interpolation, np.inf)
+    spare = ratio / kernel.OVERSAMPLING.get(interpolation, np.inf)
     return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
 
 

@@ -1,14 +1,20 @@
-"""Decides which part of an image becomes the output. No pixel is touched here.
+"""Decides which part of each image becomes the output. No pixel is touched here."""
 
-A geometry draws its random numbers for a whole batch, before any size is known, and turns one
-row of them into a window once an image's header has been read.
-"""
-
-import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.columnar import SMALL, arange, table_of
+from catalog.permutation import Indices
+from catalog.rng import Stream
 
 Size = tuple[int, int]  #: Height and width.
+#: `[10, N]`: for each image, the fields of its rows' `Span` and then those of its columns'.
+Windows = Indices
+
+_ATTEMPTS = 10
 
 
 class Span(NamedTuple):
@@ -20,10 +26,6 @@ class Span(NamedTuple):
     offset: int
     kept: int
 
-    @classmethod
-    def all_of(cls, start: int, length: int, resized: int) -> "Span":
-        return cls(start, length, resized, 0, resized)
-
 
 class Window(NamedTuple):
     rows: Span
@@ -31,13 +33,27 @@ class Window(NamedTuple):
 
 
 class Geometry(Protocol):
-    #: How many uniform numbers `window` needs.
-    draws: ClassVar[int]
+    is_random: ClassVar[bool]
 
     @property
     def size(self) -> Size: ...
 
-    def window(self, draws: list[float], height: int, width: int) -> Window: ...
+    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+        """The windows of upright images with these sizes. `rng` has a key for each."""
+
+
+def window_of(geometry: Geometry, height: int, width: int, rng: Stream | None = None) -> Window:
+    """The window of one image. Only a random geometry needs `rng`."""
+    sizes = np.array([height]), np.array([width])
+    fields = geometry.windows(rng or Stream.of_key(0), *sizes)[:, 0].tolist()
+    return Window(Span(*fields[:5]), Span(*fields[5:]))
+
+
+def is_identity(geometry: Geometry) -> bool:
+    """Whether it leaves an image that already has its size as it is."""
+    if isinstance(geometry, CenterCrop):
+        return geometry.resize == min(geometry.size)
+    return isinstance(geometry, Stretch)
 
 
 @dataclass(frozen=True)
@@ -45,10 +61,10 @@ class Stretch:
     """The whole image, whatever its shape."""
 
     size: Size
-    draws: ClassVar[int] = 0
+    is_random: ClassVar[bool] = False
 
-    def window(self, draws: list[float], height: int, width: int) -> Window:
-        return Window(Span.all_of(0, height, self.size[0]), Span.all_of(0, width, self.size[1]))
+    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+        return _boxes(0, 0, heights, widths, self.size)
 
 
 @dataclass(frozen=True)
@@ -57,39 +73,76 @@ class CenterCrop:
 
     size: Size
     resize: int
-    draws: ClassVar[int] = 0
+    is_random: ClassVar[bool] = False
 
-    def window(self, draws: list[float], height: int, width: int) -> Window:
-        def span(length: int, kept: int) -> Span:
-            resized = self.resize * length // min(height, width)
-            return Span(0, length, resized, round((resized - kept) / 2), kept)
+    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+        def span(lengths: Indices, kept: int) -> list[Indices | int]:
+            resized = self.resize * lengths // np.minimum(heights, widths)
+            return [0, lengths, resized, _rounded((resized - kept) / 2), kept]
 
-        return Window(span(height, self.size[0]), span(width, self.size[1]))
+        return table_of(span(heights, self.size[0]) + span(widths, self.size[1]), len(heights))
 
 
 @dataclass(frozen=True)
 class RandomResizedCrop:
-    """A box with a random share of the area and a random shape, distributed as torchvision's."""
+    """A box with a random share of the area and a random shape, distributed as torchvision's.
+
+    Draws 0 and 1 place the box. Each attempt takes the next two, for its area and its shape.
+    Saved loader states rely on that.
+    """
 
     size: Size
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
-    draws: ClassVar[int] = 22  # The position, then ten attempts at an area and a shape.
+    is_random: ClassVar[bool] = True
 
-    def window(self, draws: list[float], height: int, width: int) -> Window:
+    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+        rows, columns = self._first_fits(rng, heights, widths)
+        tops = (rng.uniform_at(0) * (heights - rows + 1)).astype(np.int64)
+        lefts = (rng.uniform_at(1) * (widths - columns + 1)).astype(np.int64)
+        if (
+            not rows.all()
+        ):  # Where nothing fitted, take the largest central box of an allowed shape.
+            failed, (narrowest, widest) = rows == 0, self.ratio
+            rows[failed] = np.maximum(1, np.minimum(heights, _rounded(widths / narrowest)))[failed]
+            columns[failed] = np.maximum(1, np.minimum(widths, _rounded(heights * widest)))[failed]
+            tops[failed] = ((heights - rows) // 2)[failed]
+            lefts[failed] = ((widths - columns) // 2)[failed]
+        return _boxes(tops, lefts, rows, columns, self.size)
+
+    def _first_fits(
+        self, rng: Stream, heights: Indices, widths: Indices
+    ) -> tuple[Indices, Indices]:
+        """The sides of each image's first attempt that fits into it, or zeros."""
         (least, most), (narrowest, widest) = self.scale, self.ratio
-        for attempt in range(2, self.draws, 2):
-            area = height * width * (least + (most - least) * draws[attempt])
-            ratio = narrowest * (widest / narrowest) ** draws[attempt + 1]
-            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < rows <= height and 0 < columns <= width:
-                top = int(draws[0] * (height - rows + 1))
-                left = int(draws[1] * (width - columns + 1))
-                break
-        else:  # Nothing fitted: take the largest central box of an allowed shape.
-            rows = max(1, min(height, round(width / narrowest)))
-            columns = max(1, min(width, round(height * widest)))
-            top, left = (height - rows) // 2, (width - columns) // 2
-        return Window(
-            Span.all_of(top, rows, self.size[0]), Span.all_of(left, columns, self.size[1])
-        )
+        best_rows, best_columns = heights * 0, widths * 0
+        waiting, tried = arange(len(heights)), 0
+        while len(waiting) and tried < _ATTEMPTS:
+            # As many attempts at once as keep the arrays small enough for NumPy to keep the GIL.
+            count = min(max(SMALL // len(waiting), 1), _ATTEMPTS - tried)
+            images = waiting.repeat(count)
+            draws = 2 + 2 * (tried + arange(len(images)) % count)
+            own, height, width = rng[images], heights[images], widths[images]
+            areas = height * width * (least + (most - least) * own.uniform_at(draws))
+            ratios = narrowest * (widest / narrowest) ** own.uniform_at(draws + 1)
+            rows, columns = _rounded(np.sqrt(areas / ratios)), _rounded(np.sqrt(areas * ratios))
+            fits = (rows > 0) & (rows <= height) & (columns > 0) & (columns <= width)
+            # The last value that is assigned to a place stays, so go backwards.
+            found = images[fits][::-1]
+            best_rows[found], best_columns[found] = rows[fits][::-1], columns[fits][::-1]
+            waiting, tried = waiting[best_rows[waiting] == 0], tried + count
+        return best_rows, best_columns
+
+
+def _rounded(values: NDArray[Any]) -> Indices:
+    """Halves go to the even neighbour, as with Python's `round`."""
+    return np.rint(values).astype(np.int64)
+
+
+def _boxes(
+    tops: Indices | int, lefts: Indices | int, heights: Indices, widths: Indices, size: Size
+) -> Windows:
+    """Windows that resize each box to `size`."""
+    rows = [tops, heights, size[0], 0, size[0]]
+    columns = [lefts, widths, size[1], 0, size[1]]
+    return table_of(rows + columns, len(heights))

@@ -1,6 +1,5 @@
 """Host memory for batches, and the way of small arrays to a device."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +7,16 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+_NUMPY_TYPES = {torch.uint8: "u1", torch.float16: "f2", torch.float32: "f4"}
+
 
 def empty(shape: Sequence[int], dtype: torch.dtype, *, pinned: bool = False) -> Tensor:
     """An uninitialised tensor that is quick to fill, or quick to copy to a GPU if `pinned`."""
     if pinned:
         return torch.empty(tuple(shape), dtype=dtype, pin_memory=True)
     # NumPy asks the system for huge pages and torch does not; filling is then five times as fast.
-    memory = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
-    return torch.from_numpy(memory).view(dtype).view(tuple(shape))
+    tensor = torch.from_numpy(np.empty(shape, _NUMPY_TYPES.get(dtype, f"i{dtype.itemsize}")))
+    return tensor if tensor.dtype == dtype else tensor.view(dtype)  # A view releases the GIL.
 
 
 def upload(values: ArrayLike, device: torch.device, dtype: torch.dtype) -> Tensor:

@@ -1,14 +1,19 @@
 """The last step of every recipe: from uint8 to the model's number type and scale."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from catalog import native
+from catalog.columnar import arange
 from catalog.config.typed import plain
 from catalog.errors import ConfigError, require_choice
+from catalog.image import kernel
 from catalog.image.memory import empty, upload
 
 Channels = tuple[float, float, float]
@@ -32,7 +37,21 @@ class Normalize:
         mean, std = np.array(self.mean), np.array(self.std)
         return upload([1 / (255 * std), -mean / std], device, torch.float32)
 
+    @property
+    def levels(self) -> bytes:
+        """`[3, 256]` values of `dtype`: what each level of each channel becomes."""
+        return _levels(self)
+
     def apply(self, images: Tensor) -> Tensor:
+        is_plain = images.is_cpu and images.is_contiguous() and images.ndim == 4
+        if not (native.kernel and is_plain and images.shape[1] == 3 and images.numel()):
+            return self._computed(images)
+        result, rows = empty(images.shape, self.dtype), arange(len(images))
+        addresses = images.data_ptr() + rows * math.prod(images.shape[1:])
+        kernel.copy(addresses, False, result, rows, self.levels)
+        return result
+
+    def _computed(self, images: Tensor) -> Tensor:
         scale, shift = self.factors(images.device)[..., None, None]
         if images.device.type != "cpu":
             return (images * scale).add_(shift).to(self.dtype)
@@ -44,6 +63,12 @@ class Normalize:
             else:
                 target.copy_(source.float().mul_(scale).add_(shift))
         return result
+
+
+@lru_cache(maxsize=64)
+def _levels(normalize: Normalize) -> bytes:
+    ramps = torch.from_numpy(np.tile(np.arange(256, dtype=np.uint8), (1, 3, 1, 1)))
+    return normalize._computed(ramps).view(torch.uint8).numpy().tobytes()
 
 
 def build_normalize(normalize: Any, dtype: Any, metadata: Any) -> Normalize | None:

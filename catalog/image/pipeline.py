@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from catalog.image.gather import gather
-from catalog.image.memory import empty
+from catalog.image.batch import render_on_cpu
+from catalog.image.geometry import is_identity
 from catalog.image.normalize import Normalize
-from catalog.image.plan import Plan, is_identity
+from catalog.image.plan import Plan
 from catalog.image.recipes import Recipe
 from catalog.image.steps import Flip, InPlaceStep
 from catalog.image.target import Target
+from catalog.permutation import Indices
 from catalog.records.selection import Selection
 from catalog.rng import Stream
 from catalog.storage.shard_list import ShardList
@@ -20,7 +21,7 @@ from catalog.storage.shard_list import ShardList
 
 class Images(NamedTuple):
     pixels: Tensor  #: `[B, 3, H, W]`
-    sizes: Tensor  #: `[2, B]`: the upright heights and widths before any resizing.
+    sizes: Indices  #: `[2, B]`: the upright heights and widths before any resizing.
 
 
 @dataclass(frozen=True)
@@ -36,21 +37,22 @@ class RecipePipeline:
     def load(self, selection: Selection, rng: Stream, target: Target) -> Images:
         """Slots that `selection` collects as rejected hold arbitrary pixels."""
         plan = Plan(selection, self.recipe, rng)
-        if self.keeps_ready_pixels(selection.shards):
-            pixels = _ready_pixels(plan, target)
-        elif target.decodes:
+        # Normalising costs least while resizing, unless a step still needs the uint8 pixels.
+        fused = self.normalize if all(step.normalized for step in self.recipe.steps) else None
+        if target.resident and self.keeps_ready_pixels(selection.shards):
+            pixels = target.resident.take(selection)
+            pixels = Flip().apply(pixels, plan.flips) if plan.flips.any() else pixels
+        elif target.decodes and not self.keeps_ready_pixels(selection.shards):
             from catalog.image.gpu.render import render_on_device
 
-            can_fuse = all(step.normalized for step in self.recipe.steps)
-            pixels = render_on_device(plan, self.normalize if can_fuse else None, target.device)
+            pixels = render_on_device(plan, fused, target.device)
+        elif target.device.type == "cpu":
+            pixels = render_on_cpu(plan, fused)
         else:
-            pixels = _host_batch(plan, target)
-            planes = pixels.numpy()
-            for slot, image in selection.images():
-                plan.render(slot, image, planes[slot])
             # Copied as uint8, a quarter of the bytes, and finished where it arrives.
+            pixels = render_on_cpu(plan, None, pinned=target.device.type == "cuda")
             pixels = pixels.to(target.device, non_blocking=True)
-        return Images(self._finish(pixels, rng), torch.from_numpy(plan.original_sizes()))
+        return Images(self._finish(pixels, rng), plan.original_sizes())
 
     def _finish(self, pixels: Tensor, rng: Stream) -> Tensor:
         for number, step in enumerate(self.recipe.steps):
@@ -63,18 +65,3 @@ class RecipePipeline:
         if self.normalize and pixels.dtype == torch.uint8:
             return self.normalize.apply(pixels)
         return pixels
-
-
-def _host_batch(plan: Plan, target: Target) -> Tensor:
-    shape = len(plan.selection), 3, *plan.size
-    return empty(shape, torch.uint8, pinned=target.device.type == "cuda")
-
-
-def _ready_pixels(plan: Plan, target: Target) -> Tensor:
-    if target.resident:
-        pixels = target.resident.take(plan.selection)
-    else:
-        pixels = _host_batch(plan, target)
-        gather(plan.selection.pixel_addresses(), pixels)
-        pixels = pixels.to(target.device, non_blocking=True)
-    return Flip().apply(pixels, plan.flips) if plan.flips.any() else pixels

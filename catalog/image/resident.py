@@ -26,7 +26,8 @@ class ResidentPixels:
             positions = np.arange(start, start + len(piece))
             owners = self._starts.searchsorted(positions, side="right") - 1
             staged = empty(piece.shape, torch.uint8)
-            gather(shards.pixel_addresses(owners, positions - self._starts[owners]), staged)
+            places = np.stack([owners, positions - self._starts[owners], 0 * owners], axis=1)
+            gather(Selection("", shards, places, positions).pixel_addresses(), staged)
             piece.copy_(staged)  # Blocks, so that any stream may read it afterwards.
 
     @staticmethod

@@ -41,7 +41,7 @@ class TransformPipeline:
             )
         batch = self.normalize.apply(batch) if self.normalize else batch
         sizes = selection.original_sizes(np.array(pixels.shape[:2])[:, None])
-        return Images(batch, torch.from_numpy(sizes))
+        return Images(batch, sizes)
 
 
 def _as_tensor(result: object) -> Tensor:

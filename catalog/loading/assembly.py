@@ -10,6 +10,7 @@ from numbers import Real
 
 import torch
 
+from catalog import native
 from catalog.errors import ConfigError, require_choice, require_count
 from catalog.image.pipeline import RecipePipeline
 from catalog.image.resident import ResidentPixels
@@ -24,6 +25,7 @@ from catalog.loading.search import SearchWork
 from catalog.loading.transfer import resolve_device
 from catalog.loading.workers import Workers
 from catalog.mappers.base import BatchMapper, Mapper
+from catalog.mappers.image import ImageMapper
 from catalog.records import Records
 from catalog.records.mix import MixView
 
@@ -60,6 +62,8 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Setup:
         require_choice("worker_type", options.worker_type, ("thread", "process")) != "thread"
     )
     target = choose_target(options.decode, resolve_device(options.device), mapper, processes)
+    if isinstance(mapper, ImageMapper) and isinstance(mapper.images, RecipePipeline):
+        native.warn_if_absent()
     workers = _workers(target, processes, options)
     max_bad = require_count("max_bad", options.max_bad, 0)
     order = _order(records, options)

@@ -13,9 +13,10 @@ from catalog.image.target import Target
 from catalog.loading.order import Order
 from catalog.loading.seeding import global_generators_restored, seed_global_generators
 from catalog.loading.state import State
+from catalog.loading.transfer import move_tensors
 from catalog.loading.work import Made, Step
 from catalog.mappers.base import BatchMapper, Mapper
-from catalog.mappers.collation import Sample
+from catalog.mappers.collation import Batch, Sample
 from catalog.mappers.function import takes_key
 from catalog.permutation import Indices
 from catalog.records import Records
@@ -83,13 +84,25 @@ class Job:
             batch = {"index": torch.from_numpy(indices)} | batch
             if self.collate and mapper.collates_as_it_maps and not rejected:
                 return Made(batch, [])
-            samples = mapper.split(batch, selection)
+            samples = mapper.split(self._moved(batch), selection)
         else:
             samples, rejected = self._map_each(selection, rng)
         for slot, error in sorted(rejected.items()):
             samples[slot] = self._substitute(int(indices[slot]), rng[[slot]], error)
         replaced = [rejected[slot] for slot in sorted(rejected)]
         return Made(mapper.collate(samples) if self.collate else samples, replaced)
+
+    def _moved(self, batch: Batch) -> Batch:
+        """Moves a batch before it is split, so that each key costs one copy and not one a sample.
+
+        Tensors with one value for each record stay, since samples hold those as numbers.
+        """
+        if self.target.device.type == "cpu":
+            return batch
+        return {
+            key: value if _is_vector(value) else move_tensors(value, self.target.device)
+            for key, value in batch.items()
+        }
 
     def _map_each(self, selection: Selection, rng: Stream) -> tuple[list[Sample], _Rejected]:
         samples: list[Sample] = [{} for _ in selection.records]
@@ -138,3 +151,7 @@ class Job:
         raise error.with_advice(
             f"So are {_ATTEMPTS} other records drawn at random. Check the entry's paths and root."
         )
+
+
+def _is_vector(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim == 1

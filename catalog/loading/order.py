@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from catalog.columnar import arange, group_equal
 from catalog.permutation import Indices, permute
 from catalog.records.mix import MixView
-from catalog.records.view import group_equal
 from catalog.rng import Stream, derive
 
 
@@ -52,7 +52,7 @@ class Order:
             span = self._share(range(self.size)[step * self.global_batch :][: self.global_batch])
         else:
             span = self._share(range(self.size))[step * self.batch_size :][: self.batch_size]
-        return np.arange(span.start, span.stop)
+        return arange(len(span), span.start)
 
     def _share(self, positions: range) -> range:
         """This rank's contiguous part. The first ranks take one more where it is uneven."""

@@ -18,7 +18,7 @@ import torch
 from catalog.errors import CatalogError, ConfigError, portable
 from catalog.loading.channel import pack, receive, send
 from catalog.loading.work import Made, Step, Work
-from catalog.stopping import Watch, checkpoint
+from catalog.stopping import StopEvent, Watch, checkpoint
 
 _POLL_SECONDS = 0.05
 _SOCKET_BUFFER = 4 << 20
@@ -137,7 +137,7 @@ class _Worker:
 def _serve(parcel: _Parcel, channel: socket.socket, questions: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
-    watch = Watch(threading.Event())
+    watch = Watch(StopEvent())
     watch.attach()
     threading.Thread(target=_attend_parent, args=(questions, watch), daemon=True).start()
     torch.set_num_threads(1)

@@ -17,7 +17,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from catalog.errors import DataError
-from catalog.stopping import Stopped, Watch, checkpoint
+from catalog.stopping import StopEvent, Stopped, Watch, checkpoint
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -77,7 +77,7 @@ class _Pool:
     """ThreadPoolExecutor would wait for a hung read for ever, even when the program exits."""
 
     def __init__(self, count: int, grace: float) -> None:
-        self._stop, self._orders = threading.Event(), _Orders()
+        self._stop, self._orders = StopEvent(), _Orders()
         serve = partial(_serve, self._orders, _openmp())
         threads = [threading.Thread(None, serve, f"catalog_{n}", daemon=True) for n in range(count)]
         # It also runs at exit: a daemon thread that is then inside torch would abort the process.

@@ -1,7 +1,7 @@
 """Moves batches to their device while the model is still busy with earlier ones."""
 
 import copy
-from collections import defaultdict
+from collections import UserDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -126,65 +126,30 @@ def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
 
 
 def _with_changes(container: Any, changes: dict[Any, Any]) -> Any:
-    """A new container of the same type, or a plain one if that type can be made in no known way."""
+    """A copy of the container with these items replaced, of the same type if that allows it."""
     plain: Any
     if isinstance(container, Mapping):
-        plain = dict(container.items()) | changes
+        old = dict(container.items())
+        plain = old | changes
     else:
-        items = [changes.get(position, item) for position, item in enumerate(container)]
-        plain = tuple(items) if isinstance(container, tuple) else items
+        old = dict(enumerate(container))
+        plain = (tuple if isinstance(container, tuple) else list)((old | changes).values())
     if type(container) is type(plain):
         return plain
-    for make in (_copy_with_items, _construct):
-        # A user's class may refuse with any error, or take its argument for something else.
-        with suppress(Exception):
-            made = make(container, plain)
-            if len(made) == len(plain) and all(made[key] is changes[key] for key in changes):
+    if isinstance(container, UserDict):  # Such as BatchEncoding, whose deep copies lose a field.
+        made = copy.copy(container)
+        made.data = plain
+        return made
+    # deepcopy takes what is in its memo as already copied. So it swaps the items wherever the
+    # class keeps them, and copies none of them.
+    memo = {id(item): changes.get(key, item) for key, item in old.items()}
+    for make in (lambda: copy.deepcopy(container, memo), lambda: type(container)(plain)):
+        with suppress(Exception):  # A user's class may refuse with any error.
+            made = make()
+            has_changes = all(made[key] is memo[id(old[key])] for key in changes)
+            if has_changes and dir(made) == dir(container):
                 return made
     return plain
-
-
-def _construct(container: Any, items: Any) -> Any:
-    return type(container)(items)
-
-
-def _copy_with_items(container: Any, items: Any) -> Any:
-    """A shallow copy that holds `items`, wherever its class keeps them.
-
-    It avoids the class's own `__setitem__`, which may refuse, or write into a dict that the copy
-    shares with the original.
-    """
-    if isinstance(container, tuple):
-        made = tuple.__new__(type(container), items)
-        if hasattr(container, "__dict__"):
-            vars(made).update(vars(container))
-        return made
-    made = copy.copy(container)
-    if made is container:
-        raise TypeError("an immutable container is its own copy")
-    if isinstance(made, list):
-        list.__setitem__(made, slice(None), items)
-        return made
-    if isinstance(made, dict):
-        dict.update(made, items)
-
-    def replacements(holder: dict[Any, Any]) -> dict[Any, Any]:
-        return {key: items[key] for key in items if key in holder and holder[key] is container[key]}
-
-    attributes = getattr(container, "__dict__", {})
-    if attributes is container:  # The usual way to make a dict's items readable as attributes.
-        made.__dict__ = made
-        return made
-    own = attributes | getattr(made, "__dict__", {})
-    for name, attribute in attributes.items():
-        if name in items and attribute is container[name]:  # As in transformers' ModelOutput.
-            own[name] = items[name]
-        elif isinstance(attribute, dict) and replacements(attribute):  # As in a UserDict.
-            own[name] = _with_changes(attribute, replacements(attribute))
-    if own:
-        # Replaced whole, since a `__setstate__` may have given the copy the original's own dict.
-        object.__setattr__(made, "__dict__", own)
-    return made
 
 
 def _is_plain(values: Sequence[Any]) -> bool:

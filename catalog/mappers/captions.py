@@ -5,6 +5,7 @@ from itertools import chain
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,9 +27,17 @@ def listed_captions(selection: Selection, slot: int) -> Sequence[Any]:
     return own
 
 
+def caption_lists(selection: Selection) -> list[Sequence[Any]]:
+    """`listed_captions` for every slot."""
+    captions = selection.field("captions")
+    if set(map(type, captions)) == {list}:
+        return list(captions)
+    return [listed_captions(selection, slot) for slot in range(len(selection))]
+
+
 def usable_captions(selection: Selection) -> list[Sequence[str]]:
     """Each record's captions. A record with one that is unusable is rejected, and has none."""
-    captions = [listed_captions(selection, slot) for slot in range(len(selection))]
+    captions = caption_lists(selection)
     if fault_in(chain.from_iterable(captions)):
         for slot, own in enumerate(captions):
             if fault := fault_in(own):
@@ -67,8 +76,8 @@ class CaptionReader:
         """One of each record's captions: a random one, or without `rng` the first."""
         draws = [0.0] * len(selection) if rng is None else rng.uniform()[:, 0].tolist()
         chosen = []
-        for slot, draw in enumerate(draws):
-            if not (own := listed_captions(selection, slot)):
+        for slot, (own, draw) in enumerate(zip(caption_lists(selection), draws, strict=True)):
+            if not own:
                 raise _no_captions(selection, slot)
             chosen.append(own[int(draw * len(own))])
         return self.vetted(selection, chosen)
@@ -104,9 +113,10 @@ class CaptionReader:
 
 def labels(selection: Selection) -> Tensor:
     """int64 `[B]`: each record's `label`, or -1 where it has none."""
-    values = [record.get("label") for record in selection.records]
+    values = list(selection.field("label"))
     for slot, value in enumerate(values):
         if value is not None and not (isinstance(value, Integral) and abs(int(value)) < 2**63):
             selection.reject(slot, f"its label is {value!r:.40}, not a whole number of 64 bits")
             values[slot] = None
-    return torch.tensor([_NO_LABEL if value is None else int(value) for value in values])
+    numbers = [_NO_LABEL if value is None else int(value) for value in values]
+    return torch.from_numpy(np.array(numbers, np.int64))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from catalog.image.recipes import RecipeChoice
@@ -28,7 +29,7 @@ class ClassificationMapper(ImageMapper):
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         class_ids = torch.from_numpy(selection.integers("class_id"))
         pixels = self.images.load(selection, rng, target).pixels
-        height, width = (torch.full_like(class_ids, side) for side in pixels.shape[-2:])
+        height, width = (torch.from_numpy(np.full(len(selection), n)) for n in pixels.shape[-2:])
         return {"image": pixels, "class_id": class_ids, "height": height, "width": width}
 
     def collate(self, samples: Sequence[Sample]) -> Batch:

@@ -76,6 +76,6 @@ class ImageMapper(BatchMapper):
         return super().maps_batches and isinstance(self.images, RecipePipeline)
 
     def _image_fields(self, selection: Selection, rng: Stream, target: Target) -> Batch:
-        pixels, (height, width) = self.images.load(selection, rng, target)
-        keys = torch.from_numpy(selection.image_keys())
+        pixels, sizes = self.images.load(selection, rng, target)
+        height, width, keys = map(torch.from_numpy, (*sizes, selection.image_keys()))
         return {"image": pixels, "height": height, "width": width, "image_key": keys}

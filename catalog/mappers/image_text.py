@@ -9,7 +9,7 @@ import torch
 from catalog.image.target import Target
 from catalog.mappers.base import ADDRESS, require_field
 from catalog.mappers.captions import usable_captions
-from catalog.mappers.collation import Batch, Sample, caption_rows, collate
+from catalog.mappers.collation import Batch, Sample, caption_rows, collate, join_fields
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
 from catalog.rng import Stream
@@ -29,7 +29,7 @@ class ImageTextMapper(ImageMapper):
         self.tokenizer = public_face(self._text)
 
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
-        batch = collate(selection.records, without=ADDRESS)
+        batch = join_fields(selection.fields(without=ADDRESS))
         require_field(batch, "captions", selection, mapper="image_text", holds="captions")
         captions = batch["captions"] = usable_captions(selection)
         batch |= self._image_fields(selection, rng, target)

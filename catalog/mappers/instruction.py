@@ -102,12 +102,14 @@ class InstructionMapper(ImageMapper):
 
     def split(self, batch: Batch, selection: Selection) -> list[Sample]:
         """A sample has no padding. Its labels hide at most the prompt; collation does the rest."""
-        samples = super().split({k: v for k, v in batch.items() if k != "instance_id"}, selection)
-        for sample in samples:
-            real = sample["attention_mask"].bool()
-            sample.update({key: sample[key][real] for key in _TOKENS & batch.keys()})
-            if self.train and not self._ignore_instruction:
-                sample["labels"] = sample["input_ids"].clone()
+        by_record = {k: v for k, v in batch.items() if k not in (*_TOKENS, "instance_id")}
+        samples = super().split(by_record, selection)
+        real = batch["attention_mask"].bool()
+        lengths = real.sum(dim=1).tolist()
+        for key in filter(_TOKENS.__contains__, batch):
+            source = "input_ids" if key == "labels" and not self._ignore_instruction else key
+            for sample, tokens in zip(samples, batch[source][real].split(lengths), strict=True):
+                sample[key] = tokens
         return samples
 
     def collate(self, samples: Sequence[Sample]) -> Batch:

@@ -9,7 +9,7 @@ from catalog.image.recipes import RecipeChoice
 from catalog.image.target import Target
 from catalog.mappers.base import ADDRESS, require_flags
 from catalog.mappers.captions import CaptionReader, labels
-from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.collation import Batch, Sample, collate, join_fields
 from catalog.mappers.cross_image import CrossImages
 from catalog.mappers.image import ImageMapper
 from catalog.records import Records
@@ -100,7 +100,7 @@ class NounPromptsMapper(ImageMapper):
 
     def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
         captions = self._captions.choose(selection, rng.fork("caption") if self.train else None)
-        batch = collate(selection.records, without=_CONSUMED)
+        batch = join_fields(selection.fields(without=_CONSUMED))
         batch |= self._image_fields(selection, rng, target) | {
             "captions": [[caption] for caption in captions],
             "raw_caption": captions,

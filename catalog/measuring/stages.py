@@ -11,21 +11,22 @@ from typing import cast
 import numpy as np
 import torch
 
+from catalog.image import kernel
+from catalog.image.batch import render_on_cpu
 from catalog.image.cpu import decode_for_window
-from catalog.image.gather import gather
 from catalog.image.memory import empty
 from catalog.image.pipeline import RecipePipeline
 from catalog.image.plan import Plan
+from catalog.image.resize import resize
 from catalog.image.target import CPU
 from catalog.loading.decoding import recipe_pipeline
 from catalog.mappers.base import BatchMapper, Mapper
 from catalog.mappers.image import ImageMapper
 from catalog.measuring.meter import clock
 from catalog.records import Records
+from catalog.records.image_groups import image_groups
 from catalog.records.selection import Selection
 from catalog.rng import Stream
-
-_PAGE = 4096
 
 #: What to do when a stage is the slowest.
 ADVICE = {
@@ -43,58 +44,83 @@ def stage_seconds(
     records: Records, mapper: Mapper, count: int, device: torch.device
 ) -> dict[str, float]:
     """Seconds for each record, from a random batch, which a large dataset has not cached."""
-    indices = np.random.default_rng().integers(len(records), size=count)
-    rng, selection = Stream.of_records(0, 0, indices), records.select(indices)
-    selection.rejected = {}
-    stages = {"find records": _seconds(lambda: records.select(indices).records)}
+    selection, rng = random_batch(records, count)
+    stages = {"find records": seconds_of(lambda: records.select(selection.indices).fields())}
     with _one_thread():
         if not (isinstance(mapper, BatchMapper) and mapper.maps_batches):
-            stages["your mapper"] = _seconds(lambda: [*map(mapper, selection.records)])
+            stages["your mapper"] = seconds_of(lambda: [*map(mapper, selection.records)])
         else:
             if isinstance(mapper, ImageMapper) and (pipeline := recipe_pipeline(mapper)):
                 stages |= _image_stages(pipeline, selection, rng)
                 images = pipeline.load(selection, rng, CPU)
                 if device.type == "cuda":
                     pixels = images.pixels.pin_memory()
-                    stages["copy to the device"] = _seconds(
-                        lambda: (pixels.to(device), clock(device))
+                    stages["copy to the device"] = seconds_of(
+                        lambda: pixels.to(device), device=device
                     )
                 # Images that are already there leave only the rest of the mapper to be timed.
                 mapper = copy.copy(mapper)
                 mapper.images = cast(RecipePipeline, SimpleNamespace(load=lambda *_: images))
             rest = partial(mapper.map_batch, selection, rng, CPU)
-            stages["tokenise and the rest"] = _seconds(rest)
+            stages["tokenise and the rest"] = seconds_of(rest)
     return {stage: max(seconds, 0) / count for stage, seconds in stages.items()}
+
+
+def random_batch(records: Records, count: int) -> tuple[Selection, Stream]:
+    indices = np.random.default_rng().integers(len(records), size=count)
+    selection = records.select(indices)
+    selection.rejected = {}
+    return selection, Stream.of_records(0, 0, indices)
+
+
+def seconds_of(
+    work: Callable[[], object], repeats: int = 3, device: torch.device = CPU.device
+) -> float:
+    """The quickest run, until `device` has finished it."""
+    return min(timeit.repeat(lambda: (work(), clock(device)), number=1, repeat=repeats))
 
 
 def _image_stages(pipeline: RecipePipeline, selection: Selection, rng: Stream) -> dict[str, float]:
     """Later stages contain earlier ones, so each is timed whole and the earlier subtracted."""
-    load, plan = partial(pipeline.load, selection, rng, CPU), Plan(selection, pipeline.recipe, rng)
+    plan = Plan(selection, pipeline.recipe, rng)
+    load, render = partial(pipeline.load, selection, rng, CPU), partial(render_on_cpu, plan, None)
     if pipeline.keeps_ready_pixels(selection.shards):
-        batch = empty((len(selection), 3, *plan.size), torch.uint8)
-        read = partial(gather, selection.pixel_addresses(), batch)
-        cold = _seconds(read, repeats=1)
-        return {"read images": cold, "resize and augment": _seconds(load) - _seconds(read)}
+        cold = seconds_of(render, repeats=1)
+        return {"read images": cold, "resize and augment": seconds_of(load) - seconds_of(render)}
 
-    def touch() -> None:
-        for _, image in selection.images():
-            np.frombuffer(image, np.uint8)[::_PAGE].sum()
+    def read() -> None:
+        for _ in image_groups(selection):
+            pass
 
-    def decode() -> None:
-        for slot, image in selection.images():
-            with suppress(ValueError):
-                decode_for_window(image, partial(plan.window, slot), plan.interpolation)
-
-    cold, decoding = _seconds(touch, repeats=1), _seconds(decode)
+    cold, warm = seconds_of(read, repeats=1), seconds_of(read)
+    if selection.shards.pixel_size:
+        return {"read images": cold, "resize and augment": seconds_of(load) - warm}
+    decoding = seconds_of(render) - _resizing_seconds(plan)
     return {
         "read images": cold,
-        "decode": decoding - _seconds(touch),
-        "resize and augment": _seconds(load) - decoding,
+        "decode": decoding - warm,
+        "resize and augment": seconds_of(load) - decoding,
     }
 
 
-def _seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    return min(timeit.repeat(work, number=1, repeat=repeats))
+def _resizing_seconds(plan: Plan) -> float:
+    """The kernel resizes while it decodes. So this times it on images that are already decoded."""
+    decoded = []
+    for slot, image in plan.selection.images():
+        with suppress(ValueError):
+            pixels, window = decode_for_window(
+                image, partial(plan.window, slot), plan.interpolation
+            )
+            decoded.append((np.ascontiguousarray(pixels), window))
+    if not (decoded and kernel.supports(plan.interpolation)):
+        return seconds_of(lambda: [resize(*one, plan.interpolation) for one in decoded])
+    rows = [(p.ctypes.data, p.size, *p.shape[:2], *down, *across) for p, (down, across) in decoded]
+    table = np.array(rows, np.int64).T
+    sources = kernel.Sources(table[0], table[1], kernel.INTERLEAVED, table[2], table[3])
+    batch, slots = empty((len(rows), 3, *plan.size), torch.uint8), np.arange(len(rows))
+    return seconds_of(
+        partial(kernel.render, sources, table[4:], 0, plan.interpolation, batch, slots)
+    )
 
 
 @contextmanager

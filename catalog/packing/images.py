@@ -12,7 +12,7 @@ from PIL import Image
 from catalog.formats.packed import SIZE_COLUMNS
 from catalog.image.cpu import render
 from catalog.image.decode import Pixels
-from catalog.image.geometry import Geometry, Size, Stretch, Window
+from catalog.image.geometry import Geometry, Size, Stretch, Window, window_of
 from catalog.image.recipes import Recipe
 from catalog.permutation import Indices
 from catalog.records.selection import StoredImage
@@ -70,7 +70,7 @@ def _rendered(
 
     def place(height: int, width: int) -> Window:
         sizes.append((height, width))
-        return geometry_for(height, width).window([], height, width)
+        return window_of(geometry_for(height, width), height, width)
 
     return render(image, place, interpolation), sizes[-1]
 

@@ -8,8 +8,8 @@ from typing import Any
 from catalog.build import mapper_options
 from catalog.config.entry import Entry
 from catalog.errors import require_choice
+from catalog.image.geometry import is_identity
 from catalog.image.normalize import build_normalize
-from catalog.image.plan import is_identity
 from catalog.image.recipes import Recipe, build_recipe
 from catalog.plugins import MAPPERS
 
@@ -32,7 +32,7 @@ def plan_raw(entry: Entry, size: int | None, recipe: str | None) -> tuple[Recipe
     stored = replace(_recipe(own, train=False), steps=())
     if is_identity(used.geometry):
         return stored, mapper
-    if used.geometry.draws:
+    if used.geometry.is_random:
         _log.warning(
             "%s: its recipe will take its random crops from the stored %d x %d pixels. "
             "To keep whole images, use --max-side.",

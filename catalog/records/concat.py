@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from catalog.columnar import find_bins, group_equal
 from catalog.permutation import Indices
-from catalog.records.view import Places, View, group_equal
+from catalog.records.view import Places, View
 
 
 class ConcatView:
@@ -20,9 +21,11 @@ class ConcatView:
 
     def locate(self, positions: Indices) -> Places:
         places = np.empty((len(positions), 3), np.int64)
-        for member, slots in group_equal(self._starts.searchsorted(positions, side="right") - 1):
-            places[slots] = self.members[member].locate(positions[slots] - self._starts[member])
-            places[slots, 0] += self._first_shards[member]
+        shards, rows, captions = places.T
+        for member, slots in group_equal(find_bins(self._starts, positions)):
+            own = self.members[member].locate(positions[slots] - self._starts[member])
+            shards[slots] = own[:, 0] + self._first_shards[member]
+            rows[slots], captions[slots] = own[:, 1], own[:, 2]
         return places
 
     def describe(self) -> object:

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from catalog.columnar import group_equal
 from catalog.permutation import Indices
 from catalog.records.derived import text_keys
-from catalog.records.view import Places, View, group_equal
+from catalog.records.view import Places, View
 from catalog.rng import Keys, Stream, derive
 from catalog.storage.shard import Shard
 

@@ -3,12 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from catalog.columnar import find_bins
 from catalog.config.schema import Per
 from catalog.formats.columns import is_list
 from catalog.permutation import Indices
@@ -37,6 +39,8 @@ class RowView:
         self._per = per
         self._chunks = [chunk for n, shard in enumerate(shards) for chunk in _chunks(n, shard, per)]
         self._starts = np.cumsum([0, *(chunk.count for chunk in self._chunks)])
+        self._offsets = [chunk.offsets for chunk in self._chunks]
+        self._first_offsets = np.array([own[0] if own else 0 for own in self._offsets])
         self._table = np.array(
             [(c.shard, c.first_row, c.offsets is not None) for c in self._chunks]
         ).T
@@ -48,22 +52,24 @@ class RowView:
         return int(self._starts[-1])
 
     def locate(self, positions: Indices) -> Places:
-        numbers = self._starts.searchsorted(positions, side="right") - 1
-        shards, first_rows, is_ragged = self._table[:, numbers]
+        numbers = find_bins(self._starts[:-1], positions)
+        shards, first_rows, has_offsets = (column[numbers] for column in self._table)
         rows = positions - self._starts[numbers]
         captions = np.full(len(positions), ALL_CAPTIONS)
-        # A batch seldom hits a chunk twice, and for one value bisect is far quicker than NumPy.
-        if len(ragged := np.flatnonzero(is_ragged)):
-            found = map(self._search, numbers[ragged].tolist(), rows[ragged].tolist())
-            rows[ragged], captions[ragged] = zip(*found, strict=True)
+        is_ragged = has_offsets > 0
+        if is_ragged.any():
+            wanted = (rows + self._first_offsets[numbers])[is_ragged]
+            rows[is_ragged], starts = self._search(numbers[is_ragged], wanted)
+            if self._per == "caption":
+                captions[is_ragged] = wanted - starts
         return np.stack([shards, first_rows + rows, captions], axis=1)
 
-    def _search(self, number: int, position: int) -> tuple[int, int]:
-        offsets = self._chunks[number].offsets
-        assert offsets is not None
-        wanted = offsets[0] + position
-        row = bisect_right(offsets, wanted) - 1
-        return row, wanted - offsets[row] if self._per == "caption" else ALL_CAPTIONS
+    def _search(self, numbers: Indices, wanted: Indices) -> tuple[Indices, Indices]:
+        """In each chunk, the row that holds the wanted offset, and that row's first offset."""
+        # A batch seldom hits a chunk twice, and for one value bisect is far quicker than NumPy.
+        offsets: list[Any] = [*map(self._offsets.__getitem__, numbers.tolist())]
+        rows = np.array([*map(bisect_right, offsets, wanted.tolist())]) - 1
+        return rows, np.array([*map(getitem, offsets, rows.tolist())])
 
     def describe(self) -> object:
         return {"per": self._per, "shards": [shard.digest for shard in self.shards]}

@@ -1,20 +1,21 @@
 """The records of one batch, with the way to their images."""
 
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from catalog.errors import BadRecordError, DataError, machine_fault
 from catalog.permutation import Indices
-from catalog.records.view import Places, group_equal
+from catalog.records.view import Places
 from catalog.rng import derive
 from catalog.stopping import checkpoint
 from catalog.storage.retrying import retrying
+from catalog.storage.row_batch import RowBatch
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard, loose_file
 from catalog.storage.shard_list import ShardList
 
@@ -37,49 +38,78 @@ class Selection:
         self.indices = indices
         #: Set this to a dict to collect unreadable slots; otherwise the first one raises.
         self.rejected: dict[int, BadRecordError] | None = None
+        self._parts: list[tuple[Indices, RowBatch]] | None = None
         self._records: list[Record] | None = None
 
     def __len__(self) -> int:
         return len(self.places)
 
     @property
+    def parts(self) -> list[tuple[Indices, RowBatch]]:
+        """The rows with their slots: one part, unless the shards differ in their columns."""
+        if self._parts is None:
+            self._parts = self.shards.read(self.places)
+        return self._parts
+
+    @property
     def records(self) -> list[Record]:
         """Built on first use, since work on whole columns needs none."""
         if self._records is None:
-            self._records = [self.shards[s].record(row, c) for s, row, c in self.places.tolist()]
+            self._records = self._by_slot(_records_of)
         return self._records
 
-    def image_keys(self) -> Indices:
-        return self.shards.image_keys(self.places[:, 0], self.places[:, 1])
+    def field(self, key: str) -> list[Any]:
+        """Each record's value, or None where it has no such key. Do not change the list."""
+        return self._by_slot(
+            lambda rows: rows.field(key) if key in rows.keys else [None] * len(rows)
+        )
+
+    def fields(self, without: Collection[str] = ()) -> dict[str, list[Any]]:
+        """The values of each key that all records have."""
+        first, *others = (rows.keys for _, rows in sorted(self.parts, key=lambda part: part[0][0]))
+        keys = (key for key in first if key not in without and all(key in own for own in others))
+        return {key: self.field(key) for key in keys}
 
     def integers(self, field: str) -> Indices:
-        """One field of all records, read by column."""
+        """One field of all records, which must be whole numbers."""
         values = np.empty(len(self), np.int64)
-        for number, slots in group_equal(self.places[:, 0]):
-            if (stored := self.shards[number].integers(field)) is None:
-                raise _no_integers(self.shards[number].dataset, field)
-            values[slots] = stored[self.places[slots, 1]]
+        for slots, rows in self.parts:
+            if (stored := rows.integers(field)) is None:
+                raise _no_integers(rows.field("dataset")[0], field)
+            values[slots] = stored
         return values
 
+    def image_keys(self) -> Indices:
+        keys = self.shards.first_image_keys()[self.places[:, 0]]
+        for slots, rows in self.parts:
+            keys[slots] += rows.first_rows()
+        return keys
+
     def pixel_addresses(self) -> Indices:
-        return self.shards.pixel_addresses(self.places[:, 0], self.places[:, 1])
+        """Where the images lie, if all are ready pixels."""
+        addresses = np.empty(len(self), np.int64)
+        for slots, rows in self.parts:
+            addresses[slots] = rows.pixel_addresses()
+        return addresses
 
     def original_sizes(self, decoded: Indices) -> Indices:
         """The `[2, B]` sizes as `decoded`, except for images that were resized when packed."""
         if self.shards.stores_sizes:
-            for number, slots in group_equal(self.places[:, 0]):
-                shard, rows = self.shards[number], self.places[slots, 1]
-                for side, column in enumerate(shard.size_columns):
-                    if (stored := shard.integers(column)) is not None:
-                        decoded[side, slots] = stored[rows]
+            for slots, rows in self.parts:
+                for side, column in enumerate(rows.layout.size_columns):
+                    if (stored := rows.integers(column)) is not None:
+                        decoded[side][slots] = stored
         return decoded
 
-    def images(self) -> Iterator[tuple[int, StoredImage]]:
-        return self.read_each(self._image)
+    def images(self, slots: Iterable[int] | None = None) -> Iterator[tuple[int, StoredImage]]:
+        """Reads one image after another. `image_groups` reads many at once."""
+        return self.read_each(self._image, slots)
 
-    def read_each(self, read: Callable[[int], _Read]) -> Iterator[tuple[int, _Read]]:
+    def read_each(
+        self, read: Callable[[int], _Read], slots: Iterable[int] | None = None
+    ) -> Iterator[tuple[int, _Read]]:
         """Each slot with `read(slot)`. An absent file, or a ValueError, rejects the slot."""
-        for slot in range(len(self)):
+        for slot in range(len(self)) if slots is None else slots:
             checkpoint(name := partial(self.name, slot))
             try:
                 found = retrying(partial(read, slot), name)
@@ -106,6 +136,16 @@ class Selection:
         """Dataset, index and file, for messages."""
         return f"{self.dataset}: record {self.indices[slot]} ({self._file(slot)})"
 
+    def _by_slot(self, read: Callable[[RowBatch], list[Any]]) -> list[Any]:
+        """Merges what `read` gives for each part."""
+        if len(self.parts) == 1:
+            return read(self.parts[0][1])
+        merged: list[Any] = [None] * len(self)
+        for slots, rows in self.parts:
+            for slot, value in zip(slots.tolist(), read(rows), strict=True):
+                merged[slot] = value
+        return merged
+
     def _image(self, slot: int) -> StoredImage:
         record = self.records[slot]
         if "file_name" in record:
@@ -116,11 +156,20 @@ class Selection:
         return shard.embedded_image(record["cur_id"])
 
     def _file(self, slot: int) -> str:
-        # Records are not built for this, since that may be the very read that hangs.
-        file = loose_file(self._records[slot] if self._records else {})
+        file = loose_file(self._known_fields(slot))
         if file or not self.shards:
             return str(file)
         return self.shards[self.places[slot, 0]].origin_of(int(self.places[slot, 1]))
+
+    def _known_fields(self, slot: int) -> Record:
+        """Those that have been read. Reading more might be the very thing that hangs."""
+        if self._records:
+            return self._records[slot]
+        for slots, rows in self._parts or ():
+            if slot in slots:
+                position = slots.tolist().index(slot)
+                return {key: values[position] for key, values in [*rows.fields.items()]}
+        return {}
 
 
 class OneRecord(Selection):
@@ -128,25 +177,49 @@ class OneRecord(Selection):
 
     def __init__(self, record: Record, shard: Shard | None) -> None:
         row = record["cur_id"] if shard else 0
-        # Ready pixels are read by address, so a wrong row must never get that far.
+        # Cells are read by address, so a wrong row must never get that far.
         if shard and not 0 <= row < shard.table.num_rows:
             raise DataError(f"{shard.dataset}: {shard.path} has no row {row}. Get the record anew.")
         shards, places = ShardList([shard] if shard else []), np.array([[0, row, ALL_CAPTIONS]])
         super().__init__(record.get("dataset", "a record"), shards, places, np.empty(0, np.int64))
         self._records = [record]
+        self._shard, self._row = shard, row
 
-    def image_keys(self) -> Indices:
-        if self.shards:
-            return super().image_keys()
-        return np.array([derive(str(self.records[0]["file_name"])) >> 1])
+    @property
+    def parts(self) -> list[tuple[Indices, RowBatch]]:
+        """No part: the record counts, and not what its row holds."""
+        return []
+
+    def field(self, key: str) -> list[Any]:
+        return [self.records[0].get(key)]
+
+    def fields(self, without: Collection[str] = ()) -> dict[str, list[Any]]:
+        return {key: [value] for key, value in self.records[0].items() if key not in without}
 
     def integers(self, field: str) -> Indices:
         if not isinstance(value := self.records[0].get(field), int | np.integer):
             raise _no_integers(self.dataset, field)
         return np.array([value], np.int64)
 
+    def image_keys(self) -> Indices:
+        if self._shard:
+            return np.array([self._shard.first_image_key + self._shard.group_of(self._row)])
+        return np.array([derive(str(self.records[0]["file_name"])) >> 1])
+
+    def original_sizes(self, decoded: Indices) -> Indices:
+        for side, column in enumerate(self._shard.size_columns if self._shard else ()):
+            assert self._shard
+            if isinstance(stored := self._shard.column(column)[self._row].as_py(), int):
+                decoded[side] = stored
+        return decoded
+
     def name(self, slot: int) -> str:
         return f"{self.dataset}: {self._file(slot)}"
+
+
+def _records_of(rows: RowBatch) -> list[Record]:
+    columns = map(rows.field, rows.keys)
+    return [dict(zip(rows.keys, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def _no_integers(dataset: str, field: str) -> DataError:

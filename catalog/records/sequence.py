@@ -35,7 +35,9 @@ class Records(Sequence[Record]):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Record | Self:
         if isinstance(index, slice):
-            return type(self)(self.name, SubsetView(self.view, range(len(self))[index]))
+            part = type(self)(self.name, SubsetView(self.view, range(len(self))[index]))
+            part.shards = self.shards  # With all that it has learnt about their chunks.
+            return part
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"{self.name} has {len(self):,} records, so none at {position}")

@@ -1,6 +1,6 @@
 """What every view of a dataset offers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -27,13 +27,3 @@ class View(Protocol):
 
         Saved loader states hold its hash, so its form must never change.
         """
-
-
-def group_equal(values: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each distinct value, with the slots that hold it."""
-    order = values.argsort(kind="stable")
-    ordered = values[order]
-    cuts = (np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()
-    for start, stop in zip([0, *cuts], [*cuts, len(values)], strict=True):
-        if start < stop:
-            yield int(ordered[start]), order[start:stop]

@@ -14,6 +14,7 @@ import pyarrow as pa
 from catalog.errors import DataError
 from catalog.limits import INFLATION
 from catalog.progress import progress
+from catalog.stopping import checkpoint
 from catalog.storage.cache import cache_path, cached_file
 from catalog.storage.identity import OpenedFile, stamp
 from catalog.storage.ipc import map_bytes
@@ -38,8 +39,9 @@ class Archives:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_mapped": {}}
 
-    def mapped(self, number: int) -> pa.Buffer:
+    def mapped(self, number: int, dataset: str) -> pa.Buffer:
         if (content := self._mapped.get(number)) is None:
+            checkpoint(lambda: f"{dataset}: {self.files[number].path}")
             if len(self._mapped) >= _MOST_MAPPINGS:
                 self._mapped = {}
             self.files[number].require_same()

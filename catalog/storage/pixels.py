@@ -1,20 +1,8 @@
 """Columns of ready pixels: Arrow's standard tensor type, uint8 `[3, H, W]` a row."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-
-from catalog.errors import DataError
-from catalog.permutation import Indices
-
-
-class PixelChunks(NamedTuple):
-    """Where a column's chunks lie in memory."""
-
-    first_rows: Indices
-    addresses: Indices
 
 
 def pixel_size(kind: pa.DataType) -> tuple[int, int] | None:
@@ -32,16 +20,3 @@ def pixel_array(images: NDArray[np.uint8]) -> pa.Array:
     kind = pa.fixed_shape_tensor(pa.uint8(), images.shape[1:])
     values = pa.array(np.ascontiguousarray(images).reshape(-1))
     return kind.wrap_array(pa.FixedSizeListArray.from_arrays(values, kind.storage_type.list_size))
-
-
-def locate_chunks(column: pa.ChunkedArray) -> PixelChunks:
-    chunks = [chunk.storage for chunk in column.chunks if len(chunk)]
-    if any(chunk.null_count for chunk in chunks):
-        raise DataError("some of its ready pixels are null. Pack it again.")
-    starts = [
-        chunk.values.buffers()[1].address
-        + chunk.values.offset
-        + chunk.offset * chunk.type.list_size
-        for chunk in chunks
-    ]
-    return PixelChunks(np.cumsum([0, *map(len, chunks)])[:-1], np.array(starts, np.int64))

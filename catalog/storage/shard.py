@@ -1,6 +1,5 @@
-"""One table of a dataset, read row by row."""
+"""One table of a dataset, and the meaning of its columns."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ from catalog.storage.blobs import Blobs
 from catalog.storage.identity import OpenedFile, content_digest
 from catalog.storage.ipc import MappedFile, require_sound
 from catalog.storage.paging import paged_in
-from catalog.storage.pixels import PixelChunks, locate_chunks
 from catalog.storage.retrying import retrying
 
 Record = dict[str, Any]
@@ -28,7 +26,6 @@ NO_ROW = -1
 #: Which of the origins holds a row's image, and where: in a row of a table, or in a tar file.
 FILE, FILE_ROW, OFFSET, SIZE = "catalog.file", "catalog.file_row", "catalog.offset", "catalog.size"
 OWN_COLUMNS = (FIRST_ROW, NEXT_ROW, FILE, FILE_ROW, OFFSET, SIZE)
-_NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,38})(?:\.[^_]*)?", re.DOTALL)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -55,11 +52,10 @@ class Shard:
     _mapped: list[pa.Table] = field(default_factory=list, init=False, repr=False)
     # Looking a column up costs time in proportion to its chunks, so each is kept.
     _kept: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
-    _integers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False)
     _blobs: dict[str, Blobs] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_mapped": [], "_kept": {}, "_integers": {}, "_blobs": {}}
+        return vars(self) | {"_mapped": [], "_kept": {}, "_blobs": {}}
 
     def attach(self, table: pa.Table) -> None:
         """Use `table`, which was just mapped from `path`."""
@@ -108,36 +104,19 @@ class Shard:
         names = (path.name for path in (*self.origins, self.images, self.features) if path)
         return derive(self.digest, *names) >> 2
 
-    def record(self, row: int, caption: int = ALL_CAPTIONS) -> Record:
-        record: Record = {"dataset": self.dataset, "image_id": self.first_row + self.group_of(row)}
-        for name in self.columns:
-            if name == "caption":
-                record["captions"] = self._captions(row, caption)
-            elif name == "image_id":
-                record[name] = self._image_id(self.column(name)[row].as_py())
-            elif name not in ("image", "features"):  # Those two are large, and stay in the table.
-                record[name] = self.column(name)[row].as_py()
-            elif name == "image" and self.images is not None:
-                record["file_name"] = self.file_name(row)
-        if self.features and "video_id" in record:
-            record["feature_file"] = f"{self.features}/{record['video_id']}.npy"
-        record["arr_id"], record["cur_id"] = self.number, row
-        return record
-
     def group_of(self, row: int) -> int:
         """The first row that shows the same image or clip."""
         return self.column(FIRST_ROW)[row].as_py() if self.is_grouped else row
 
     def file_name(self, row: int) -> str:
-        name = (self.column("image")[row].as_py() or "").replace("\\", "/")
-        return name if name.startswith("/") else f"{self.images}/{name}"
+        return image_path(self.images, self.column("image")[row].as_py())
 
     def embedded_image(self, row: int) -> memoryview | NDArray[np.uint8]:
         """`[H, W, 3]` pixels, or the encoded image straight from the mapping (empty for a null)."""
         if self.archives:
             number, offset, size = self._values(row, FILE, OFFSET, SIZE)
             try:
-                return paged_in(self.archives.mapped(number), offset, size)
+                return paged_in(self.archives.mapped(number, self.dataset), offset, size)
             except DataError as error:
                 raise DataError(f"{self.dataset}: {error}") from None
         if self.pixel_size and (cell := self.column("image")[row]).is_valid:
@@ -159,33 +138,8 @@ class Shard:
             return f"row {row} of {self.origins[file]}"
         return f"row {row} of {next(iter(self.origins), self.path)}"
 
-    def pixel_chunks(self) -> PixelChunks:
-        column = self.column("image")
-        with reading(f"{self.dataset}: cannot use {self.path}"):
-            return locate_chunks(column)
-
-    def integers(self, name: str) -> NDArray[np.integer[Any]] | None:
-        """A whole column, if it is there and holds nothing but whole numbers."""
-        if name not in self._integers and name in (*self.columns, *self.size_columns):
-            column = self.column(name)
-            if pa.types.is_integer(column.type) and not column.null_count:
-                self._integers[name] = column.to_numpy()
-        return self._integers.get(name)
-
     def _values(self, row: int, *columns: str) -> list[Any]:
         return [self.column(name)[row].as_py() for name in columns]
-
-    def _captions(self, row: int, which: int) -> list[str]:
-        captions = _captions(self.column("caption")[row], which)
-        if self.is_grouped and which == ALL_CAPTIONS:
-            while (row := self.column(NEXT_ROW)[row].as_py()) != NO_ROW:
-                captions += _captions(self.column("caption")[row], which)
-        return captions
-
-    def _image_id(self, value: Any) -> Any:
-        if self.numbered_ids and isinstance(value, str) and (match := _NUMBERED.fullmatch(value)):
-            return int(match[1])
-        return value
 
 
 def loose_file(record: Record) -> str | None:
@@ -193,11 +147,7 @@ def loose_file(record: Record) -> str | None:
     return record.get("file_name") or record.get("feature_file")
 
 
-def _captions(cell: pa.Scalar, which: int) -> list[str]:
-    if not isinstance(cell, pa.ListScalar):
-        return [cell.as_py()]
-    values = cell.values
-    if which != ALL_CAPTIONS and not values.null_count:
-        return [values[which].as_py()]
-    texts = [text for text in values.to_pylist() if text is not None]
-    return texts if which == ALL_CAPTIONS else [texts[which]]
+def image_path(folder: object, name: str | None) -> str:
+    """Where the image that a table names lies."""
+    name = (name or "").replace("\\", "/")
+    return name if name.startswith("/") else f"{folder}/{name}"

@@ -1,12 +1,21 @@
 """A dataset's shards, with look-ups that take a whole batch however many shards it spans."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from catalog.columnar import group_equal
 from catalog.permutation import Indices
+from catalog.storage.row_batch import RowBatch, ShardGroup, layout_of
 from catalog.storage.shard import Shard
+
+
+class _Grouping(NamedTuple):
+    groups: list[ShardGroup]
+    group_numbers: Indices  #: For each shard.
+    shard_numbers: Indices  #: For each shard, its position in its group.
 
 
 class ShardList(tuple[Shard, ...]):
@@ -15,36 +24,35 @@ class ShardList(tuple[Shard, ...]):
         #: The size of the images, if all are ready pixels of one size.
         self.pixel_size = sizes.pop() if len(sizes) == 1 else None
         self.stores_sizes = any(shard.size_columns for shard in self)
-        self._is_grouped = any(shard.is_grouped for shard in self)
         self._keys: Indices | None = None
-        self._chunks: tuple[Indices, Indices, Indices] | None = None
+        self._grouping: _Grouping | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardList, (tuple(self),)  # Addresses hold only in this process.
 
-    def image_keys(self, shards: Indices, rows: Indices) -> Indices:
+    def first_image_keys(self) -> Indices:
         if self._keys is None:
             self._keys = np.array([shard.first_image_key for shard in self], np.int64)
-        if self._is_grouped:
-            places = zip(shards.tolist(), rows.tolist(), strict=True)
-            rows = np.array([self[shard].group_of(row) for shard, row in places], np.int64)
-        return self._keys[shards] + rows
+        return self._keys
 
-    def pixel_addresses(self, shards: Indices, rows: Indices) -> Indices:
-        assert self.pixel_size is not None
-        if self._chunks is None:
-            self._chunks = self._locate_chunks()
-        shard_starts, chunk_starts, addresses = self._chunks
-        rows = shard_starts[shards] + rows
-        chunks = chunk_starts.searchsorted(rows, side="right") - 1
-        length = 3 * self.pixel_size[0] * self.pixel_size[1]
-        return addresses[chunks] + (rows - chunk_starts[chunks]) * length
+    def read(self, places: Indices) -> list[tuple[Indices, RowBatch]]:
+        """The `[N, 3]` shards, rows and captions as one batch for each layout, with its slots."""
+        if self._grouping is None:
+            self._grouping = self._group()
+        groups, group_numbers, shard_numbers = self._grouping
+        shards, rows, captions = places.T
+        return [
+            (own, RowBatch(groups[group], shard_numbers[shards[own]], rows[own], captions[own]))
+            for group, own in group_equal(group_numbers[shards])
+        ]
 
-    def _locate_chunks(self) -> tuple[Indices, Indices, Indices]:
-        starts = np.cumsum([0, *(shard.table.num_rows for shard in self)])
-        filled = [(n, shard.pixel_chunks()) for n, shard in enumerate(self) if shard.columns]
-        return (
-            starts,
-            np.concatenate([starts[n] + chunks.first_rows for n, chunks in filled]),
-            np.concatenate([chunks.addresses for _, chunks in filled]),
-        )
+    def _group(self) -> _Grouping:
+        by_layout: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for number, shard in enumerate(self):
+            if shard.table.num_rows and shard.table.num_columns:
+                by_layout[layout_of(shard)].append(number)
+        group_numbers, shard_numbers = np.zeros((2, len(self)), np.int64)
+        for group, members in enumerate(by_layout.values()):
+            group_numbers[members], shard_numbers[members] = group, range(len(members))
+        groups = [ShardGroup([self[n] for n in members]) for members in by_layout.values()]
+        return _Grouping(groups, group_numbers, shard_numbers)

@@ -2,9 +2,10 @@
 
 import gzip
 import html
+from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from importlib.metadata import distribution
 from itertools import chain
 
@@ -16,10 +17,12 @@ import torch
 from torch import Tensor
 
 from catalog.errors import DataError, require_count
-from catalog.text.padding import pad
 
 START, END = 49406, 49407
+_ID_SIZE = 8
+_START, _END, _ONE = (array("q", [number]).tobytes() for number in (START, END, 1))
 _END_OF_WORD = "</w>"
+_MOST_KEPT_WORDS = 100_000
 _LONGEST_KEPT_WORD = 64  # In Chinese, a "word" is a whole caption, and would fill the memory.
 _REPAIRED_AT_ONCE = 4096  # Characters. ftfy's time can grow with the square of that.
 _PIECE = regex.compile(r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+", regex.IGNORECASE)
@@ -52,18 +55,25 @@ class ClipTokenizer:
 
     def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
-        ids, mask = pad([*map(self._framed, texts)], self.pad_token_id, width=self.max_length)
+        # Rows are joined as bytes. NumPy would release the GIL for each step on the whole matrix.
+        width = self.max_length * _ID_SIZE
+        room = width - 2 * _ID_SIZE
+        encoded = [*map(_encoded, texts)]
+        if not self.truncate:
+            self._require_room(texts, encoded)
+        rows = [b"".join((_START, ids[:room], _END)) for ids in encoded]
+        # Id 0 is also the token "!", so the mask comes from lengths, not from the ids.
+        masks = _ONE * self.max_length + bytes(width)
         return {
-            "input_ids": torch.from_numpy(ids),
-            "attention_mask": torch.from_numpy(mask.astype(np.int64)),
+            "input_ids": self._matrix([row.ljust(width, b"\0") for row in rows]),
+            "attention_mask": self._matrix(
+                [masks[width - n : 2 * width - n] for n in map(len, rows)]
+            ),
         }
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text alone: no start, end, padding or cut."""
-        words = _cleaned(text).split()
-        most = _LONGEST_KEPT_WORD
-        are_short = len(text) <= most or max(map(len, words), default=0) <= most
-        return [*chain.from_iterable(map(_kept_word_ids if are_short else _word_ids, words))]
+        return array("q", _encoded(text)).tolist()
 
     def decode(self, ids: Iterable[int] | Tensor) -> str:
         """The text up to the end id, in lower case, with a space after every word and sign."""
@@ -73,14 +83,41 @@ class ClipTokenizer:
         text = spelled.translate(_BYTES).encode("latin-1").decode(errors="replace")
         return text.replace(_END_OF_WORD, " ").strip()
 
-    def _framed(self, text: str) -> list[int]:
-        ids = self.encode(text)
-        if len(ids) > self.max_length - 2 and not self.truncate:
-            raise DataError(
-                f"{text!r:.80} takes {len(ids) + 2} tokens, more than {self.max_length}. "
-                "Raise max_length, or allow `truncate`."
-            )
-        return [START, *ids[: self.max_length - 2], END]
+    def _require_room(self, texts: Sequence[str], encoded: list[bytes]) -> None:
+        for text, ids in zip(texts, encoded, strict=True):
+            if (count := len(ids) // _ID_SIZE + 2) > self.max_length:
+                raise DataError(
+                    f"{text!r:.80} takes {count} tokens, more than {self.max_length}. "
+                    "Raise max_length, or allow `truncate`."
+                )
+
+    def _matrix(self, rows: list[bytes]) -> Tensor:
+        values = np.frombuffer(bytearray().join(rows), np.int64)
+        return torch.from_numpy(values.reshape(len(rows), self.max_length))
+
+
+class _WordIds(dict[str, bytes]):
+    """Each word's ids as int64 bytes. No token spans a space, so a word is encoded only once."""
+
+    def __missing__(self, word: str) -> bytes:
+        spelled = (
+            p.encode().decode("latin-1").translate(_SYMBOLS)
+            for p in _PIECE.findall(word, concurrent=False)
+        )
+        tokens = chain.from_iterable(map(_model().tokenize, spelled))
+        ids = array("q", [token.id for token in tokens]).tobytes()
+        if len(word) <= _LONGEST_KEPT_WORD:
+            if len(self) >= _MOST_KEPT_WORDS:
+                self.clear()
+            self[word] = ids
+        return ids
+
+
+_word_ids = _WordIds().__getitem__
+
+
+def _encoded(text: str) -> bytes:
+    return b"".join(map(_word_ids, _cleaned(text).split()))
 
 
 def _cleaned(text: str) -> str:
@@ -90,15 +127,6 @@ def _cleaned(text: str) -> str:
         with suppress(ValueError):  # From "&#" and more digits than Python will convert.
             text = html.unescape(html.unescape(text))
     return text.lower()
-
-
-def _word_ids(word: str) -> tuple[int, ...]:
-    spelled = (p.encode().decode("latin-1").translate(_SYMBOLS) for p in _PIECE.findall(word))
-    return tuple(token.id for piece in spelled for token in _model().tokenize(piece))
-
-
-# No token spans a space, so a word is encoded once and then looked up.
-_kept_word_ids = lru_cache(maxsize=100_000)(_word_ids)
 
 
 @cache

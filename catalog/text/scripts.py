@@ -17,7 +17,7 @@ class Scripts:
     def fault_in(self, caption: str) -> str | None:
         """Why `caption` is rejected, if it uses one of the scripts."""
         for name, pattern in self._patterns:
-            if pattern.search(caption):
+            if pattern.search(caption, concurrent=False):
                 return f"its caption has {name} characters (reject_scripts)"
         return None
 

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from catalog import native
 from catalog.image import cpu
 from catalog.image.decode import decode
-from catalog.image.geometry import RandomResizedCrop, Stretch
+from catalog.image.geometry import RandomResizedCrop, Stretch, window_of
 from catalog.image.resize import INTERPOLATIONS, resize
 from catalog.rng import Stream
 from tests.support.data import encoded, photo
@@ -15,7 +16,9 @@ from tests.support.data import encoded, photo
 
 @pytest.fixture
 def decoded_shapes(monkeypatch):
+    """What the path without the kernel decodes."""
     shapes = []
+    monkeypatch.setattr(native, "kernel", None)
     monkeypatch.setattr(
         cpu, "resize", lambda p, *rest: shapes.append(p.shape[:2]) or resize(p, *rest)
     )
@@ -23,7 +26,7 @@ def decoded_shapes(monkeypatch):
 
 
 def placing(geometry, key):
-    return partial(geometry.window, Stream.of_key(key).uniform(22)[0].tolist())
+    return partial(window_of, geometry, rng=Stream.of_key(key))
 
 
 def distance_from_pillow(data, place, interpolation):

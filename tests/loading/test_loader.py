@@ -144,3 +144,14 @@ def test_any_plausible_output_is_collated_and_moved(captions):
     assert (batch["flipped"].shape, len(batch["words"]), len(batch["key"])) == ((2, 2, 2), 2, 2)
     assert batch["mixed"][0][1].is_meta
     assert batch["pair"][0].values.is_meta
+
+
+def test_a_batch_moves_whole_before_it_is_split(captions, monkeypatch):
+    copies, real = [], torch.Tensor.to
+    monkeypatch.setattr(torch.Tensor, "to", lambda t, *a, **k: copies.append(t) or real(t, *a, **k))
+    loader = build_loader(captions, batch_size=20, device="meta", collate=False)
+
+    [samples] = loader
+
+    assert [len(tensor) for tensor in copies] == [20] * 3  # The images, the ids and their mask.
+    assert all(sample["tokens"]["input_ids"].is_meta for sample in samples)

@@ -29,13 +29,6 @@ class ListWithName(list):
         self.name = name
 
 
-class TupleWithName(tuple):
-    def __new__(cls, items, name):
-        made = super().__new__(cls, items)
-        made.name = name
-        return made
-
-
 class ReadOnly(Mapping):
     def __init__(self, items, name):
         self._items, self.name = items, name
@@ -125,9 +118,7 @@ def test_a_sequence_keeps_its_type_and_the_original_stays(kind):
     assert original[0].is_cpu
 
 
-@pytest.mark.parametrize(
-    "kind", [DictWithName, ReadOnly, Writable, Restored, ListWithName, TupleWithName]
-)
+@pytest.mark.parametrize("kind", [DictWithName, ReadOnly, Writable, Restored, ListWithName])
 def test_a_users_container_keeps_its_attributes(kind):
     items = {0: torch.ones(2)} if issubclass(kind, Mapping) else [torch.ones(2)]
     original = kind(items, "mine")

@@ -7,6 +7,7 @@ import catalog
 from catalog import build_loader
 from catalog.image.resident import ResidentPixels
 from catalog.storage.pixels import pixel_array
+from catalog.storage.row_batch import RowBatch
 from catalog.storage.shard import Shard
 from tests.support.compare import assert_same
 
@@ -54,8 +55,8 @@ def test_ready_pixels_pass_through_no_python_for_each_image(small, monkeypatch):
         build_loader(small, batch_size=8).mapper.collate(s)
         for s in build_loader(small, batch_size=8, collate=False)
     ]
-    for method in ("record", "embedded_image"):
-        monkeypatch.setattr(Shard, method, lambda *_: pytest.fail("a record was built"))
+    for owner, method in ((RowBatch, "field"), (Shard, "embedded_image")):
+        monkeypatch.setattr(owner, method, lambda *_: pytest.fail("a record was built"))
     assert_same(list(build_loader(small, batch_size=8)), expected)
 
 
@@ -71,7 +72,7 @@ def test_resident_pixels_are_the_stored_ones(small, monkeypatch):
 def test_a_set_stays_on_the_device_only_within_the_budget(small, monkeypatch, budget, stays):
     loader = build_loader(small, batch_size=8, device="meta", resident_bytes=budget, cutout=4)
     copies = []
-    monkeypatch.setattr("catalog.image.pipeline.gather", lambda *arguments: copies.append(1))
+    monkeypatch.setattr("catalog.image.batch.copy_pixels", lambda *arguments: copies.append(1))
     assert [batch["image"].device.type for batch in loader] == ["meta"] * 5
     assert len(copies) == (0 if stays else 5)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from PIL import Image
 
 
 def assert_same(actual, expected):
@@ -25,6 +26,17 @@ def levels_apart(tensor, picture):
     ours, theirs = tensor.permute(1, 2, 0).cpu().numpy(), np.asarray(picture)
     assert ours.shape == theirs.shape
     return np.abs(ours.astype(float) - theirs).mean()
+
+
+def pillow_window(picture, window, interpolation):
+    """Pillow's `[H, W, 3]` pixels for a window of an upright picture."""
+    rows, columns = window
+    box = columns.start, rows.start, columns.start + columns.length, rows.start + rows.length
+    mode = Image.Resampling[interpolation.upper()]
+    # One axis at a time, since Pillow may otherwise choose either order.
+    whole = picture.convert("RGB").crop(box).resize((columns.resized, rows.length), mode)
+    whole = whole.resize((columns.resized, rows.resized), mode)
+    return np.asarray(whole)[rows.offset :, columns.offset :][: rows.kept, : columns.kept]
 
 
 def indices(batches):

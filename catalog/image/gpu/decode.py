@@ -1,5 +1,6 @@
 """Decodes many JPEGs at once with TorchCodec, which uses nvJPEG on a CUDA device."""
 
+import hashlib
 import logging
 import re
 from collections.abc import Sequence
@@ -7,51 +8,107 @@ from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
+import simplejpeg
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torchcodec.decoders import decode_jpeg
 
-from catalog.image.header import Encoded, JpegHeader
+from catalog.image.header import Encoded, Headers, read_header
+from catalog.records.image_groups import ImageGroup
 
-#: TorchCodec raises RuntimeError for everything, so only its words tell the causes apart.
-#: nvJPEG's statuses 1, 5 and 7 are: not initialised, out of memory, and the wrong architecture.
+#: TorchCodec raises RuntimeError for everything, so only its words tell the causes apart. These
+#: are the device's fault even if a small file still decodes. nvJPEG's statuses 1, 5 and 7 are:
+#: not initialised, out of memory, and the wrong architecture.
 _DEVICE_FAULT = re.compile(
     r"CUDA error|out of memory|API call failed|Failed to (sync|create|init|attach|set)"
     r"|Failed to [^:]*: [157]\b"
 )
+_MOST_REFUSED_SIZES = 100_000
+
+#: The digests of the files that the decoder has refused, by their size. Each failure destroys
+#: TorchCodec's decoder, so no file should fail in every epoch.
+_refused: dict[int, set[bytes]] = {}
 
 
-def as_stored(data: Encoded, header: JpegHeader) -> Tensor:
-    """The file's bytes without any orientation. The kernel turns the image, as the CPU would."""
-    if header.turning:
-        stripped = bytearray(data)
-        for segment in reversed(header.turning):
-            del stripped[segment]
-        return torch.frombuffer(stripped, dtype=torch.uint8)
-    # torch warns about read-only memory, though the decoder only reads.
-    array = np.frombuffer(data, np.uint8)
-    layout = array.__array_interface__ | {"data": (array.__array_interface__["data"][0], False)}
-    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=layout, owner=array)))
+def as_stored(group: ImageGroup, headers: Headers) -> list[Tensor]:
+    """The files without their orientation. Our kernel turns the images, as the CPU would."""
+    first = int(group.addresses.min())
+    length = int((group.addresses + group.sizes).max()) - first
+    # Marked as writable, since torch warns about read-only memory, though the decoder only reads.
+    layout = {"shape": (length,), "typestr": "|u1", "data": (first, False), "version": 3}
+    memory = np.asarray(SimpleNamespace(__array_interface__=layout, owner=group)).data
+    spans = zip((group.addresses - first).tolist(), group.sizes.tolist(), strict=True)
+    files = [
+        torch.frombuffer(memory[start : start + size], dtype=torch.uint8) for start, size in spans
+    ]
+    for position in np.flatnonzero(headers.may_turn).tolist():
+        files[position] = _without_orientation(group.data(position))
+    return files
+
+
+def _without_orientation(data: Encoded) -> Tensor:
+    header, stripped = read_header(data), bytearray(data)
+    for segment in reversed(header.turning if header else ()):
+        del stripped[segment]
+    return torch.frombuffer(stripped, dtype=torch.uint8)
+
+
+def were_refused(group: ImageGroup) -> NDArray[np.bool_]:
+    """Which of the files the decoder has refused before."""
+    found, sizes = np.full(len(group), False), group.sizes.tolist()
+    if not _refused.keys().isdisjoint(sizes):
+        for position, size in enumerate(sizes):
+            found[position] = size in _refused and _digest(group.data(position)) in _refused[size]
+    return found
+
+
+def remember_refused(data: Encoded) -> None:
+    _report_refusal()
+    if len(_refused) < _MOST_REFUSED_SIZES:
+        _refused.setdefault(len(data), set()).add(_digest(data))
 
 
 def decode_all(files: Sequence[Tensor], device: torch.device) -> list[Tensor | None]:
-    """uint8 `[3, H, W]` on `device` for each file, or None for one that the decoder refuses."""
+    """uint8 `[3, H, W]` on `device` for each file, or None for one that the decoder refuses.
+
+    A fault of the device is raised. Hiding it would make the pixels depend on it.
+    """
+    try:
+        return list(_decode(files, device))
+    except RuntimeError as error:
+        if _DEVICE_FAULT.search(str(error)):
+            raise
+        # A broken device gives the same statuses as a bad file, 6 and 8, but for every file.
+        try:
+            decode_known_good(device)
+        except RuntimeError as fault:
+            fault.add_note("The device cannot decode a JPEG that is known to be good.")
+            raise
+    if len(files) == 1:
+        return [None]
+    # One bad file fails the whole call, so halve until it stands alone.
+    half = len(files) // 2
+    return decode_all(files[:half], device) + decode_all(files[half:], device)
+
+
+def decode_known_good(device: torch.device) -> Tensor:
+    """An ordinary JPEG that any working decoder takes."""
+    file = simplejpeg.encode_jpeg(np.zeros((64, 64, 3), np.uint8), colorsubsampling="420")
+    [image] = _decode([torch.frombuffer(bytearray(file), dtype=torch.uint8)], device)
+    return image
+
+
+def _decode(files: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     if device.type == "cuda":
         # nvJPEG's hardware engine writes without waiting for the stream, perhaps into memory that
         # we have freed while a queued kernel still reads it. TorchCodec does not promise to wait.
         torch.cuda.current_stream(device).synchronize()
-    try:
-        return list(decode_jpeg(list(files), mode="RGB", device=device))
-    except RuntimeError as error:
-        # Hiding the device's faults would make the pixels depend on them.
-        if _DEVICE_FAULT.search(str(error)):
-            raise
-        if len(files) == 1:
-            _report_refusal()
-            return [None]
-    # One bad file fails the whole call, so halve until it stands alone.
-    half = len(files) // 2
-    return decode_all(files[:half], device) + decode_all(files[half:], device)
+    return list(decode_jpeg(list(files), mode="RGB", device=device))
+
+
+def _digest(data: Encoded) -> bytes:
+    return hashlib.blake2b(data, digest_size=16).digest()
 
 
 @cache

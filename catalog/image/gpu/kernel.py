@@ -4,25 +4,26 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from numpy.typing import ArrayLike
 
 
 class Pass(NamedTuple):
-    """One image's row in the table. "Along" is the resized axis and "across" the other."""
+    """The table's rows, with a column for each image. "Along" is the resized axis."""
 
-    source: int  #: The address of the first uint8 value.
-    source_channel: int  #: This and the next two are strides, which may be negative.
-    source_along: int
-    source_across: int
-    target: int  #: The position of the first output value, counted in values.
-    target_channel: int
-    target_along: int
-    target_across: int
-    length: int  #: The axis has this many pixels,
-    resized: int  #: is resized to this many,
-    offset: int  #: and from this one on
-    kept: int  #: this many are computed.
-    skipped: int  #: So many leading pixels, which no output needs, are absent from the source.
-    across: int
+    source: ArrayLike  #: The address of the first uint8 value.
+    source_channel: ArrayLike  #: This and the next two are strides, which may be negative.
+    source_along: ArrayLike
+    source_across: ArrayLike
+    target: ArrayLike  #: The position of the first output value, counted in values.
+    target_channel: ArrayLike
+    target_along: ArrayLike
+    target_across: ArrayLike
+    length: ArrayLike  #: The axis has this many pixels,
+    resized: ArrayLike  #: is resized to this many,
+    offset: ArrayLike  #: and from this one on
+    kept: ArrayLike  #: this many are computed.
+    skipped: ArrayLike  #: So many leading pixels, which no output needs, are not in the source.
+    across: ArrayLike
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -37,7 +38,7 @@ def resample(
     tile_columns: tl.constexpr,
 ) -> None:
     """The grid is (3 * images, row tiles, column tiles). `factors` is `Normalize.factors`."""
-    row = table + tl.program_id(0) // 3 * 14
+    fields, count = table + tl.program_id(0) // 3, tl.num_programs(0) // 3
     channel = tl.program_id(0) % 3
     # Columns are the last axis in both passes, so that neighbouring threads share cache lines.
     y = tl.program_id(1) * tile_rows + tl.arange(0, tile_rows)[:, None]
@@ -46,19 +47,19 @@ def resample(
         along, across = y, x
     else:
         along, across = x, y
-    inside = (along < tl.load(row + 11)) & (across < tl.load(row + 13))
+    inside = (along < tl.load(fields + 11 * count)) & (across < tl.load(fields + 13 * count))
 
-    length = tl.load(row + 8).to(tl.int32)
-    scale = length.to(tl.float32) / tl.load(row + 9).to(tl.float32)
+    length = tl.load(fields + 8 * count).to(tl.int32)
+    scale = length.to(tl.float32) / tl.load(fields + 9 * count).to(tl.float32)
     stretch = tl.maximum(scale, 1.0)
     support = stretch * (2.0 if bicubic else 1.0)
-    centre = ((along + tl.load(row + 10)).to(tl.float32) + 0.5) * scale
+    centre = ((along + tl.load(fields + 10 * count)).to(tl.float32) + 0.5) * scale
     first = tl.maximum((centre - support + 0.5).to(tl.int32), 0)
     stop = tl.minimum((centre + support + 0.5).to(tl.int32), length)
 
-    step = tl.load(row + 2)
-    source = tl.load(row).to(tl.pointer_type(tl.uint8)) + channel * tl.load(row + 1)
-    source += (first - tl.load(row + 12)) * step + across * tl.load(row + 3)
+    step = tl.load(fields + 2 * count)
+    source = tl.load(fields).to(tl.pointer_type(tl.uint8)) + channel * tl.load(fields + count)
+    source += (first - tl.load(fields + 12 * count)) * step + across * tl.load(fields + 3 * count)
     total = tl.zeros((tile_rows, tile_columns), tl.float32)
     weights = tl.zeros(centre.shape, tl.float32)
     # The grid suits the tallest image, so a tile may lie wholly outside and need no taps.
@@ -83,6 +84,6 @@ def resample(
     value = tl.minimum(tl.maximum(value, 0.0), 255.0)
     if normalize:
         value = value * tl.load(factors + channel) + tl.load(factors + 3 + channel)
-    target = output + tl.load(row + 4) + channel * tl.load(row + 5)
-    target += along * tl.load(row + 6) + across * tl.load(row + 7)
+    target = output + tl.load(fields + 4 * count) + channel * tl.load(fields + 5 * count)
+    target += along * tl.load(fields + 6 * count) + across * tl.load(fields + 7 * count)
     tl.store(target, value.to(output.dtype.element_ty), inside)

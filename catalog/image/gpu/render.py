@@ -1,87 +1,142 @@
 """Makes a batch on the device. What the device's decoder cannot take goes through the CPU."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import chain
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.image.decode import Pixels
-from catalog.image.gpu.decode import as_stored, decode_all
-from catalog.image.gpu.resize import Placement, resize_into
-from catalog.image.header import Encoded, JpegHeader, read_header
-from catalog.image.memory import empty
+from catalog.columnar import arange, table_of
+from catalog.image.batch import copy_pixels, render_group
+from catalog.image.geometry import Stretch
+from catalog.image.gpu import decode
+from catalog.image.gpu.resize import DeviceImages, resize_into
+from catalog.image.header import Headers, read_headers
+from catalog.image.memory import empty, upload
 from catalog.image.normalize import Normalize
 from catalog.image.plan import Plan
+from catalog.permutation import Indices
+from catalog.records.image_groups import ImageGroup, image_groups
+from catalog.rng import Stream
 
-#: A worker holds at most this many decoded pixels at once. A larger image goes to the CPU.
+#: A worker holds at most this many decoded pixels at once. A larger JPEG goes to the CPU.
 MOST_DECODED_PIXELS = 100_000_000
-
-
-class _Jpeg(NamedTuple):
-    slot: int
-    data: Encoded
-    header: JpegHeader
 
 
 def render_on_device(plan: Plan, normalize: Normalize | None, device: torch.device) -> Tensor:
     dtype = normalize.dtype if normalize else torch.uint8
     batch = torch.empty((len(plan.selection), 3, *plan.size), dtype=dtype, device=device)
-    jpegs = []
-    for slot, image in plan.selection.images():
-        if not isinstance(image, np.ndarray) and (header := _header_for_device(image)):
-            jpegs.append(_Jpeg(slot, image, header))
-        else:
-            _render_on_cpu(plan, slot, image, normalize, batch)
-    for group in _groups(jpegs):
-        _render_group(plan, group, normalize, batch)
+    for group in image_groups(plan.selection):
+        (_render_pixels if group.pixel_size else _render_files)(plan, group, batch, normalize)
+        del group  # Or its files would stay in memory while the next ones are read.
     return batch
 
 
-def _header_for_device(data: Encoded) -> JpegHeader | None:
-    header = read_header(data)
-    # Only the CPU decides whether a file without an end is damaged.
-    if header and header.is_whole and header.height * header.width <= MOST_DECODED_PIXELS:
-        return header
-    return None
+def check_device(device: torch.device) -> None:
+    """Decode and resize one JPEG. Raises whatever TorchCodec or Triton do if they cannot."""
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        image = decode.decode_known_good(device)
+        found = locate([image])
+        windows = Stretch((8, 8)).windows(Stream.of_key(0), found.heights, found.widths)
+        batch = torch.empty((1, 3, 8, 8), dtype=torch.uint8, device=device)
+        resize_into(batch, arange(1), found, windows, np.array([False]), "bilinear", None)
+        batch.cpu()  # Waits for the launches, and so raises their errors.
 
 
-def _groups(jpegs: list[_Jpeg]) -> Iterator[list[_Jpeg]]:
-    group: list[_Jpeg] = []
-    pixels = 0
-    for jpeg in jpegs:
-        area = jpeg.header.height * jpeg.header.width
-        if pixels + area > MOST_DECODED_PIXELS:
-            yield group
-            group, pixels = [], 0
-        group.append(jpeg)
-        pixels += area
-    if group:
-        yield group
+def locate(images: Sequence[Tensor]) -> DeviceImages:
+    """The addresses, strides and sizes of `[3, H, W]` tensors."""
+    strides = np.array([*chain.from_iterable(map(Tensor.stride, images))]).reshape(-1, 3).T
+    shapes = np.array([*chain.from_iterable(map(Tensor.size, images))]).reshape(-1, 3).T
+    assert (shapes[0] == 3).all()
+    return DeviceImages(np.array([*map(Tensor.data_ptr, images)]), *strides, *shapes[1:])
 
 
-def _render_group(
-    plan: Plan, group: list[_Jpeg], normalize: Normalize | None, batch: Tensor
+def _render_pixels(
+    plan: Plan, group: ImageGroup, batch: Tensor, normalize: Normalize | None
 ) -> None:
-    decoded = decode_all([as_stored(jpeg.data, jpeg.header) for jpeg in group], batch.device)
-    images, placements = [], []
-    for (slot, data, header), image in zip(group, decoded, strict=True):
-        # The kernel reads by address, so it must never be given another size than it expects.
-        if image is None or image.shape != (3, header.height, header.width):
-            _render_on_cpu(plan, slot, data, normalize, batch)
-        else:
-            window = plan.window(slot, *header.upright_size)
-            images.append(image)
-            placements.append(Placement(slot, header.orientation, window, bool(plan.flips[slot])))
-    if images:
-        resize_into(batch, images, placements, plan.interpolation, normalize)
+    """Uploads ready pixels as they are stored, and resizes them on the device."""
+    assert group.pixel_size
+    height, width = group.pixel_size
+    for positions in _within_budget(group.sizes // 3):
+        slots, count = group.slots[positions], len(positions)
+        stored = empty((count, 3, height, width), torch.uint8, pinned=batch.is_cuda)
+        copy_pixels(group.addresses[positions], np.full(count, False), stored, arange(count))
+        stored = stored.to(batch.device, non_blocking=True)
+        addresses = stored.data_ptr() + arange(count) * 3 * height * width
+        images = DeviceImages(
+            *table_of([addresses, height * width, width, 1, height, width], count)
+        )
+        windows = plan.windows(slots, images.heights, images.widths)
+        resize_into(batch, slots, images, windows, plan.flips[slots], plan.interpolation, normalize)
 
 
-def _render_on_cpu(
-    plan: Plan, slot: int, image: Encoded | Pixels, normalize: Normalize | None, batch: Tensor
+def _render_files(
+    plan: Plan, group: ImageGroup, batch: Tensor, normalize: Normalize | None
 ) -> None:
-    one = empty((1, 3, *plan.size), torch.uint8, pinned=batch.is_cuda)
-    plan.render(slot, image, one.numpy()[0])
-    one = one.to(batch.device, non_blocking=True)
-    batch[slot] = (normalize.apply(one) if normalize else one)[0]
+    headers = read_headers(group)
+    is_done = np.full(len(group), False)
+    for own in decodable_runs(group, headers):
+        is_done[own] = _render_jpegs(plan, group.subset(own), headers.subset(own), batch, normalize)
+    if not is_done.all():
+        _render_through_cpu(plan, group.subset(~is_done), batch, normalize)
+
+
+def decodable_runs(group: ImageGroup, headers: Headers) -> Iterator[Indices]:
+    """The positions of the files that the device may decode, in runs that fit its budget."""
+    areas = headers.heights * headers.widths
+    # Only the CPU decides whether a file without an end is damaged. nvJPEG is not documented to
+    # tell RGB-coded files from the usual YCbCr.
+    is_plain = headers.is_whole & ~headers.is_rgb & (areas <= MOST_DECODED_PIXELS)
+    positions = np.flatnonzero(is_plain & ~decode.were_refused(group))
+    return (positions[run] for run in _within_budget(areas[positions]))
+
+
+def _within_budget(areas: Indices) -> Iterator[Indices]:
+    """Runs of positions whose images together have at most MOST_DECODED_PIXELS, or one image."""
+    totals, start = areas.cumsum(), 0
+    while start < len(areas):
+        most = totals[start] - areas[start] + MOST_DECODED_PIXELS
+        count = max(int(np.count_nonzero(totals <= most)) - start, 1)
+        yield arange(count, start)
+        start += count
+
+
+def _render_jpegs(
+    plan: Plan, group: ImageGroup, headers: Headers, batch: Tensor, normalize: Normalize | None
+) -> NDArray[np.bool_]:
+    """Returns which of them the device has decoded."""
+    decoded = decode.decode_all(decode.as_stored(group, headers), batch.device)
+    is_done = np.array([image is not None for image in decoded])
+    for position in np.flatnonzero(~is_done).tolist():
+        decode.remember_refused(group.data(position))
+    if not is_done.any():
+        return is_done
+
+    images, headers = (
+        locate([image for image in decoded if image is not None]),
+        headers.subset(is_done),
+    )
+    # The kernel reads by address, so it must never be given another size than it expects.
+    fits = (images.heights == headers.heights) & (images.widths == headers.widths)
+    is_done[np.flatnonzero(is_done)] = fits
+    if fits.any():
+        images = DeviceImages(*(field[fits] for field in images)).upright(
+            headers.orientations[fits]
+        )
+        slots = group.slots[is_done]
+        windows = plan.windows(slots, images.heights, images.widths)
+        resize_into(batch, slots, images, windows, plan.flips[slots], plan.interpolation, normalize)
+    return is_done
+
+
+def _render_through_cpu(
+    plan: Plan, group: ImageGroup, batch: Tensor, normalize: Normalize | None
+) -> None:
+    pixels = empty((len(group), 3, *plan.size), torch.uint8, pinned=batch.is_cuda)
+    render_group(plan, group, pixels, arange(len(group)))
+    pixels = pixels.to(batch.device, non_blocking=True)
+    slots = upload(group.slots, batch.device, torch.int64)
+    batch.index_copy_(0, slots, normalize.apply(pixels) if normalize else pixels)

@@ -2,17 +2,20 @@
 
 import math
 import threading
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.image.geometry import Span, Window
+from catalog.columnar import table_of
+from catalog.image.geometry import Windows
 from catalog.image.gpu.kernel import Pass, resample
 from catalog.image.header import turns
 from catalog.image.memory import upload
 from catalog.image.normalize import Normalize
+from catalog.permutation import Indices
 
 _TILE = 16, 64
 #: Triton compiles and loads a kernel at its first launch, unguarded. A second thread would take
@@ -20,47 +23,63 @@ _TILE = 16, 64
 _launching = threading.Lock()
 
 
-class Placement(NamedTuple):
-    """What is to become of one image."""
+class DeviceImages(NamedTuple):
+    """Where uint8 `[3, H, W]` images lie on the device. The caller keeps them alive."""
 
-    slot: int
-    orientation: int
-    window: Window  #: In the upright image.
-    flip: bool
+    addresses: Indices
+    channel_strides: Indices
+    row_strides: Indices
+    column_strides: Indices
+    heights: Indices
+    widths: Indices
+
+    def upright(self, orientations: Indices) -> "DeviceImages":
+        """The same memory, under the strides with which it reads as upright."""
+        if (orientations == 1).all():
+            return self
+        swap, reverse_rows, reverse_columns = turns(orientations)
+        down, right = _swapped(swap, self.row_strides, self.column_strides)
+        heights, widths = _swapped(swap, self.heights, self.widths)
+        starts = self.addresses + reverse_rows * (heights - 1) * down
+        starts += reverse_columns * (widths - 1) * right
+        down, right = np.where(reverse_rows, -down, down), np.where(reverse_columns, -right, right)
+        return DeviceImages(starts, self.channel_strides, down, right, heights, widths)
 
 
 def resize_into(
     batch: Tensor,
-    images: Sequence[Tensor],
-    placements: Sequence[Placement],
+    slots: Indices,
+    images: DeviceImages,
+    windows: Windows,
+    flips: NDArray[np.bool_],
     interpolation: str,
     normalize: Normalize | None,
 ) -> None:
-    """Write uint8 `[3, H, W]` images, with any strides, into their slots of `batch`."""
+    """Write the window of each upright image into its slot of `batch`."""
     height, width = batch.shape[2:]
-    needed = [_needed(placement.window.rows) for placement in placements]
-    # The first pass's results, one image after another, each `[3, its rows, width]`.
-    between = batch.new_empty(3 * width * sum(map(len, needed)), dtype=torch.uint8)
-    horizontal, vertical = [], []
-    used, address = 0, between.data_ptr()
-    for image, (slot, orientation, (rows, columns), flip), own in zip(
-        images, placements, needed, strict=True
-    ):
-        start, channel, down, right = _upright(image, orientation)
-        start += (int(rows.start) + own.start) * down + int(columns.start) * right
-        plane = len(own) * width
-        source, target = (start, channel, right, down), (used, plane, 1, width)
-        horizontal.append(Pass(*source, *target, *_axis(columns), 0, len(own)))
-        source = address + used, plane, width, 1
-        first = slot * 3 * height * width + (width - 1) * flip
-        target = first, height * width, width, -1 if flip else 1
-        vertical.append(Pass(*source, *target, *_axis(rows), own.start, width))
-        used += 3 * plane
+    tops, *row_axis = windows[:5]
+    lefts, *column_axis = windows[5:]
+    skipped, needed = _needed_rows(*row_axis)
+    # The first pass's results, one image after another, each `[3, its needed rows, width]`.
+    planes = needed * width
+    ends = (3 * planes).cumsum()
+    starts = ends - 3 * planes
+    between = batch.new_empty(int(ends[-1]), dtype=torch.uint8)
 
-    tables = upload([horizontal, vertical], batch.device, torch.int64)
+    down, right = images.row_strides, images.column_strides
+    corners = images.addresses + (tops + skipped) * down + lefts * right
+    horizontal: list[Any] = [corners, images.channel_strides, right, down]
+    horizontal += [starts, planes, 1, width, *column_axis, 0, needed]
+    firsts = slots * 3 * height * width + (width - 1) * flips
+    vertical: list[Any] = [between.data_ptr() + starts, planes, width, 1]
+    vertical += [firsts, height * width, width, np.where(flips, -1, 1), *row_axis, skipped, width]
+
+    passes = Pass._make(horizontal) + Pass._make(vertical)
+    tables = table_of(passes, len(slots)).reshape(2, len(Pass._fields), -1)
+    first, second = upload(tables, batch.device, torch.int64)
     factors = normalize.factors(batch.device) if normalize else None
-    _launch(tables[0], between, None, (max(map(len, needed)), width), False, interpolation)
-    _launch(tables[1], batch, factors, (height, width), True, interpolation)
+    _launch(first, between, None, (int(needed.max()), width), False, interpolation)
+    _launch(second, batch, factors, (height, width), True, interpolation)
 
 
 def _launch(
@@ -71,31 +90,23 @@ def _launch(
     vertical: bool,
     interpolation: str,
 ) -> None:
-    grid = 3 * len(table), math.ceil(size[0] / _TILE[0]), math.ceil(size[1] / _TILE[1])
+    count = table.shape[1]
+    grid = 3 * count, math.ceil(size[0] / _TILE[0]), math.ceil(size[1] / _TILE[1])
     options = vertical, interpolation == "bicubic", factors is not None
     with _launching:
         resample[grid](table, output, factors, *options, *_TILE)
 
 
-def _axis(span: Span) -> tuple[int, int, int, int]:
-    return int(span.length), span.resized, span.offset, span.kept
+def _needed_rows(
+    lengths: Indices, resized: Indices, offsets: Indices, kept: Indices
+) -> tuple[Indices, Indices]:
+    """The first of the cut's rows that the kept rows can depend on, and how many they are."""
+    scales = lengths / resized
+    margins = 2 * np.maximum(scales, 1) + 1
+    starts = np.maximum(offsets * scales - margins, 0).astype(np.int64)
+    stops = np.minimum(np.ceil((offsets + kept) * scales + margins), lengths).astype(np.int64)
+    return starts, stops - starts
 
 
-def _needed(span: Span) -> range:
-    """The rows of the cut that the kept rows can depend on, under either filter."""
-    scale = span.length / span.resized
-    margin = 2 * max(scale, 1) + 1
-    start, stop = span.offset * scale - margin, (span.offset + span.kept) * scale + margin
-    return range(max(int(start), 0), min(math.ceil(stop), int(span.length)))
-
-
-def _upright(image: Tensor, orientation: int) -> tuple[int, int, int, int]:
-    """The address and the strides under which the stored image reads as upright."""
-    swap, reverse_rows, reverse_columns = turns(orientation)
-    image = image.transpose(1, 2) if swap else image
-    start, (channel, down, right) = image.data_ptr(), image.stride()
-    if reverse_rows:
-        start, down = start + (image.shape[1] - 1) * down, -down
-    if reverse_columns:
-        start, right = start + (image.shape[2] - 1) * right, -right
-    return start, channel, down, right
+def _swapped(swap: NDArray[np.bool_], one: Indices, other: Indices) -> tuple[Indices, Indices]:
+    return np.where(swap, other, one), np.where(swap, one, other)

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from catalog.image.geometry import CenterCrop, RandomResizedCrop, Stretch
-from catalog.image.resize import INTERPOLATIONS
+from catalog.image.geometry import CenterCrop, RandomResizedCrop, Stretch, window_of
 from catalog.rng import Stream
+from tests.support.compare import pillow_window
 from tests.support.processes import run_code
 
 sides = st.integers(1, 70)
@@ -16,49 +16,54 @@ geometries = st.sampled_from(
 )
 
 
-@settings(max_examples=15, phases=[Phase.generate])  # Shrinking would take minutes.
+def resized(images, windows, flips, interpolation, batch):
+    from catalog.image.gpu.render import locate
+    from catalog.image.gpu.resize import resize_into
+
+    images = [image.to(batch.device) for image in images]
+    table = np.array([[*rows, *columns] for rows, columns in windows]).T
+    slots = np.arange(len(images))
+    resize_into(batch, slots, locate(images), table, np.array(flips), interpolation, None)
+    return batch.permute(0, 2, 3, 1).cpu().numpy()
+
+
+@settings(
+    max_examples=15,
+    phases=[Phase.generate],  # Shrinking would take minutes.
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
     st.lists(st.tuples(sides, sides, st.booleans()), min_size=1, max_size=2),
     geometries,
     st.booleans(),
 )
-def test_noise_of_any_size_is_within_one_level_of_pillow(shapes, geometry, bicubic):
-    from catalog.image.gpu.resize import Placement, resize_into
-
+def test_noise_of_any_size_is_within_one_level_of_pillow(device, shapes, geometry, bicubic):
     interpolation = "bicubic" if bicubic else "bilinear"
-    images, placements, expected = [], [], []
-    for slot, (height, width, flip) in enumerate(shapes):
+    images, windows, expected = [], [], []
+    for height, width, flip in shapes:
         pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
-        draws = Stream.of_key(width).uniform(22)[0].tolist()
-        rows, columns = window = geometry.window(draws, height, width)
         images.append(torch.from_numpy(pixels).permute(2, 0, 1))
-        placements.append(Placement(slot, 1, window, flip))
-        cut = pixels[rows.start :, columns.start :][: rows.length, : columns.length]
-        # One axis at a time, since Pillow may otherwise choose either order.
-        mode = INTERPOLATIONS[interpolation]
-        whole = Image.fromarray(cut).resize((columns.resized, rows.length), mode)
-        whole = whole.resize((columns.resized, rows.resized), mode)
-        kept = np.asarray(whole)[rows.offset :, columns.offset :][: rows.kept, : columns.kept]
+        windows.append(window_of(geometry, height, width, Stream.of_key(width)))
+        kept = pillow_window(Image.fromarray(pixels), windows[-1], interpolation)
         expected.append(kept[:, ::-1] if flip else kept)
 
-    batch = torch.full((len(shapes) + 1, 3, *geometry.size), 7, dtype=torch.uint8)
-    resize_into(batch, images, placements, interpolation, None)
-    distance = np.abs(batch[:-1].permute(0, 2, 3, 1).numpy() - np.array(expected, float))
+    batch = torch.full((len(shapes) + 1, 3, *geometry.size), 7, dtype=torch.uint8, device=device)
+    ours = resized(images, windows, [flip for *_, flip in shapes], interpolation, batch)
+    distance = np.abs(ours[:-1] - np.array(expected, float))
     assert distance.max() <= 2
     assert distance.mean() < 0.3
-    assert (batch[-1] == 7).all()
+    assert (ours[-1] == 7).all()
 
 
-def test_a_real_photograph_matches_pillow(shared):
-    from catalog.image.gpu.resize import Placement, resize_into
-
+def test_a_real_photograph_matches_pillow(shared, device):
     picture = Image.open(min((shared / "data/coco/val2017").iterdir())).convert("RGB")
     image = torch.from_numpy(np.array(picture)).permute(2, 0, 1).contiguous()
-    batch = torch.empty((1, 3, 64, 64), dtype=torch.uint8)
-    window = Stretch((64, 64)).window([], picture.height, picture.width)
-    resize_into(batch, [image], [Placement(0, 1, window, False)], "bilinear", None)
+    batch = torch.empty((1, 3, 64, 64), dtype=torch.uint8, device=device)
+    window = window_of(Stretch((64, 64)), picture.height, picture.width)
     expected = np.asarray(picture.resize((64, 64), Image.Resampling.BILINEAR), float)
-    assert batch[0].permute(1, 2, 0).numpy() == pytest.approx(expected, abs=1)
+    assert resized([image], [window], [False], "bilinear", batch)[0] == pytest.approx(
+        expected, abs=1
+    )
 
 
 def test_the_kernel_compiles_for_real_gpus(tmp_path):

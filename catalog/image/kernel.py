@@ -1,0 +1,88 @@
+"""Hands images to the native kernel, which decodes, resizes and normalises them in one call."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from catalog import native
+from catalog.columnar import table_of
+from catalog.image.geometry import Stretch, Windows
+from catalog.permutation import Indices
+from catalog.rng import Stream
+
+#: How an image is stored: as a file, as `[3, H, W]` pixels, or as `[H, W, 3]` pixels.
+JPEG, PLANAR, INTERLEAVED = range(3)
+#: A reduced decode must leave this many pixels for each output pixel. With fewer, the
+#: decoder's coarse filter moves detailed photographs more than one level from Pillow's result.
+OVERSAMPLING = {"bilinear": 3, "bicubic": 4, "lanczos": 4}
+
+
+class Sources(NamedTuple):
+    """Images in memory. Each field has a value for each image, or one for all."""
+
+    addresses: ArrayLike
+    sizes: ArrayLike  #: In bytes.
+    encoding: int
+    heights: ArrayLike  #: As stored.
+    widths: ArrayLike
+    orientations: ArrayLike = 1
+
+
+def supports(interpolation: str) -> bool:
+    return native.kernel is not None and interpolation in ("bilinear", "bicubic")
+
+
+def render(
+    sources: Sources,
+    windows: Windows,
+    flips: ArrayLike,
+    interpolation: str,
+    output: Tensor,
+    rows: Indices,
+    *,
+    levels: bytes = b"",
+    name: Callable[[int], str] | None = None,
+    simd: bool = True,
+) -> NDArray[np.bool_]:
+    """Write each image's window into its row of `output`, and return which of them failed.
+
+    Args:
+        output: A contiguous `[B, 3, H, W]` tensor on the CPU.
+        levels: `Normalize.levels`, unless the output is uint8.
+        name: Names the image at a position, in case it hangs.
+        simd: False uses the portable loops, which give the same bits.
+    """
+    count, channels, height, width = output.shape
+    assert channels == 3
+    assert output.is_cpu
+    assert output.is_contiguous()
+    assert output.itemsize == (len(levels) // (3 * 256) or 1)
+    statuses = native.run(
+        native.kernel.render,
+        table_of([rows, *sources, flips, *windows], len(rows)),
+        output.data_ptr(),
+        (count, height, width),
+        levels,
+        interpolation == "bicubic",
+        OVERSAMPLING[interpolation],
+        simd,
+        count=len(rows),
+        name=name,
+    )
+    return statuses != 0
+
+
+def copy(
+    addresses: Indices, flips: ArrayLike, output: Tensor, rows: Indices, levels: bytes = b""
+) -> None:
+    """As `render`, for `[3, H, W]` pixels that already have the output's size."""
+    _, _, height, width = output.shape
+    sources = Sources(addresses, 3 * height * width, PLANAR, height, width)
+    whole = Stretch((height, width)).windows(
+        Stream.of_key(0), np.array([height]), np.array([width])
+    )
+    if render(sources, whole, flips, "bilinear", output, rows, levels=levels).any():
+        raise MemoryError

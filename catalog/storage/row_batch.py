@@ -1,0 +1,233 @@
+"""Turns rows of many shards into the fields of their records, column by column."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from catalog.columnar import arange, find_bins
+from catalog.errors import DataError
+from catalog.permutation import Indices
+from catalog.storage.columns import Cells, Column
+from catalog.storage.shard import (
+    ALL_CAPTIONS,
+    FILE,
+    FIRST_ROW,
+    NEXT_ROW,
+    NO_ROW,
+    OFFSET,
+    SIZE,
+    Shard,
+    image_path,
+)
+
+_NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,38})(?:\.[^_]*)?", re.DOTALL)
+
+_Reader = Callable[["RowBatch"], list[Any]]
+
+
+def layout_of(shard: Shard) -> Hashable:
+    """Equal for shards that can be read as one `ShardGroup`."""
+    schema = shard.table.schema
+    places = shard.images is None, shard.features is None, shard.archives is None
+    meaning = *shard.columns.items(), shard.size_columns, shard.numbered_ids, shard.is_grouped
+    return *schema.names, *map(str, schema.types), places, meaning
+
+
+class ShardGroup:
+    """Shards with the same columns, read as one table."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self.shards = shards
+        self.readers = _readers(shards[0])  #: By record key, in the records' order.
+        # All columns of a shard have the same chunks, since they come from record batches.
+        lengths = [[*map(len, shard.table.column(0).chunks)] for shard in shards]
+        self._first_chunks = np.cumsum([0, *map(len, lengths)])
+        bounds = np.cumsum([0, *chain.from_iterable(lengths)])
+        self._chunk_starts, self._shard_starts = bounds[:-1], bounds[self._first_chunks]
+        self._columns: dict[str, tuple[Column, set[int]]] = {}
+
+    def locate(self, shards: Indices, rows: Indices) -> Cells:
+        """Cells are read by address, so a row outside its shard must never get past this."""
+        starts = self._shard_starts[shards]
+        rows = starts + rows
+        is_outside = (rows < starts) | (rows >= self._shard_starts[shards + 1])
+        if is_outside.any():
+            shard = self.shards[shards[is_outside][0]]
+            raise DataError(
+                f"{shard.dataset}: cannot read {shard.path}: its offsets are damaged. "
+                "Copy or write it again."
+            )
+        chunks = find_bins(self._chunk_starts, rows)
+        return Cells(chunks, rows - self._chunk_starts[chunks])
+
+    def column(self, name: str, shards: set[int]) -> Column:
+        """The column, with at least these shards in it. Adding one validates all of its cells."""
+        if name not in self._columns:
+            first = self.shards[0]
+            kind = first.table.schema.field(first.columns.get(name, name)).type
+            self._columns.setdefault(name, (Column(kind, len(self._chunk_starts)), set()))
+        column, added = self._columns[name]
+        for number in sorted(shards - added):
+            column.add(self._first_chunks[number], self.shards[number].column(name).chunks)
+            added.add(number)
+        return column
+
+
+class RowBatch:
+    """Some rows of a `ShardGroup`. `captions` holds each one's caption number, or ALL_CAPTIONS."""
+
+    def __init__(
+        self, group: ShardGroup, shards: Indices, rows: Indices, captions: Indices
+    ) -> None:
+        self.layout = group.shards[0]  #: Stands for all shards in what they have in common.
+        self.keys = group.readers.keys()
+        self.fields: dict[str, list[Any]] = {}  #: Those that have been read.
+        self._group, self._shards, self._rows, self._captions = group, shards, rows, captions
+        self._numbers = shards.tolist()
+        self._distinct = set(self._numbers)
+        self._cells = group.locate(shards, rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def field(self, key: str) -> list[Any]:
+        """Each record's value for one of `keys`."""
+        if key not in self.fields:
+            self.fields[key] = self._group.readers[key](self)
+        return self.fields[key]
+
+    def integers(self, name: str) -> Indices | None:
+        """A column's cells, if it is there and holds nothing but whole numbers."""
+        if name not in (*self.layout.columns, *self.layout.size_columns):
+            return None
+        column = self._column(name)
+        if column.has_nulls or not pa.types.is_integer(column.kind):
+            return None
+        return column.integers(self._cells)
+
+    def first_rows(self) -> Indices:
+        """For each row, the first in its shard that shows the same image or clip."""
+        return (
+            self._column(FIRST_ROW).integers(self._cells) if self.layout.is_grouped else self._rows
+        )
+
+    def pixel_addresses(self) -> Indices:
+        """Where the images lie, if they are ready pixels."""
+        column = self._column("image")
+        if column.has_nulls:
+            shard = next(s for s in self._group.shards if s.column("image").null_count)
+            raise DataError(
+                f"{shard.dataset}: cannot use {shard.path}: some of its ready pixels are null. "
+                "Pack it again."
+            )
+        return column.tensor_addresses(self._cells)
+
+    def image_spans(self) -> tuple[Indices, Indices, object] | None:
+        """The addresses and sizes of mapped image files, and an object that keeps them mapped.
+
+        None if they cannot be read in place.
+        """
+        if self.layout.archives:
+            return self._archive_spans()
+        if "image" in self.layout.columns and (column := self._column("image")).has_spans:
+            return *column.spans(self._cells), column
+        return None
+
+    def _archive_spans(self) -> tuple[Indices, Indices, object] | None:
+        files, offsets, sizes = (
+            self._column(n).integers(self._cells) for n in (FILE, OFFSET, SIZE)
+        )
+        wanted = zip(self._of_shards(lambda shard: shard), files.tolist(), strict=True)
+        try:
+            tars = [shard.archives.mapped(file, shard.dataset) for shard, file in wanted]
+        except (OSError, DataError):  # Reading image by image retries, and names the record.
+            return None
+        if (offsets + sizes > np.array([tar.size for tar in tars])).any():
+            return None
+        return np.array([tar.address for tar in tars]) + offsets, sizes, tars
+
+    def _column(self, name: str) -> Column:
+        return self._group.column(name, self._distinct)
+
+    def _values(self, name: str) -> list[Any]:
+        return self._column(name).values(self._cells)
+
+    def _of_shards(self, read: Callable[[Shard], Any]) -> list[Any]:
+        """For each row, what `read` gives for its shard."""
+        found = {number: read(self._group.shards[number]) for number in self._distinct}
+        return [*map(found.__getitem__, self._numbers)]
+
+    def _image_ids(self) -> list[Any]:
+        if "image_id" not in self.layout.columns:
+            starts = np.array(self._of_shards(lambda shard: shard.first_row))
+            return (starts + self.first_rows()).tolist()
+        ids = self._values("image_id")
+        if not self.layout.numbered_ids or pa.types.is_integer(self._column("image_id").kind):
+            return ids
+        matches = (id_ and _NUMBERED.fullmatch(id_) for id_ in ids)
+        return [int(match[1]) if match else id_ for id_, match in zip(ids, matches, strict=True)]
+
+    def _file_names(self) -> list[str]:
+        folders = self._of_shards(lambda shard: str(shard.images))
+        return [*map(image_path, folders, self._values("image"))]
+
+    def _feature_files(self) -> list[str]:
+        folders = self._of_shards(lambda shard: str(shard.features))
+        return [*map("{}/{}.npy".format, folders, self.field("video_id"))]
+
+    def _caption_lists(self) -> list[list[str]]:
+        captions = self._captions_in(self._cells, self._captions)
+        if self.layout.is_grouped and ALL_CAPTIONS in self._captions:
+            slots, cells = self._later_rows()
+            later = self._captions_in(cells, np.full(len(slots), ALL_CAPTIONS))
+            for slot, own in zip(slots.tolist(), later, strict=True):
+                captions[slot] += own
+        return captions
+
+    def _captions_in(self, cells: Cells, numbers: Indices) -> list[list[str]]:
+        column = self._column("caption")
+        if isinstance(column.kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            return column.items(cells, numbers)
+        return [[caption] for caption in column.values(cells)]
+
+    def _later_rows(self) -> tuple[Indices, Cells]:
+        """The further rows of each record that has all its image's captions, with their slots."""
+        links = self._column(NEXT_ROW)
+        wants_all = self._captions == ALL_CAPTIONS
+        slots, cells = arange(len(self))[wants_all], self._cells.where(wants_all)
+        found = []
+        while len(slots):
+            rows = links.integers(cells)
+            goes_on = rows != NO_ROW
+            slots = slots[goes_on]
+            cells = self._group.locate(self._shards[slots], rows[goes_on])
+            found.append((slots, *cells))
+        slots, chunks, rows = map(np.concatenate, zip(*found, strict=True))
+        return slots, Cells(chunks, rows)
+
+
+def _readers(shard: Shard) -> dict[str, _Reader]:
+    readers: dict[str, _Reader] = {
+        "dataset": lambda rows: rows._of_shards(lambda own: own.dataset),
+        "image_id": RowBatch._image_ids,
+    }
+    for name in shard.columns:
+        if name == "caption":
+            readers["captions"] = RowBatch._caption_lists
+        elif name == "image" and shard.images is not None:
+            readers["file_name"] = RowBatch._file_names
+        elif name not in ("image_id", "image", "features"):  # The last two stay in the table.
+            readers[name] = _column_reader(name)
+    if shard.features and "video_id" in readers:
+        readers["feature_file"] = RowBatch._feature_files
+    readers["arr_id"] = lambda rows: rows._of_shards(lambda own: own.number)
+    readers["cur_id"] = lambda rows: rows._rows.tolist()
+    return readers
+
+
+def _column_reader(name: str) -> _Reader:
+    return lambda rows: rows._values(name)
