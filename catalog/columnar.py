@@ -7,11 +7,14 @@ one-dimensional arrays release it only above `SMALL` values, but its sorting and
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import groupby, repeat
+from itertools import groupby
+from operator import getitem
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from catalog import native
 from catalog.permutation import Indices
 
 SMALL = 500
@@ -32,13 +35,29 @@ def table_of(rows: Sequence[ArrayLike], count: int) -> Indices:
     return table
 
 
-def find_bins(starts: Indices, values: Indices) -> Indices:
-    """For each value, the position of the last of the sorted `starts` that is not above it."""
-    if len(values) > SMALL:
-        return starts.searchsorted(values, side="right") - 1
-    if len(starts) == 1:
-        return values * 0
-    return np.array([*map(bisect_right, repeat(starts.data), values.tolist())], np.int64) - 1
+class Bins:
+    """Arrays of int32 or int64 that are contiguous and sorted, and give where each bin starts."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._arrays = arrays
+        self._layout = np.array([(a.ctypes.data, len(a), a.itemsize) for a in arrays], np.int64).T
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bins, (self._arrays,)  # Addresses hold only in this process.
+
+    def find(self, values: Indices, arrays: Indices | int = 0) -> tuple[Indices, Indices]:
+        """Each value's bin in its array, and how far it lies past that bin's start."""
+        if native.kernel:
+            table = table_of([*(row[arrays] for row in self._layout), values], len(values))
+            native.kernel.search(table)
+            return table[0], table[3]
+        if isinstance(arrays, int):
+            bins = self._arrays[arrays].searchsorted(values, side="right") - 1
+            return bins, values - self._arrays[arrays][bins]
+        # A batch seldom hits an array twice, and for one value bisect is far quicker than NumPy.
+        starts = [self._arrays[number].data for number in arrays.tolist()]
+        bins = np.array([*map(bisect_right, starts, values.tolist())], np.int64) - 1
+        return bins, values - np.array([*map(getitem, starts, bins.tolist())], np.int64)
 
 
 def group_equal(values: Indices) -> Iterator[tuple[int, Indices]]:

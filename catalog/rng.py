@@ -10,6 +10,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from catalog import native
+
 Keys = NDArray[np.uint64]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -28,6 +30,10 @@ def derive(*parts: int | str) -> int:
 
 def scramble(keys: Keys) -> Keys:
     """SplitMix64's finaliser: a bijection in which every bit depends on every other."""
+    if native.kernel:  # One call in place of eight, and a batch needs dozens.
+        keys = np.array(keys, np.uint64, order="C")
+        native.kernel.scramble(keys)
+        return keys
     keys = (keys ^ (keys >> _SHIFTS[0])) * _FIRST
     keys = (keys ^ (keys >> _SHIFTS[1])) * _SECOND
     return keys ^ (keys >> _SHIFTS[2])

@@ -1,16 +1,32 @@
+import pickle
+from unittest import mock
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from catalog.columnar import arange, find_bins, group_equal
+from catalog import native
+from catalog.columnar import Bins, arange, group_equal
 
 counts = st.sampled_from([0, 1, 7, 500, 501, 900])
 
 
-@given(counts, st.lists(st.integers(0, 9), max_size=5))
-def test_bins_are_numpys_on_both_sides_of_the_threshold(count, lengths):
-    starts, values = np.cumsum([0, *lengths]), np.random.default_rng(count).integers(50, size=count)
-    assert find_bins(starts, values).tolist() == (np.digitize(values, starts) - 1).tolist()
+@pytest.mark.parametrize("kernel", dict.fromkeys([None, native.kernel]), ids=bool)
+@given(counts, st.lists(st.lists(st.integers(0, 9), max_size=9), min_size=1, max_size=3))
+def test_bins_are_numpys(kernel, count, lengths):
+    arrays = [np.cumsum([0, *own], dtype=("i4", "i8")[n % 2]) for n, own in enumerate(lengths)]
+    values, chosen = np.random.default_rng(count).integers([50, len(arrays)], size=(count, 2)).T
+    with mock.patch.object(native, "kernel", kernel):
+        for numbers in (0, chosen):
+            found = pickle.loads(pickle.dumps(Bins(arrays))).find(values, numbers)
+            for value, number, bin_, rest in np.broadcast(values, numbers, *found):
+                assert bin_ == np.digitize(value, arrays[number]) - 1
+                assert arrays[number][bin_] + rest == value
+
+
+@given(counts)
+def test_arange_counts_on_both_sides_of_the_threshold(count):
     assert arange(count, 3).tolist() == [*range(3, 3 + count)]
 
 

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from catalog import native
 from catalog.columnar import table_of
-from catalog.image.geometry import Stretch, Windows
+from catalog.image.geometry import Windows
 from catalog.permutation import Indices
-from catalog.rng import Stream
 
 #: How an image is stored: as a file, as `[3, H, W]` pixels, or as `[H, W, 3]` pixels.
 JPEG, PLANAR, INTERLEAVED = range(3)
@@ -81,8 +80,6 @@ def copy(
     """As `render`, for `[3, H, W]` pixels that already have the output's size."""
     _, _, height, width = output.shape
     sources = Sources(addresses, 3 * height * width, PLANAR, height, width)
-    whole = Stretch((height, width)).windows(
-        Stream.of_key(0), np.array([height]), np.array([width])
-    )
+    whole = np.array([0, height, height, 0, height, 0, width, width, 0, width])
     if render(sources, whole, flips, "bilinear", output, rows, levels=levels).any():
         raise MemoryError

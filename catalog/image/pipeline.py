@@ -11,7 +11,7 @@ from catalog.image.geometry import is_identity
 from catalog.image.normalize import Normalize
 from catalog.image.plan import Plan
 from catalog.image.recipes import Recipe
-from catalog.image.steps import Flip, InPlaceStep
+from catalog.image.steps import Flip
 from catalog.image.target import Target
 from catalog.permutation import Indices
 from catalog.records.selection import Selection
@@ -58,7 +58,7 @@ class RecipePipeline:
         for number, step in enumerate(self.recipe.steps):
             pixels = self._normalized(pixels) if step.normalized else pixels
             params = step.draw(rng.fork(f"step {number}"), (pixels.shape[2], pixels.shape[3]))
-            pixels = (step.apply_ if isinstance(step, InPlaceStep) else step.apply)(pixels, params)
+            pixels = getattr(step, "apply_", step.apply)(pixels, params)  # See InPlaceStep.
         return self._normalized(pixels)
 
     def _normalized(self, pixels: Tensor) -> Tensor:

@@ -41,3 +41,14 @@ def render(
     /,
 ) -> None:
     """Carry out a table of kernel.h's `Task`. The other arguments are those of its `Batch`."""
+
+def search(table: NDArray[Any], /) -> None:
+    """Carry out a `[4, N]` table of binary searches.
+
+    Its rows are a sorted array's address, length and item size (4 or 8), and the wanted value.
+    The first row becomes the last position whose item is not above the value, and the last row
+    the value less that item.
+    """
+
+def scramble(keys: NDArray[Any], /) -> None:
+    """`rng.scramble`, in place."""

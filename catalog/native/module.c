@@ -159,6 +159,45 @@ static PyObject *py_render(PyObject *module, PyObject *arguments) {
     return result();
 }
 
+static int64_t number_at(const uint8_t *numbers, int64_t width, int64_t n) {
+    int32_t narrow;
+    int64_t wide;
+    if (width == 4) return *(int32_t *)memcpy(&narrow, numbers + 4 * n, 4);
+    return *(int64_t *)memcpy(&wide, numbers + 8 * n, 8);
+}
+
+/* This and the next are too short to give up the GIL for, as NumPy would. */
+static PyObject *py_search(PyObject *module, PyObject *arguments) {
+    Py_buffer table;
+    if (!PyArg_ParseTuple(arguments, "w*", &table)) return NULL;
+    Py_ssize_t count = table.len / (4 * sizeof(int64_t));
+    int64_t *addresses = table.buf, *lengths = addresses + count;
+    int64_t *widths = lengths + count, *values = widths + count;
+    for (Py_ssize_t n = 0; n < count; n++) {
+        const uint8_t *numbers = (const uint8_t *)(uintptr_t)addresses[n];
+        int64_t found = 0;
+        for (int64_t left = lengths[n]; left > 1; left -= left / 2)
+            if (number_at(numbers, widths[n], found + left / 2) <= values[n]) found += left / 2;
+        addresses[n] = found;
+        values[n] -= number_at(numbers, widths[n], found);
+    }
+    PyBuffer_Release(&table);
+    return result();
+}
+
+static PyObject *py_scramble(PyObject *module, PyObject *arguments) {
+    Py_buffer buffer;
+    if (!PyArg_ParseTuple(arguments, "w*", &buffer)) return NULL;
+    uint64_t *keys = buffer.buf;
+    for (size_t n = 0; n < buffer.len / sizeof *keys; n++) {
+        uint64_t key = (keys[n] ^ keys[n] >> 30) * 0xBF58476D1CE4E5B9;
+        key = (key ^ key >> 27) * 0x94D049BB133111EB;
+        keys[n] = key ^ key >> 31;
+    }
+    PyBuffer_Release(&buffer);
+    return result();
+}
+
 static int add_constants(PyObject *module) {
     if (PyModule_AddIntConstant(module, "INTERFACE", INTERFACE)) return -1;
     if (PyModule_AddIntConstant(module, "HAS_SIMD", choose_loops(true) != choose_loops(false)))
@@ -171,6 +210,8 @@ static PyMethodDef functions[] = {
     {"read_files", py_read_files, METH_VARARGS, NULL},
     {"read_headers", py_read_headers, METH_VARARGS, NULL},
     {"render", py_render, METH_VARARGS, NULL},
+    {"search", py_search, METH_VARARGS, NULL},
+    {"scramble", py_scramble, METH_VARARGS, NULL},
     {0},
 };
 

@@ -34,10 +34,15 @@ static size_t padded(size_t size) { return (size + STRIP - 1) / STRIP * STRIP; }
 
 static bool swaps_axes(const Task *task) { return task->orientation > 4; }
 
+/* Where a channel of the image begins in the output, counted in values. */
+static size_t first_of(const Batch *batch, const Task *task, int channel) {
+    return (size_t)(task->slot * 3 + channel) * batch->height * batch->width;
+}
+
 /* Writes `count` levels of one channel, as output values `step` apart. */
 static void store(const Batch *batch, const Task *task, int channel, size_t first, size_t step,
                   const uint8_t *restrict levels, size_t count) {
-    first += (size_t)(task->slot * 3 + channel) * batch->height * batch->width;
+    first += first_of(batch, task, channel);
     if (batch->item_size == 4) {
         const uint32_t *restrict values = (const uint32_t *)batch->levels + 256 * channel;
         uint32_t *restrict output = (uint32_t *)batch->output + first;
@@ -102,8 +107,14 @@ static bool resize(Batch *batch, Source *source) {
 
     size_t row_step = swaps_axes(task) ? 1 : batch->width;
     size_t step = swaps_axes(task) ? batch->width : 1;
+    bool needs_no_store = batch->item_size == 1 && !swaps_axes(task) && columns == row_step;
     for (int channel = 0; channel < 3; channel++) {
         const uint8_t *plane = planes + channel % source->channels * plane_size;
+        if (needs_no_store) {
+            uint8_t *output = batch->output + first_of(batch, task, channel);
+            loops->blend(down, 0, down->count, plane, columns, columns, output);
+            continue;
+        }
         for (int y = 0; y < down->count; y++) {
             loops->blend(down, y, 1, plane, columns, columns, blended);
             store(batch, task, channel, y * row_step, step, blended, across->count);
@@ -213,6 +224,16 @@ static bool render_jpeg(Batch *batch, const Task *task) {
     return is_done;
 }
 
+static void mirror(const uint8_t *row, size_t width, uint8_t *output) {
+    size_t x = 0;
+    for (uint64_t eight; x + 8 <= width; x += 8) {
+        memcpy(&eight, row + width - 8 - x, 8);
+        eight = __builtin_bswap64(eight);
+        memcpy(output + x, &eight, 8);
+    }
+    for (; x < width; x++) output[x] = row[width - 1 - x];
+}
+
 /* Planar pixels that already have the output's size are only flipped and converted. */
 static bool copy_planes(Batch *batch, const Task *task) {
     size_t width = task->width, area = task->height * width;
@@ -220,10 +241,9 @@ static bool copy_planes(Batch *batch, const Task *task) {
     for (int channel = 0; channel < 3; channel++) {
         const uint8_t *plane = (const uint8_t *)(uintptr_t)task->address + channel * area;
         if (task->flip) {
-            uint8_t *restrict mirrored = batch->scratch.data;
-            for (size_t row = 0; row < area; row += width)
-                for (size_t x = 0; x < width; x++) mirrored[row + x] = plane[row + width - 1 - x];
-            plane = batch->scratch.data;
+            uint8_t *mirrored = batch->scratch.data;
+            for (size_t row = 0; row < area; row += width) mirror(plane + row, width, mirrored + row);
+            plane = mirrored;
         }
         store(batch, task, channel, 0, 1, plane, area);
     }

@@ -1,16 +1,14 @@
 """The records of one source: one for each image or clip, or one for each caption."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import getitem
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog.columnar import find_bins
+from catalog.columnar import Bins, table_of
 from catalog.config.schema import Per
 from catalog.formats.columns import is_list
 from catalog.permutation import Indices
@@ -28,7 +26,7 @@ class _Chunk:
     first_row: int
     count: int  #: Of records.
     #: Row r gives the records offsets[r] to offsets[r + 1]. None if each row gives one.
-    offsets: memoryview | None
+    offsets: _Offsets | None
 
 
 class RowView:
@@ -39,8 +37,10 @@ class RowView:
         self._per = per
         self._chunks = [chunk for n, shard in enumerate(shards) for chunk in _chunks(n, shard, per)]
         self._starts = np.cumsum([0, *(chunk.count for chunk in self._chunks)])
-        self._offsets = [chunk.offsets for chunk in self._chunks]
-        self._first_offsets = np.array([own[0] if own else 0 for own in self._offsets])
+        self._bins = Bins([self._starts[:-1]])
+        offsets = [self._starts if c.offsets is None else c.offsets for c in self._chunks]
+        self._rows = Bins([own[:-1] for own in offsets])  # Searched only for chunks with offsets.
+        self._first_offsets = np.array([own[0] for own in offsets], np.int64)
         self._table = np.array(
             [(c.shard, c.first_row, c.offsets is not None) for c in self._chunks]
         ).T
@@ -52,24 +52,16 @@ class RowView:
         return int(self._starts[-1])
 
     def locate(self, positions: Indices) -> Places:
-        numbers = find_bins(self._starts[:-1], positions)
+        numbers, rows = self._bins.find(positions)
         shards, first_rows, has_offsets = (column[numbers] for column in self._table)
-        rows = positions - self._starts[numbers]
         captions = np.full(len(positions), ALL_CAPTIONS)
         is_ragged = has_offsets > 0
         if is_ragged.any():
-            wanted = (rows + self._first_offsets[numbers])[is_ragged]
-            rows[is_ragged], starts = self._search(numbers[is_ragged], wanted)
+            wanted = rows + self._first_offsets[numbers]
+            rows[is_ragged], within = self._rows.find(wanted[is_ragged], numbers[is_ragged])
             if self._per == "caption":
-                captions[is_ragged] = wanted - starts
-        return np.stack([shards, first_rows + rows, captions], axis=1)
-
-    def _search(self, numbers: Indices, wanted: Indices) -> tuple[Indices, Indices]:
-        """In each chunk, the row that holds the wanted offset, and that row's first offset."""
-        # A batch seldom hits a chunk twice, and for one value bisect is far quicker than NumPy.
-        offsets: list[Any] = [*map(self._offsets.__getitem__, numbers.tolist())]
-        rows = np.array([*map(bisect_right, offsets, wanted.tolist())]) - 1
-        return rows, np.array([*map(getitem, offsets, rows.tolist())])
+                captions[is_ragged] = within
+        return table_of([shards, first_rows + rows, captions], len(positions)).T
 
     def describe(self) -> object:
         return {"per": self._per, "shards": [shard.digest for shard in self.shards]}
@@ -91,7 +83,7 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
                 captioned &= firsts == np.arange(first_row, first_row + len(captions))
             offsets = None if captioned.all() else _running_total(captioned)
         count = len(captions) if offsets is None else int(offsets[-1] - offsets[0])
-        yield _Chunk(number, first_row, count, None if offsets is None else offsets.data)
+        yield _Chunk(number, first_row, count, offsets)
         first_row += len(captions)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from catalog.columnar import arange, find_bins
+from catalog.columnar import Bins, arange
 from catalog.errors import DataError
 from catalog.permutation import Indices
 from catalog.storage.columns import Cells, Column
@@ -47,7 +47,7 @@ class ShardGroup:
         lengths = [[*map(len, shard.table.column(0).chunks)] for shard in shards]
         self._first_chunks = np.cumsum([0, *map(len, lengths)])
         bounds = np.cumsum([0, *chain.from_iterable(lengths)])
-        self._chunk_starts, self._shard_starts = bounds[:-1], bounds[self._first_chunks]
+        self._chunks, self._shard_starts = Bins([bounds[:-1]]), bounds[self._first_chunks]
         self._columns: dict[str, tuple[Column, set[int]]] = {}
 
     def locate(self, shards: Indices, rows: Indices) -> Cells:
@@ -61,15 +61,14 @@ class ShardGroup:
                 f"{shard.dataset}: cannot read {shard.path}: its offsets are damaged. "
                 "Copy or write it again."
             )
-        chunks = find_bins(self._chunk_starts, rows)
-        return Cells(chunks, rows - self._chunk_starts[chunks])
+        return Cells(*self._chunks.find(rows))
 
     def column(self, name: str, shards: set[int]) -> Column:
         """The column, with at least these shards in it. Adding one validates all of its cells."""
         if name not in self._columns:
             first = self.shards[0]
             kind = first.table.schema.field(first.columns.get(name, name)).type
-            self._columns.setdefault(name, (Column(kind, len(self._chunk_starts)), set()))
+            self._columns.setdefault(name, (Column(kind, self._first_chunks[-1]), set()))
         column, added = self._columns[name]
         for number in sorted(shards - added):
             column.add(self._first_chunks[number], self.shards[number].column(name).chunks)

@@ -18,7 +18,7 @@ static long rendered;
 static Span choose_span(const uint8_t *choices, int64_t length) {
     int64_t start = choices[0] % 4 ? choices[0] * length / 256 : 0;
     int64_t cut = choices[1] % 4 ? 1 + choices[1] * (length - start - 1) / 255 : length - start;
-    int64_t kept = 1 + choices[2] % (choices[2] % 2 ? 8 : 70);
+    int64_t kept = 1 + choices[2] % (choices[2] % 2 ? 8 : 71);
     int64_t resized = kept + (choices[3] % 2 ? 0 : choices[3] * choices[3] / 16);
     return (Span){start, cut, resized, (resized - kept) * choices[4] / 255, kept};
 }

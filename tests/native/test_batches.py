@@ -21,6 +21,8 @@ from tests.support.processes import run_code
 from tests.support.stored import require_parquet
 
 COUNT = 96
+#: The kernel's functions that release the GIL, and the libraries whose calls mostly do.
+RELEASING = "page_in", "read_files", "render", "torch", "_io", "io", "posix", "PIL"
 
 
 @pytest.fixture(params=["arrow", "webdataset", "parquet", "folder"])
@@ -51,7 +53,7 @@ def stored(request, tmp_path):
 
 
 def calls_for_one_batch(name, **options):
-    """Counts calls into the libraries that release the GIL, by library."""
+    """How often one batch calls each of RELEASING."""
     batches = iter(catalog.build_loader(name, workers=0, infinite=True, **options))
     for _ in range(COUNT // options["batch_size"] + 1):  # Into the second epoch: all is mapped.
         next(batches)
@@ -60,14 +62,14 @@ def calls_for_one_batch(name, **options):
     def count(frame, event, function):
         if event == "c_call":
             owner = function.__module__ or type(function.__self__).__module__
-            calls[owner.split(".")[0]] += 1
+            calls[function.__name__ if "_kernel" in owner else owner.split(".")[0]] += 1
 
     sys.setprofile(count)
     try:
         next(batches)
     finally:
         sys.setprofile(None)
-    return {name: calls[name] for name in ("catalog", "torch", "_io", "io", "posix", "PIL")}
+    return {name: calls[name] for name in RELEASING}
 
 
 @pytest.mark.parametrize("collate", [True, False])
@@ -75,7 +77,7 @@ def test_a_larger_batch_makes_no_more_calls_that_release_the_gil(kernel, stored,
     small, large = (calls_for_one_batch(stored, batch_size=n, collate=collate) for n in (8, 48))
 
     assert small == large
-    assert large["catalog"] == 3  # The kernel reads the files, reads their headers, and renders.
+    assert large["page_in"] + large["read_files"] == large["render"] == 1
 
 
 def test_every_storage_gives_the_same_batches_without_the_kernel(kernel, stored, without_kernel):

@@ -104,6 +104,8 @@ JOBS = {
     "beside": Job(
         "small", _SMALL, (OURS,), batch_sizes=(32, 256), workers=1, measure="beside:measure_beside"
     ),
+    "gpu host": Job("photos", _SMALL, (OURS,), (256,), ours="gpu_host:from_jpegs", workers=0),
+    "gpu host, raw": Job("photos", _SMALL, (OURS,), (256,), ours="gpu_host:from_raw", workers=0),
     "storage": Job("photos", {}, (BASELINE, OURS, *_STORED)),
     "large": Job("large", {}, (BASELINE, OURS, CEILING), batch_sizes=(4,), gpu_batch_size=4),
     "large crop": Job("large", _CROP, batch_sizes=(4,), gpu_batch_size=4),

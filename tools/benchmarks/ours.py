@@ -23,7 +23,7 @@ from catalog.measuring.meter import Batches
 
 
 def ours(setting: Setting) -> Batches:
-    return loader_for(_registered(setting), setting)
+    return loader_for(registered(setting), setting)
 
 
 def plain(setting: Setting) -> Batches:
@@ -32,12 +32,12 @@ def plain(setting: Setting) -> Batches:
 
 
 def packed_raw(setting: Setting) -> Batches:
-    return loader_for(_packed(setting, size=None), setting)
+    return loader_for(packed(setting, size=None), setting)
 
 
 def raw_crop(setting: Setting) -> Batches:
     """The packed entry would keep the size of its pixels, so the job's is given again."""
-    return loader_for(_packed(setting, size=256), setting, size=setting.options["size"])
+    return loader_for(packed(setting, size=256), setting, size=setting.options["size"])
 
 
 class Ceiling:
@@ -71,17 +71,17 @@ class Ceiling:
         return {"index": files}
 
 
-def _registered(setting: Setting) -> str:
+def registered(setting: Setting) -> str:
     source = {"format": "arrow", "files": [SHARD]} | JOBS[setting.job].source
     with contextlib.chdir(setting.folder):
         catalog.register("benchmark", source=source, role="train", mapper=setting.options)
     return "benchmark"
 
 
-def _packed(setting: Setting, size: int | None) -> str:
+def packed(setting: Setting, size: int | None) -> str:
     folder = setting.new_folder()
     with contextlib.redirect_stdout(io.StringIO()) as entry:
-        pack(_registered(setting), folder, raw=True, size=size, shard_size=256)
+        pack(registered(setting), folder, raw=True, size=size, shard_size=256)
     (folder / "raw.yaml").write_text(entry.getvalue())
     [name] = catalog.load_yaml(folder / "raw.yaml")
     return name
@@ -89,11 +89,11 @@ def _packed(setting: Setting, size: int | None) -> str:
 
 def loader_for(name: str, setting: Setting, **overrides: Any) -> Batches:
     has_jpegs = JOBS[setting.job].data not in ("cifar", "clips")
+    overrides.setdefault("decode", "gpu" if setting.device != "cpu" and has_jpegs else "cpu")
     return catalog.build_loader(
         name,
         batch_size=setting.batch_size,
         device=setting.device,
-        decode="gpu" if setting.device != "cpu" and has_jpegs else "cpu",
         workers=setting.workers,
         infinite=True,
         **overrides,
