@@ -58,7 +58,7 @@ class ClipTokenizer:
         # Rows are joined as bytes. NumPy would release the GIL for each step on the whole matrix.
         width = self.max_length * _ID_SIZE
         room = width - 2 * _ID_SIZE
-        encoded = [*map(_encoded, texts)]
+        encoded = _encoded(texts)
         if not self.truncate:
             self._require_room(texts, encoded)
         rows = [b"".join((_START, ids[:room], _END)) for ids in encoded]
@@ -73,7 +73,7 @@ class ClipTokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text alone: no start, end, padding or cut."""
-        return array("q", _encoded(text)).tolist()
+        return array("q", _encoded([text])[0]).tolist()
 
     def decode(self, ids: Iterable[int] | Tensor) -> str:
         """The text up to the end id, in lower case, with a space after every word and sign."""
@@ -116,13 +116,18 @@ class _WordIds(dict[str, bytes]):
 _word_ids = _WordIds().__getitem__
 
 
-def _encoded(text: str) -> bytes:
-    return b"".join(map(_word_ids, _cleaned(text).split()))
+def _encoded(texts: Sequence[str]) -> list[bytes]:
+    cleaned = map(str.lower if _is_plain("".join(texts)) else _cleaned, texts)
+    return [b"".join(map(_word_ids, words)) for words in map(str.split, cleaned)]
+
+
+def _is_plain(text: str) -> bool:
+    """Repair changes nothing in plain ASCII, and would take most of the time."""
+    return text.isascii() and text.isprintable() and "&" not in text
 
 
 def _cleaned(text: str) -> str:
-    # Repair changes nothing in plain ASCII, and would take most of the time.
-    if not (text.isascii() and text.isprintable()) or "&" in text:
+    if not _is_plain(text):
         text = ftfy.fix_text(text, max_decode_length=_REPAIRED_AT_ONCE)
         with suppress(ValueError):  # From "&#" and more digits than Python will convert.
             text = html.unescape(html.unescape(text))
