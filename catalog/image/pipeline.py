@@ -52,9 +52,10 @@ class RecipePipeline:
             # Copied as uint8, a quarter of the bytes, and finished where it arrives.
             pixels = render_on_cpu(plan, None, pinned=target.device.type == "cuda")
             pixels = pixels.to(target.device, non_blocking=True)
-        return Images(self._finish(pixels, rng), plan.original_sizes())
+        return Images(self.finish(pixels, rng), plan.original_sizes())
 
-    def _finish(self, pixels: Tensor, rng: Stream) -> Tensor:
+    def finish(self, pixels: Tensor, rng: Stream) -> Tensor:
+        """Apply the recipe's steps to resized pixels, and normalise them if that is still due."""
         for number, step in enumerate(self.recipe.steps):
             pixels = self._normalized(pixels) if step.normalized else pixels
             params = step.draw(rng.fork(f"step {number}"), (pixels.shape[2], pixels.shape[3]))

@@ -81,25 +81,21 @@ def seconds_of(
 
 
 def _image_stages(pipeline: RecipePipeline, selection: Selection, rng: Stream) -> dict[str, float]:
-    """Later stages contain earlier ones, so each is timed whole and the earlier subtracted."""
     plan = Plan(selection, pipeline.recipe, rng)
-    load, render = partial(pipeline.load, selection, rng, CPU), partial(render_on_cpu, plan, None)
-    if pipeline.keeps_ready_pixels(selection.shards):
-        cold = seconds_of(render, repeats=1)
-        return {"read images": cold, "resize and augment": seconds_of(load) - seconds_of(render)}
+    render = partial(render_on_cpu, plan, None)
 
     def read() -> None:
         for _ in image_groups(selection):
             pass
 
-    cold, warm = seconds_of(read, repeats=1), seconds_of(read)
-    if selection.shards.pixel_size:
-        return {"read images": cold, "resize and augment": seconds_of(load) - warm}
-    decoding = seconds_of(render) - _resizing_seconds(plan)
-    return {
-        "read images": cold,
-        "decode": decoding - warm,
-        "resize and augment": seconds_of(load) - decoding,
+    is_ready = pipeline.keeps_ready_pixels(selection.shards)
+    stages = {"read images": seconds_of(render if is_ready else read, repeats=1)}
+    resizing = 0.0 if is_ready else seconds_of(render) - seconds_of(read)
+    if not selection.shards.pixel_size:
+        both, resizing = resizing, _resizing_seconds(plan)
+        stages["decode"] = both - resizing
+    return stages | {
+        "resize and augment": resizing + seconds_of(partial(pipeline.finish, render(), rng))
     }
 
 
