@@ -1,6 +1,8 @@
 """Makes a batch's pixels on the CPU: many at once in the native kernel, and the rest one by one."""
 
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,15 +13,21 @@ from catalog import native
 from catalog.columnar import arange
 from catalog.image import kernel
 from catalog.image.cpu import render
+from catalog.image.decode import decode
 from catalog.image.gather import gather
-from catalog.image.header import read_headers
+from catalog.image.geometry import Size, Window, window_at
+from catalog.image.header import read_header, read_headers
 from catalog.image.memory import empty
 from catalog.image.normalize import Normalize
 from catalog.image.plan import Plan
 from catalog.image.steps import Flip
 from catalog.permutation import Indices
 from catalog.records.image_groups import ImageGroup, image_groups
+from catalog.records.selection import StoredImage
 from catalog.stopping import checkpoint
+
+#: Images that Pillow has decoded are resized together once they have this many pixels.
+_OPENED_PIXELS = 1_000_000
 
 
 def render_on_cpu(plan: Plan, normalize: Normalize | None, *, pinned: bool = False) -> Tensor:
@@ -43,19 +51,8 @@ def render_group(
     is_left = np.full(len(group), True)
     if kernel.supports(plan.interpolation):
         is_left = _render_in_kernel(plan, group, batch, rows, normalize)
-    for position in np.flatnonzero(is_left).tolist():
-        slot = int(group.slots[position])
-        checkpoint(partial(plan.selection.name, slot))
-        try:
-            pixels = render(group.image(position), partial(plan.window, slot), plan.interpolation)
-        except ValueError as reason:
-            plan.selection.reject(slot, reason)
-            continue
-        planes = (pixels[:, ::-1] if plan.flips[slot] else pixels).transpose(2, 0, 1)
-        if normalize:
-            batch[rows[position]] = normalize.apply(torch.from_numpy(planes.copy()[None]))[0]
-        else:
-            batch.numpy()[rows[position]] = planes
+    for opened in _open_each(plan, group, np.flatnonzero(is_left).tolist()):
+        _render_opened(plan, opened, batch, rows, normalize)
 
 
 def copy_pixels(
@@ -105,3 +102,83 @@ def _render_in_kernel(
         name=lambda position: plan.selection.name(group.slots[position]),
     )
     return is_left
+
+
+class _Opened(NamedTuple):
+    """An image whose upright size is known: decoded pixels, or a JPEG yet to be decoded."""
+
+    position: int  #: In its group.
+    slot: int
+    image: StoredImage
+    size: Size
+
+
+def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[list[_Opened]]:
+    """Opens images one by one, and yields them in lists of bounded size."""
+    opened, held = [], 0
+    for position in positions:
+        slot, image = int(group.slots[position]), group.image(position)
+        checkpoint(partial(plan.selection.name, slot))
+        try:
+            image, size = _open(image, plan.interpolation)
+        except ValueError as reason:
+            plan.selection.reject(slot, reason)
+            continue
+        opened.append(_Opened(position, slot, image, size))
+        held += size[0] * size[1]
+        if held >= _OPENED_PIXELS:
+            yield opened
+            opened, held = [], 0
+    if opened:
+        yield opened
+
+
+def _open(image: StoredImage, interpolation: str) -> tuple[StoredImage, Size]:
+    if not isinstance(image, np.ndarray):
+        # Without the kernel, a JPEG is decoded later, and only as far as its window needs.
+        header = None if kernel.supports(interpolation) else read_header(image)
+        if header:
+            return image, header.upright_size
+        image = decode(image)
+    return image, (image.shape[0], image.shape[1])
+
+
+def _render_opened(
+    plan: Plan, opened: list[_Opened], batch: Tensor, rows: Indices, normalize: Normalize | None
+) -> None:
+    positions, slots, heights, widths = np.array([(*one[:2], *one.size) for one in opened]).T
+    windows, rows = plan.windows(slots, heights, widths), rows[positions]
+    is_left = np.full(len(opened), True)
+    if kernel.supports(plan.interpolation):
+        addresses = np.array([np.asarray(one.image).ctypes.data for one in opened])
+        sources = kernel.Sources(
+            addresses, 3 * heights * widths, kernel.INTERLEAVED, heights, widths
+        )
+        levels, flips = normalize.levels if normalize else b"", plan.flips[slots]
+        is_left = kernel.render(
+            sources, windows, flips, plan.interpolation, batch, rows, levels=levels
+        )
+    for number in np.flatnonzero(is_left).tolist():
+        _render_one(
+            plan, opened[number], window_at(windows, number), batch, rows[number], normalize
+        )
+
+
+def _render_one(
+    plan: Plan, one: _Opened, window: Window, batch: Tensor, row: int, normalize: Normalize | None
+) -> None:
+    def place(*size: int) -> Window:
+        """Pillow may find another size in a damaged JPEG than its header gave."""
+        return window if size == one.size else plan.window(one.slot, *size)
+
+    checkpoint(partial(plan.selection.name, one.slot))
+    try:
+        pixels = render(one.image, place, plan.interpolation)
+    except ValueError as reason:
+        plan.selection.reject(one.slot, reason)
+        return
+    planes = (pixels[:, ::-1] if plan.flips[one.slot] else pixels).transpose(2, 0, 1)
+    if normalize:
+        batch[row] = normalize.apply(torch.from_numpy(planes.copy()[None]))[0]
+    else:
+        batch.numpy()[row] = planes

@@ -24,28 +24,31 @@ def render(image: Encoded | Pixels, place: Place, interpolation: str) -> Pixels:
 
     Raises ValueError with the reason if the image is unreadable.
     """
-    if kernel.supports(interpolation):
-        # The same bits as in a batch, so that packed pixels are the loader's.
-        pixels = _render_in_kernel(image, place, interpolation)
-        if pixels is not None:
-            return pixels
-    return resize(*decode_for_window(image, place, interpolation), interpolation)
+    if not kernel.supports(interpolation):
+        return resize(*decode_for_window(image, place, interpolation), interpolation)
+    # The same steps as in a batch, so that packed pixels are the loader's.
+    if not isinstance(image, np.ndarray):
+        if header := read_header(image):
+            data, window = np.frombuffer(image, np.uint8), place(*header.upright_size)
+            stored = kernel.JPEG, header.height, header.width, header.orientation
+            pixels = _render_in_kernel(data, stored, window, interpolation)
+            if pixels is not None:
+                return pixels
+        image = decode(image)
+    image, window = np.ascontiguousarray(image), place(*image.shape[:2])
+    stored = kernel.INTERLEAVED, image.shape[0], image.shape[1], 1
+    pixels = _render_in_kernel(image, stored, window, interpolation)
+    return resize(image, window, interpolation) if pixels is None else pixels
 
 
-def _render_in_kernel(image: Encoded | Pixels, place: Place, interpolation: str) -> Pixels | None:
-    """None if the kernel gives up, as it does on a damaged JPEG."""
-    if not isinstance(image, np.ndarray) and (header := read_header(image)):
-        data = np.frombuffer(image, np.uint8)
-        stored = kernel.JPEG, header.height, header.width, header.orientation
-        rows, columns = place(*header.upright_size)
-    else:
-        data = np.ascontiguousarray(image if isinstance(image, np.ndarray) else decode(image))
-        stored = kernel.INTERLEAVED, data.shape[0], data.shape[1], 1
-        rows, columns = place(*data.shape[:2])
+def _render_in_kernel(
+    data: Pixels, stored: tuple[int, int, int, int], window: Window, interpolation: str
+) -> Pixels | None:
+    """None if the kernel gives up. `stored` is the encoding, height, width and orientation."""
     source = kernel.Sources(data.ctypes.data, data.size, *stored)
-    planes = np.empty((1, 3, rows.kept, columns.kept), np.uint8)
-    window, output = np.array([*rows, *columns], np.int64)[:, None], torch.from_numpy(planes)
-    [has_failed] = kernel.render(source, window, False, interpolation, output, arange(1))
+    planes = np.empty((1, 3, window.rows.kept, window.columns.kept), np.uint8)
+    table, output = np.array([*window.rows, *window.columns], np.int64), torch.from_numpy(planes)
+    [has_failed] = kernel.render(source, table, False, interpolation, output, arange(1))
     return None if has_failed else planes[0].transpose(1, 2, 0)
 
 

@@ -45,7 +45,11 @@ class Geometry(Protocol):
 def window_of(geometry: Geometry, height: int, width: int, rng: Stream | None = None) -> Window:
     """The window of one image. Only a random geometry needs `rng`."""
     sizes = np.array([height]), np.array([width])
-    fields = geometry.windows(rng or Stream.of_key(0), *sizes)[:, 0].tolist()
+    return window_at(geometry.windows(rng or Stream.of_key(0), *sizes), 0)
+
+
+def window_at(windows: Windows, position: int) -> Window:
+    fields = windows[:, position].tolist()
     return Window(Span(*fields[:5]), Span(*fields[5:]))
 
 

@@ -19,7 +19,8 @@
 #error "The kernel needs libjpeg-turbo 2.0.6 or later."
 #endif
 
-#define MAX_SIDE (1 << 24) /* Keeps positions within an int. */
+/* As in JPEG. A strip of a far wider image would take more memory than the image does. */
+#define MAX_SIDE 65535
 
 /* Gives the stored rows from `Batch.down.low` on, in order. */
 typedef struct {

@@ -56,7 +56,8 @@ def image_groups(selection: Selection) -> Iterator[ImageGroup]:
     for slots, rows in selection.parts:
         for group in _read_together(selection, slots, rows):
             is_unread[group.slots] = False
-            yield group
+            if len(group):
+                yield group
     # Reading one by one retries a passing fault, and explains any other.
     yield from _read_apart(selection, arange(len(selection))[is_unread].tolist())
 
@@ -65,7 +66,8 @@ def _read_together(selection: Selection, slots: Indices, rows: RowBatch) -> Iter
     """Leaves out the images that fail."""
     if pixel_size := rows.layout.pixel_size:
         sizes = np.full(len(slots), 3 * pixel_size[0] * pixel_size[1])
-        yield ImageGroup(slots, rows.pixel_addresses(), sizes, rows, pixel_size)
+        addresses, is_valid = rows.pixel_addresses()
+        yield ImageGroup(slots, addresses, sizes, rows, pixel_size).subset(is_valid)
     elif native.kernel is None:
         return
     elif "file_name" in rows.keys:

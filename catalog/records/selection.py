@@ -41,6 +41,9 @@ class Selection:
         self._parts: list[tuple[Indices, RowBatch]] | None = None
         self._records: list[Record] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_parts": None}  # They hold addresses.
+
     def __len__(self) -> int:
         return len(self.places)
 
@@ -74,9 +77,9 @@ class Selection:
         """One field of all records, which must be whole numbers."""
         values = np.empty(len(self), np.int64)
         for slots, rows in self.parts:
-            if (stored := rows.integers(field)) is None:
-                raise _no_integers(rows.field("dataset")[0], field)
-            values[slots] = stored
+            values[slots], is_valid = rows.integers(field)
+            if not is_valid.all():
+                raise _no_integers(rows.field("dataset")[is_valid.argmin()], field)
         return values
 
     def image_keys(self) -> Indices:
@@ -89,7 +92,13 @@ class Selection:
         """Where the images lie, if all are ready pixels."""
         addresses = np.empty(len(self), np.int64)
         for slots, rows in self.parts:
-            addresses[slots] = rows.pixel_addresses()
+            addresses[slots], is_valid = rows.pixel_addresses()
+            if not is_valid.all():
+                shard = self.shards[self.places[slots[is_valid.argmin()], 0]]
+                raise DataError(
+                    f"{shard.dataset}: cannot use {shard.path}: some of its ready pixels are null. "
+                    "Pack it again."
+                )
         return addresses
 
     def original_sizes(self, decoded: Indices) -> Indices:
@@ -97,8 +106,8 @@ class Selection:
         if self.shards.stores_sizes:
             for slots, rows in self.parts:
                 for side, column in enumerate(rows.layout.size_columns):
-                    if (stored := rows.integers(column)) is not None:
-                        decoded[side][slots] = stored
+                    stored, is_valid = rows.integers(column)
+                    decoded[side][slots[is_valid]] = stored[is_valid]
         return decoded
 
     def images(self, slots: Iterable[int] | None = None) -> Iterator[tuple[int, StoredImage]]:

@@ -40,7 +40,7 @@ class Column:
 
     def __init__(self, kind: pa.DataType, chunk_count: int) -> None:
         self.kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-        self.has_nulls = False  #: Among the chunks so far.
+        self._has_nulls = False  # Among the chunks so far. It picks a path, never a result.
         self._is_extension = self.kind is not kind
         self._arrays: list[Any] = [None] * chunk_count
         # For each chunk: its offset, and the addresses of its first three buffers, or 0.
@@ -55,7 +55,7 @@ class Column:
             stored = chunk.storage if self._is_extension else chunk
             addresses = [buffer.address if buffer else 0 for buffer in stored.buffers()[:3]]
             if stored.null_count:
-                self.has_nulls = True
+                self._has_nulls = True
             elif addresses:
                 addresses[0] = 0
             self._layout[: len(addresses) + 1, number] = stored.offset, *addresses
@@ -68,16 +68,16 @@ class Column:
         if len(cells.rows) < _FEW or not self._is_read_by_address:
             places = zip(cells.chunks.tolist(), cells.rows.tolist(), strict=True)
             return [self._arrays[chunk][row].as_py() for chunk, row in places]
-        if not self.has_nulls:
+        if not self._has_nulls:
             return self._present_values(cells)
-        valid = self._validity(cells)
+        valid = self.validity(cells)
         present = iter(self._present_values(cells.where(valid)))
         return [next(present) if is_valid else None for is_valid in valid.tolist()]
 
     def items(self, cells: Cells, positions: Indices) -> list[list[Any]]:
         """Each list's items that are not null; or only the one at a position, if that is >= 0."""
         child = self._child
-        is_dense = child and type(self.kind) in _LISTS and not (self.has_nulls or child.has_nulls)
+        is_dense = child and type(self.kind) in _LISTS and not (self._has_nulls or child._has_nulls)
         if is_dense and len(positions) >= _FEW:
             starts, counts = self._ranges(cells, _LISTS[type(self.kind)])
             is_one = positions >= 0
@@ -87,7 +87,7 @@ class Column:
         return [own if position < 0 else [own[position]] for own, position in wanted]
 
     def integers(self, cells: Cells) -> Indices:
-        """The cells of an integer column without nulls."""
+        """The cells of an integer column. A null gives any number."""
         return self._numbers(cells, self.kind).astype(np.int64)
 
     @property
@@ -97,8 +97,7 @@ class Column:
     def spans(self, cells: Cells) -> tuple[Indices, Indices]:
         """The addresses and sizes of binary cells. A null is empty."""
         starts, sizes = self._ranges(cells, _BYTES.get(self.kind) or _TEXT[self.kind])
-        if self.has_nulls:
-            sizes *= self._validity(cells)
+        sizes *= self.validity(cells)
         return self._layout[3][cells.chunks] + starts, sizes
 
     def tensor_addresses(self, cells: Cells) -> Indices:
@@ -151,7 +150,10 @@ class Column:
         starts = _numbers_at(addresses, offset_type).astype(np.int64)
         return starts, _numbers_at(addresses + width, offset_type) - starts
 
-    def _validity(self, cells: Cells) -> NDArray[np.bool_]:
+    def validity(self, cells: Cells) -> NDArray[np.bool_]:
+        """Which of the cells are not null."""
+        if not self._has_nulls:
+            return np.full(len(cells.rows), True)
         bitmaps = self._layout[1][cells.chunks]
         has_bitmap = bitmaps != 0
         bits = self._positions(cells)[has_bitmap]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from catalog.columnar import Bins, arange
 from catalog.errors import DataError
@@ -99,14 +100,13 @@ class RowBatch:
             self.fields[key] = self._group.readers[key](self)
         return self.fields[key]
 
-    def integers(self, name: str) -> Indices | None:
-        """A column's cells, if it is there and holds nothing but whole numbers."""
-        if name not in (*self.layout.columns, *self.layout.size_columns):
-            return None
-        column = self._column(name)
-        if column.has_nulls or not pa.types.is_integer(column.kind):
-            return None
-        return column.integers(self._cells)
+    def integers(self, name: str) -> tuple[Indices, NDArray[np.bool_]]:
+        """A column's cells, and which of them hold a whole number."""
+        if name in (*self.layout.columns, *self.layout.size_columns):
+            column = self._column(name)
+            if pa.types.is_integer(column.kind):
+                return column.integers(self._cells), column.validity(self._cells)
+        return self._rows, np.full(len(self), False)
 
     def first_rows(self) -> Indices:
         """For each row, the first in its shard that shows the same image or clip."""
@@ -114,16 +114,10 @@ class RowBatch:
             self._column(FIRST_ROW).integers(self._cells) if self.layout.is_grouped else self._rows
         )
 
-    def pixel_addresses(self) -> Indices:
-        """Where the images lie, if they are ready pixels."""
+    def pixel_addresses(self) -> tuple[Indices, NDArray[np.bool_]]:
+        """Where the images lie, if they are ready pixels; and which of them are not null."""
         column = self._column("image")
-        if column.has_nulls:
-            shard = next(s for s in self._group.shards if s.column("image").null_count)
-            raise DataError(
-                f"{shard.dataset}: cannot use {shard.path}: some of its ready pixels are null. "
-                "Pack it again."
-            )
-        return column.tensor_addresses(self._cells)
+        return column.tensor_addresses(self._cells), column.validity(self._cells)
 
     def image_spans(self) -> tuple[Indices, Indices, object] | None:
         """The addresses and sizes of mapped image files, and an object that keeps them mapped.

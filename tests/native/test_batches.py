@@ -2,18 +2,23 @@
 
 import io
 import os
+import resource
 import sys
 import tarfile
 import threading
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 import catalog
 from catalog import native
 from catalog.records import image_groups
 from catalog.stopping import StopEvent, Stopped, Watch
+from catalog.storage.pixels import pixel_array
+from tests.support.capped import capped
 from tests.support.compare import assert_same
 from tests.support.data import encoded, photo, photo_rows, write_shard
 from tests.support.forks import wait_until
@@ -109,6 +114,32 @@ def test_an_odd_path_costs_only_its_own_record(tmp_path, name):
     [batch] = loader = catalog.build_loader("mine", batch_size=10, shuffle=False, max_bad=1)
 
     assert (loader.bad_records, batch["width"].tolist()[1:]) == (1, [*range(20, 29)])
+
+
+def test_a_null_costs_only_its_own_record_whatever_was_read_before(arrow_dataset):
+    pixels = pixel_array(np.zeros((9, 3, 4, 4), np.uint8))
+    sound = {"image": pixels, "caption": ["a"] * 9, "height": [480] * 9, "width": [640] * 9}
+    holed = sound | {"image": pixels.take([None, *range(8)]), "height": [480, None, *[480] * 7]}
+    name = arrow_dataset(pa.table(sound), pa.table(holed), role="train", mapper={"size": 2})
+    loader = catalog.build_loader(name, batch_size=9, shuffle=False, max_bad=1)
+
+    for _ in range(2):
+        first, second = (batch["height"].tolist() for batch in loader)
+        assert (first, second[1:], loader.bad_records) == ([480] * 9, [4, *[480] * 7], 1)
+
+
+def test_a_very_wide_image_takes_no_more_memory_than_its_pixels(arrow_dataset):
+    wide = encoded(Image.new("RGB", (2_000_000, 1), "red"), "PNG")
+    name = arrow_dataset([{"image": wide, "caption": "a"}], mapper={"size": 2, "normalize": True})
+
+    def load():
+        [batch] = catalog.build_loader(name, batch_size=1, workers=0)
+        return batch["image"][0, :, 0, 0].sign().tolist(), resource.getrusage(0).ru_maxrss
+
+    _, before = capped(lambda: (None, resource.getrusage(0).ru_maxrss))
+    signs, after = capped(load)
+    assert signs == [1, -1, -1]
+    assert after - before < 150_000  # KiB. Two strips of its width would take 375,000.
 
 
 def test_a_hung_file_is_named_and_a_stopped_call_reads_no_further(kernel, tmp_path):
