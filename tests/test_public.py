@@ -19,6 +19,7 @@ from catalog.formats.format import Format
 from catalog.image.presets import PRESETS
 from catalog.image.steps import STEPS
 from catalog.registry.catalogs import HAS_DETECTRON2
+from catalog.rng import Stream
 
 PINNED = Path(__file__).parent / "fixtures/public.txt"
 
@@ -29,7 +30,7 @@ MODULES += [".text", ".video", *[".d2"] * HAS_DETECTRON2]
 MEMBERS = {
     "Loader": "batch_size bad_records close dataset epoch load_state_dict mapper set_epoch "
     "state_dict",
-    "Records": "",
+    "Records": "fingerprint",
     "Mapper": "__call__ collate",
     "Step": "apply draw",
     "InPlaceStep": "apply_",
@@ -53,11 +54,24 @@ def described(name, value):
         yield name + (signature(value) if callable(value) else "")
 
 
+def documented_members():
+    """Of objects that users are given: mappers, evaluators, and a step's `rng`."""
+    members = {
+        "mapper": (catalog.mappers.InstructionMapper, "bind reply"),
+        "evaluator": (plugins.EVALUATORS.get("retrieval", ""), "reset process evaluate"),
+        "rng": (Stream, "fork integers uniform"),
+        "tokenizer": (catalog.text.ClipTokenizer, "__call__ decode"),
+    }
+    for owner, (kind, names) in members.items():
+        yield from (f"{owner}.{name}{signature(getattr(kind, name))}" for name in names.split())
+
+
 def python_names():
     for path in MODULES:
         module = importlib.import_module(f"catalog{path}")
         for name in module.__all__:
             yield from described(f"catalog{path}.{name}", getattr(module, name))
+    yield from documented_members()
     if HAS_DETECTRON2:
         from detectron2.config import CfgNode
 
