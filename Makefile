@@ -6,7 +6,7 @@ TESTS ?= --ignore tests/gpu
 BIN := .venv/bin
 D2 := .venv-detectron2
 OLDEST := .venv-oldest
-BUILD := pyproject.toml hatch_build.py $(wildcard catalog/native/*.[ch])
+BUILD := pyproject.toml hatch_build.py $(wildcard catalog/core/native/*.[ch])
 
 .PHONY: setup demo test test-gpu test-detectron2 test-oldest test-reference lint peers benchmark
 

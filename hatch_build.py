@@ -15,7 +15,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.errors import BaseError, CCompilerError
 
-_PACKAGE = Path("catalog/native")
+_PACKAGE = Path("catalog/core/native")
 # Fused multiply-adds would make the resize weights, and so the pixels, depend on the processor.
 _FLAGS = ["-std=c11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"]
 

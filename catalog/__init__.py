@@ -10,8 +10,11 @@ def setup_environment() -> None:
 import sys as _sys
 from pathlib import Path as _Path
 
-from catalog.build import build_loader, build_mapper
-from catalog.errors import (
+from catalog.api import build_evaluator, build_loader, build_mapper, build_search_loaders, evaluate
+from catalog.config.plugins import EVALUATORS as _EVALUATORS
+from catalog.config.plugins import FORMATS as _FORMATS
+from catalog.config.plugins import MAPPERS as _MAPPERS
+from catalog.core.errors import (
     BadRecordError,
     CatalogError,
     ConfigError,
@@ -21,15 +24,10 @@ from catalog.errors import (
     StateError,
     UnknownNameError,
 )
-from catalog.evaluation import build_evaluator, evaluate
-from catalog.plugins import EVALUATORS as _EVALUATORS
-from catalog.plugins import FORMATS as _FORMATS
-from catalog.plugins import MAPPERS as _MAPPERS
-from catalog.progress import printable as _printable
-from catalog.registry.access import get, load_yaml, metadata, names, register
-from catalog.registry.access import register_discovered as _register_discovered
-from catalog.registry.catalogs import DatasetCatalog, MetadataCatalog
-from catalog.search import build_search_loaders
+from catalog.core.progress import printable as _printable
+from catalog.records.catalogs import DatasetCatalog, MetadataCatalog
+from catalog.records.registry import get, load_yaml, metadata, names, register
+from catalog.records.registry import register_discovered as _register_discovered
 
 __all__ = [
     "BadRecordError",

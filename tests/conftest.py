@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import catalog
-from catalog.registry import layering, opened
+from catalog.records import opened, registry
 from tests.support.data import CHECKOUT, photo_rows, write_shard
 
 # Triton reads this when it is imported.
@@ -34,14 +34,18 @@ def _environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _registry(monkeypatch):
     """What a test registers ends with it."""
-    for plugins in (catalog.plugins.FORMATS, catalog.plugins.MAPPERS, catalog.plugins.EVALUATORS):
+    for plugins in (
+        catalog.config.plugins.FORMATS,
+        catalog.config.plugins.MAPPERS,
+        catalog.config.plugins.EVALUATORS,
+    ):
         monkeypatch.setattr(plugins, "_added", ())
     tables = [
         catalog.DatasetCatalog.data,
         catalog.MetadataCatalog.data,
-        layering._roots,
-        layering._declared,
-        layering.linked,
+        registry._roots,
+        registry._declared,
+        registry.linked,
         opened._latest,
     ]
     saved = [dict(table) for table in tables]

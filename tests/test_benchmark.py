@@ -18,7 +18,7 @@ from benchmarks.contestant import Contestant
 from benchmarks.figures import summarize
 from benchmarks.jobs import JOBS, Setting
 from benchmarks.report import summary, table
-from catalog.registry.catalogs import HAS_DETECTRON2
+from catalog.records.catalogs import HAS_DETECTRON2
 from tests.support.data import CHECKOUT
 from tests.support.processes import run
 

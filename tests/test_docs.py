@@ -6,7 +6,7 @@ import nltk
 import pytest
 
 import catalog
-from catalog.registry.catalogs import HAS_DETECTRON2
+from catalog.records.catalogs import HAS_DETECTRON2
 from tests.support.data import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]

@@ -4,7 +4,7 @@ import runpy
 import pytest
 import torch
 
-from catalog.registry.catalogs import HAS_DETECTRON2
+from catalog.records.catalogs import HAS_DETECTRON2
 from tests.support.data import CHECKOUT
 from tests.support.processes import run, torchrun
 

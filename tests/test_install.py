@@ -4,17 +4,17 @@ from importlib.metadata import distributions
 
 import pytest
 
-from catalog import native
-from catalog.registry.catalogs import HAS_DETECTRON2
+from catalog.core import native
+from catalog.records.catalogs import HAS_DETECTRON2
 from tests.support.data import CHECKOUT
 from tests.support.processes import run
 
 pytestmark = pytest.mark.skipif(HAS_DETECTRON2, reason="one environment is enough")
 
 LOAD = """
-import catalog, catalog.native
+import catalog, catalog.core.native
 [batch] = catalog.build_loader("demo_val", batch_size=200, size=8)
-print(catalog.__file__, len(batch["image"]), catalog.native.kernel is not None)
+print(catalog.__file__, len(batch["image"]), catalog.core.native.kernel is not None)
 """
 
 

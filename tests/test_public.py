@@ -12,14 +12,14 @@ import msgspec
 import typer
 
 import catalog
-from catalog import limits, plugins
 from catalog.cli import app
-from catalog.config import schema
-from catalog.formats.format import Format
+from catalog.config import plugins, schema
+from catalog.core import limits
+from catalog.core.rng import Stream
+from catalog.formats.base import Format
 from catalog.image.presets import PRESETS
 from catalog.image.steps import STEPS
-from catalog.registry.catalogs import HAS_DETECTRON2
-from catalog.rng import Stream
+from catalog.records.catalogs import HAS_DETECTRON2
 
 PINNED = Path(__file__).parent / "fixtures/public.txt"
 

@@ -9,9 +9,9 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch.nn.functional import interpolate
 
+from catalog.commands.show.plain import contact_sheet
 from catalog.image.normalize import IMAGENET
 from catalog.image.presets import PRESETS
-from catalog.image.sheet import contact_sheet
 from catalog.mappers import ClassificationMapper
 
 _DRAWS, _CELL = 4, 140

@@ -1,17 +1,22 @@
-"""Roots and entries as one YAML file or one call declares them, checked but not yet linked."""
+"""Finds and reads the YAML files. Their roots and entries are checked here, but not yet linked."""
 
+import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
 from catalog.config.roots import at_home
-from catalog.config.schema import VERSION, EntrySpec, FileSpec, RootSpec
-from catalog.config.typed import convert, plain
+from catalog.config.schema import VERSION, EntrySpec, FileSpec, RootSpec, convert, plain
 from catalog.config.yaml_text import read_yaml
-from catalog.errors import ConfigError, naming
+from catalog.core.errors import ConfigError, naming
 
 _CLASS_LISTS = ("thing_classes", "stuff_classes", "class_names")
+
+
+_PACKAGE = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True)
@@ -91,3 +96,41 @@ def _require_class_names(names: Any, where: str) -> None:
             raise ConfigError(
                 f"{where}[{position}] reads as {name!r}, not as text. Put it in quotes."
             )
+
+
+def yaml_files() -> Iterator[Path]:
+    """The built-in file, those of installed packages, then those in CATALOG_PATH."""
+    # A wheel holds the file inside the package; a checkout keeps it at the top level.
+    packaged = _PACKAGE / "datasets.yaml"
+    yield packaged if packaged.exists() else _PACKAGE.parent / "datasets.yaml"
+    for point in sorted(entry_points(group="catalog.datasets"), key=lambda point: point.name):
+        yield from _files_of(point)
+    for item in filter(None, os.environ.get("CATALOG_PATH", "").split(os.pathsep)):
+        yield from _files_at(at_home(item), "CATALOG_PATH")
+
+
+def _files_of(point: EntryPoint) -> Iterator[Path]:
+    """An entry point is a path, a list of paths, a function that gives either, or a package."""
+    origin = f'The entry point "{point.name} = {point.value}"'
+    try:
+        target = point.load()
+        target = target() if callable(target) else getattr(target, "__path__", target)
+        paths = [Path(p) for p in ([target] if isinstance(target, str | Path) else target)]
+    except Exception as error:
+        raise ConfigError(
+            f"{origin} gave no YAML path: {error!r}. Mend or uninstall its package."
+        ) from error
+    for path in paths:
+        yield from _files_at(path, origin)
+
+
+def _files_at(path: Path, origin: str) -> list[Path]:
+    if path.is_dir():
+        return sorted(
+            file
+            for file in path.iterdir()
+            if file.suffix.lower() in {".yaml", ".yml"} and not file.name.startswith(".")
+        )
+    if not path.exists():
+        raise ConfigError(f"{origin} names {path}, which does not exist. Correct or remove it.")
+    return [path]

@@ -7,7 +7,7 @@ from typing import Any
 
 from catalog.config.roots import Root, RootedPath
 from catalog.config.schema import Per, Role
-from catalog.errors import ConfigError, naming, reading
+from catalog.core.errors import ConfigError, naming, reading
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,10 @@ from catalog.config.schema import (
     RootSpec,
     SourceSpec,
     SubsetSpec,
+    convert,
 )
-from catalog.config.typed import convert
-from catalog.errors import ConfigError, suggest
-from catalog.limits import ENTRY_DEPTH, ENTRY_MEMBERS, TOTAL_MEMBERS
+from catalog.core.errors import ConfigError, suggest
+from catalog.core.limits import ENTRY_DEPTH, ENTRY_MEMBERS, TOTAL_MEMBERS
 
 _MAPPED_FACTS = ("mean", "std", "num_classes", "thing_classes")
 _FINEST_SHARE = 10**8  # Products of weights must fit 64 bits.

@@ -5,8 +5,8 @@ import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from catalog.errors import ConfigError, MissingDataError
-from catalog.remote.url import Url
+from catalog.core.errors import ConfigError, MissingDataError
+from catalog.core.url import Url
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ class Root:
     def join(self, relative: str = "") -> Path:
         """Always a local path: for a URL, where its copy belongs. This fetches nothing."""
         if (url := self.url) and (name := self.remote_name(relative)) is not None:
-            from catalog.remote.mirror import Mirror  # Late, to keep `import catalog` quick.
+            from catalog.storage.remote.mirror import (
+                Mirror,  # Late, to keep `import catalog` quick.
+            )
 
             return Mirror.of(url).files / name
         if self.value is None:

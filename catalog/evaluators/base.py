@@ -1,15 +1,26 @@
 """What all evaluators do: keep a prediction for each sample, and score those of all ranks."""
 
+import json
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
-from catalog.errors import DataError, PredictionError, naming
-from catalog.evaluators.fields import Fields, require_dicts, require_length, samples_of
-from catalog.evaluators.identity import Prediction, Scored, distinct, identify
-from catalog.evaluators.ranks import Ranks
-from catalog.registry.catalogs import HAS_DETECTRON2
+from catalog.core.errors import DataError, PredictionError, naming
+from catalog.evaluators.samples import (
+    Fields,
+    Prediction,
+    Scored,
+    distinct,
+    identify,
+    require_dicts,
+    require_length,
+    samples_of,
+)
+from catalog.parallel.distributed import Ranks
+from catalog.records.catalogs import HAS_DETECTRON2
+from catalog.storage.atomic import write_atomically
 
 if not TYPE_CHECKING and HAS_DETECTRON2:
     from detectron2.evaluation import DatasetEvaluator
@@ -104,3 +115,13 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
     @abstractmethod
     def _score(self, samples: list[Scored[Prediction]]) -> Metrics:
         """Runs on the main rank, with each sample once and with at least one."""
+
+
+def write_results(folder: Path, results: list[dict[str, Any]]) -> None:
+    path = folder / "results.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path) as file:
+            file.write(json.dumps(results).encode())
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error}. Choose another output_dir.") from error

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catalog.errors import PredictionError
+from catalog.core.errors import PredictionError
 from catalog.evaluators.base import Evaluator, Metrics
-from catalog.evaluators.fields import Fields, floats, native, require, require_length
-from catalog.evaluators.identity import Scored
+from catalog.evaluators.samples import Fields, Scored, floats, native, require, require_length
 
 
 class _Placing(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.evaluators.fields import Floats
+from catalog.evaluators.samples import Floats
 
 _GRID = 2.0**26
 #: Scores this close are tied: float32 embeddings, and the grid, resolve nothing finer.

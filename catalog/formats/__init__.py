@@ -1,5 +1,5 @@
 """From a source's files to shards. One file a format."""
 
-from catalog.config.source_files import SourceFiles
+from catalog.formats.base import SourceFiles
 
 __all__ = ["SourceFiles"]

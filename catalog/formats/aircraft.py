@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from catalog.config.class_lists import Classes, read_classes, read_lines
-from catalog.config.source_files import SourceFiles
-from catalog.errors import DataError, suggest
-from catalog.formats.format import Format
+from catalog.core.errors import DataError, suggest
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.classes import Classes, read_classes, read_lines
 from catalog.formats.labelled import labelled_rows
 
 _CLASS_FILES = {

@@ -1,10 +1,19 @@
-"""The `arrow` format: ViLT-style shards, mapped where they lie."""
+"""The `arrow` format: ViLT-style shards, mapped where they lie. `catalog pack` writes them."""
 
 from pathlib import Path
 
+import msgspec
+import pyarrow as pa
+
+from catalog.core.errors import DataError
 from catalog.storage.cache import cached_table
-from catalog.storage.identity import stamp
+from catalog.storage.checksums import stamp
 from catalog.storage.ipc import MappedFile
+
+VERSION = 1
+_KEY = b"catalog"
+#: Beside ready pixels, these columns hold each image's size before it was resized.
+SIZE_COLUMNS = ("height", "width")
 
 
 def open_arrow(path: Path) -> MappedFile:
@@ -14,3 +23,28 @@ def open_arrow(path: Path) -> MappedFile:
         return file
     key = ["arrow", path.resolve(), stamp(path)]
     return MappedFile(cached_table(key, file.batches, f"Decompressing {path.name}"))
+
+
+class Label(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    fields: tuple[str, ...] = ()  #: The columns, beyond the standard ones, that records carry.
+    numbered_ids: bool = True
+    job: str = ""  #: Equal exactly for shards that hold the same rows, packed the same way.
+
+    def attached_to(self, schema: pa.Schema) -> pa.Schema:
+        return schema.with_metadata({_KEY: msgspec.json.encode(self)})
+
+
+def read_label(schema: pa.Schema) -> Label | None:
+    if _KEY not in (schema.metadata or {}):
+        return None
+    try:
+        label = msgspec.json.decode(schema.metadata[_KEY], type=Label)
+    except msgspec.DecodeError as error:
+        raise DataError(f"its label is damaged ({error}). Pack it again.") from None
+    if label.version != VERSION:
+        raise DataError(
+            f"it was packed in format version {label.version}, and this release reads "
+            f"version {VERSION}. Upgrade catalog."
+        )
+    return label

@@ -5,15 +5,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from catalog.config.class_lists import Classes
-from catalog.config.source_files import SourceFiles
-from catalog.errors import DataError
-from catalog.formats.format import Format
-from catalog.formats.labelled import labelled_rows
-from catalog.formats.pickles import read_pickle
-from catalog.formats.pickles.steps import as_text
-from catalog.formats.pixel_batches import read_batch
-from catalog.storage.pixels import pixel_array
+from catalog.core.errors import DataError
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.classes import Classes
+from catalog.formats.labelled import labelled_rows, read_batch
+from catalog.formats.pickles import as_text, read_pickle
+from catalog.storage.ipc import pixel_array
 
 _LONGEST_NAME = 1000
 

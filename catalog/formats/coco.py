@@ -6,9 +6,8 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from catalog.config.source_files import SourceFiles
-from catalog.errors import DataError
-from catalog.formats.format import Format
+from catalog.core.errors import DataError
+from catalog.formats.base import Format, SourceFiles
 from catalog.formats.tables.text import open_text
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
-from catalog.errors import DataError, suggest
-from catalog.storage.pixels import pixel_size
+from catalog.core.errors import DataError, suggest
+from catalog.storage.ipc import pixel_size
 from catalog.storage.shard import OWN_COLUMNS
 
 STANDARD_FIELDS = ("image_id", "caption", "image")

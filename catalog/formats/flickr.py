@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from catalog.config.source_files import SourceFiles
-from catalog.errors import ConfigError, DataError
-from catalog.formats.format import Format
+from catalog.core.errors import ConfigError, DataError
+from catalog.formats.base import Format, SourceFiles
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CAPTIONS

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from catalog.config.class_lists import Classes, read_lines
-from catalog.config.source_files import SourceFiles
-from catalog.errors import ConfigError, DataError
-from catalog.formats.format import Format
-from catalog.formats.labelled import labelled_rows
-from catalog.formats.pixel_batches import read_batch
-from catalog.storage.pixels import pixel_array
+from catalog.core.errors import ConfigError, DataError
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.classes import Classes, read_lines
+from catalog.formats.labelled import labelled_rows, read_batch
+from catalog.storage.ipc import pixel_array
 
 _log = logging.getLogger("catalog")
 

@@ -8,12 +8,11 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from catalog.config.source_files import SourceFiles
-from catalog.errors import DataError, suggest
-from catalog.formats.format import Format
+from catalog.core.errors import DataError, suggest
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.tables.cells import cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems, typed_item
-from catalog.formats.tables.mappings import cells_of
 from catalog.formats.tables.text import open_text
 
 _log = logging.getLogger("catalog")

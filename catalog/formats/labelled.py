@@ -1,4 +1,4 @@
-"""The rows of labelled images, which all classification formats share."""
+"""What the classification formats share: rows of labelled images, and pickled pixel batches."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from catalog.config.class_lists import Classes
-from catalog.errors import DataError
+from catalog.core.errors import DataError
+from catalog.formats.classes import Classes
+from catalog.formats.pickles import read_pickle
 
 
 def labelled_rows(images: pa.Array, ids: ArrayLike, classes: Classes | None) -> pa.RecordBatch:
@@ -33,3 +34,23 @@ def checked_labels(labels: Any, count: int, allowed: range, path: Path) -> NDArr
             f"{allowed.stop - 1}. Check that the file and the class names belong together."
         )
     return np.array(values, np.int64)
+
+
+def read_batch(
+    path: Path, side: int, label_keys: tuple[str, ...], allowed: range
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Its `[N, 3, side, side]` pixels, and the labels under the first of `label_keys` it has."""
+    batch = read_pickle(path)
+    key = next((key for key in label_keys if key in batch), None)
+    if key is None or "data" not in batch:
+        raise DataError(
+            f'{path} needs the keys "data" and "{label_keys[0]}", but has {[*batch]!r:.200}. '
+            "Check the entry's `files` and `format`."
+        )
+    data, length = batch["data"], 3 * side * side
+    if not isinstance(data, np.ndarray) or (data.dtype, data.shape[1:]) != (np.uint8, (length,)):
+        raise DataError(
+            f'"data" in {path} is not a uint8 array of {length} values an image, as {side}x{side} '
+            "images give. Check the entry's `files` and `format`."
+        )
+    return data.reshape(-1, 3, side, side), checked_labels(batch[key], len(data), allowed, path)

@@ -8,20 +8,18 @@ from pathlib import Path
 import pyarrow as pa
 
 from catalog.config.entry import Entry, Source, naming_entry
-from catalog.config.files import require_path
-from catalog.config.source_files import SourceFiles, resolve
-from catalog.errors import ConfigError, DataError, naming
+from catalog.config.plugins import FORMATS
+from catalog.core.errors import ConfigError, DataError, naming
+from catalog.core.rng import derive
+from catalog.formats.arrow import SIZE_COLUMNS, read_label
+from catalog.formats.base import Format, SourceFiles, resolve
 from catalog.formats.columns import is_text, match_columns
-from catalog.formats.format import Format
-from catalog.formats.packed import SIZE_COLUMNS, read_label
-from catalog.plugins import FORMATS
-from catalog.rng import derive
+from catalog.parallel.retry import retrying
 from catalog.storage.archives import Archives
 from catalog.storage.cache import cached_table
-from catalog.storage.identity import stamp
-from catalog.storage.ipc import MappedFile
-from catalog.storage.pixels import pixel_size
-from catalog.storage.retrying import retrying
+from catalog.storage.checksums import stamp
+from catalog.storage.ipc import MappedFile, pixel_size
+from catalog.storage.paths import require_path
 from catalog.storage.shard import FIRST_ROW, Shard
 
 

@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from catalog.config.source_files import SourceFiles
-from catalog.errors import ConfigError, DataError
-from catalog.formats.format import Format
+from catalog.core.errors import ConfigError, DataError
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.tables.cells import cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems, typed_item
-from catalog.formats.tables.mappings import cells_of
 from catalog.formats.tables.roles import QUESTIONS
 from catalog.formats.tables.text import open_text
 

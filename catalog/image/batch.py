@@ -1,7 +1,9 @@
 """Makes a batch's pixels on the CPU: many at once in the native kernel, and the rest one by one."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,25 +11,69 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog import native
-from catalog.columnar import arange
+from catalog.core import native
+from catalog.core.cancellation import checkpoint
+from catalog.core.columnar import arange, table_of
+from catalog.core.rng import Indices, Stream
 from catalog.image import kernel
-from catalog.image.cpu import render
-from catalog.image.decode import decode
-from catalog.image.gather import gather
-from catalog.image.geometry import Size, Window, window_at
-from catalog.image.header import read_header, read_headers
+from catalog.image.decode import decode, read_header, read_headers
+from catalog.image.geometry import Size, Window, Windows, is_identity, window_at, window_of
 from catalog.image.memory import empty
 from catalog.image.normalize import Normalize
-from catalog.image.plan import Plan
+from catalog.image.recipes import Recipe
+from catalog.image.resize import render
 from catalog.image.steps import Flip
-from catalog.permutation import Indices
 from catalog.records.image_groups import ImageGroup, image_groups
-from catalog.records.selection import StoredImage
-from catalog.stopping import checkpoint
+from catalog.records.selection import Selection, StoredImage
 
 #: Images that Pillow has decoded are resized together once they have this many pixels.
 _OPENED_PIXELS = 1_000_000
+
+
+class Plan:
+    def __init__(self, selection: Selection, recipe: Recipe, rng: Stream) -> None:
+        self.selection = selection
+        self.interpolation = recipe.interpolation
+        self.size = recipe.geometry.size
+        #: Ready pixels of this size need no resizing.
+        self.ready_size = self.size if is_identity(recipe.geometry) else None
+        self.flips = np.full(len(selection), False)
+        if recipe.flip:
+            self.flips = rng.fork("flip").uniform_at(0) < recipe.flip
+        self._geometry = recipe.geometry
+        self._rng = rng.fork("crop") if recipe.geometry.is_random else rng
+        self._sizes = table_of(self.size, len(selection))
+
+    def windows(self, slots: Indices, heights: Indices, widths: Indices) -> Windows:
+        """The windows of slots whose upright images have these sizes, which are noted too."""
+        self._sizes[0][slots], self._sizes[1][slots] = heights, widths
+        return self._geometry.windows(self._rng[slots], heights, widths)
+
+    def window(self, slot: int, height: int, width: int) -> Window:
+        """As `windows`, for one slot."""
+        self._sizes[:, slot] = height, width
+        return window_of(self._geometry, height, width, self._rng[slot : slot + 1])
+
+    def original_sizes(self) -> Indices:
+        return self.selection.original_sizes(self._sizes)
+
+
+def gather(addresses: Indices, batch: Tensor) -> None:
+    """Fill each image of the uint8 `batch` from its address. The caller keeps those mapped.
+
+    The images lie in many chunks of many files. So the address space is viewed as a table with
+    a row starting at every byte, of which only the wanted rows are ever touched.
+    """
+    length = math.prod(batch.shape[1:])
+    first, last = int(addresses.min()), int(addresses.max())
+    if (last - first + 1) * length >= 2**63:  # More cells than an array may have.
+        for slot in range(len(batch)):
+            gather(addresses[slot : slot + 1], batch[slot : slot + 1])
+        return
+    layout = {"shape": (last - first + 1, length), "strides": (1, 1), "typestr": "|u1"}
+    memory = SimpleNamespace(__array_interface__=layout | {"data": (first, False), "version": 3})
+    rows = torch.from_numpy(np.asarray(memory))
+    torch.index_select(rows, 0, torch.from_numpy(addresses - first), out=batch.view(-1, length))
 
 
 def render_on_cpu(plan: Plan, normalize: Normalize | None, *, pinned: bool = False) -> Tensor:

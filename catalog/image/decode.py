@@ -1,19 +1,36 @@
-"""Decodes any image into upright 8-bit RGB, on the CPU."""
+"""Reads JPEG headers, and decodes any image into upright 8-bit RGB on the CPU."""
 
 import io
+import struct
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
-from catalog.errors import CatalogError
-from catalog.image.header import Encoded, JpegHeader, orientation_of, read_header, turns
-from catalog.limits import PIXELS
+from catalog.core import native
+from catalog.core.columnar import table_of
+from catalog.core.errors import CatalogError
+from catalog.core.limits import PIXELS
+from catalog.core.rng import Indices
+from catalog.records.image_groups import ImageGroup
+
+Encoded = bytes | memoryview
+
+_START, _END = b"\xff\xd8\xff", b"\xff\xd9"
+_METADATA = 0xE1  # EXIF or XMP.
+_ADOBE = 0xEE
+_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
+_SCAN = 0xDA
+#: The others have no length, so libjpeg would read on where we skip, and might find another size.
+_WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
+_SEGMENT = struct.Struct(">BBH")
+_FRAME = struct.Struct(">BHHB")
+
 
 #: `[H, W, 3]`
 Pixels = NDArray[np.uint8]
@@ -26,6 +43,123 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG200
 # only while the asking thread is inside `decode`.
 _pillows_check: Any = vars(Image).get("_decompression_bomb_check")
 _is_decoding = ContextVar("is_decoding", default=False)
+
+
+class JpegHeader(NamedTuple):
+    """Height and width are as stored, before `orientation` (EXIF's 1 to 8) is applied."""
+
+    height: int
+    width: int
+    orientation: int
+    is_whole: bool  #: Whether the file ends with JPEG's end marker.
+    height_at: int | None  #: Where the height is written, if rows are stored from the top down.
+    turning: tuple[slice, ...]  #: The segments that may hold an orientation.
+    is_rgb: bool  #: Whether its colours may be coded as RGB, and not as the usual YCbCr.
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
+
+
+class Headers(NamedTuple):
+    """The headers of many files, by column. Where a file is no ordinary JPEG, all is zero."""
+
+    heights: Indices
+    widths: Indices
+    orientations: Indices
+    is_whole: NDArray[np.bool_]
+    is_rgb: NDArray[np.bool_]
+    may_turn: NDArray[np.bool_]  #: Whether another decoder might find an orientation in it.
+
+    @property
+    def upright_sizes(self) -> tuple[Indices, Indices]:
+        swap, heights, widths = self.orientations > 4, self.heights, self.widths
+        return np.where(swap, widths, heights), np.where(swap, heights, widths)
+
+    def subset(self, wanted: NDArray[Any]) -> "Headers":
+        return Headers._make(column[wanted] for column in self)
+
+
+def read_headers(files: ImageGroup) -> Headers:
+    """The native kernel reads the plain headers, and `read_header` any others."""
+    table = table_of([0] * 4, len(files))
+    if native.kernel:
+        spans = table_of([files.addresses, files.sizes], len(files))
+        native.kernel.read_headers(spans, PIXELS.value, table)
+    is_rgb, may_turn = np.full(len(files), False), table[2] > 1
+    for position in np.flatnonzero(table[0] == 0).tolist():
+        if header := read_header(files.data(position)):
+            table[:, position] = header.height, header.width, header.orientation, header.is_whole
+            is_rgb[position], may_turn[position] = header.is_rgb, bool(header.turning)
+    return Headers(table[0], table[1], table[2], table[3] > 0, is_rgb, may_turn)
+
+
+def read_header(data: Encoded) -> JpegHeader | None:
+    """The header of an ordinary 8-bit grey or colour JPEG. None for anything else.
+
+    That includes one above the limit on pixels, so that every path leaves it to `decode`.
+    Pillow would take ten times as long, and hold the GIL meanwhile.
+    """
+    try:
+        return _read(data) if data[:3] == _START else None
+    except (struct.error, IndexError, SyntaxError, OSError, ValueError):
+        return None
+
+
+def _read(data: Encoded) -> JpegHeader | None:
+    position, frame_at, turning, is_rgb = 2, None, [], False
+    while True:
+        lead, marker, length = _SEGMENT.unpack_from(data, position)
+        segment = slice(position, position + 2 + length)
+        if lead != 0xFF or marker not in _WITH_LENGTH:
+            return None
+        if marker == _SCAN:
+            break
+        if marker in (*_SEQUENTIAL, _PROGRESSIVE):
+            frame_at = position
+        elif marker == _METADATA and _mentions_orientation(bytes(data[segment])):
+            turning.append(segment)
+        elif marker == _ADOBE and data[segment][4:9] == b"Adobe":
+            is_rgb |= data[segment][15:16] == b"\0"  # No colour transform.
+        position = segment.stop
+    if frame_at is None:
+        return None
+    bits, height, width, channels = _FRAME.unpack_from(data, frame_at + 4)
+    if bits != 8 or channels not in (1, 3) or not 0 < height * width <= PIXELS.value:
+        return None
+    orientation = 1
+    if turning:
+        orientation = orientation_of(
+            JpegImagePlugin.JpegImageFile(io.BytesIO(data[: segment.stop]))
+        )
+    has_one_scan = data[frame_at + 1] != _PROGRESSIVE and data[position + 4] == channels
+    height_at = frame_at + 5 if has_one_scan else None
+    is_rgb = channels == 3 and (is_rgb or data[frame_at + 10] == ord("R"))  # The first's name.
+    is_whole = data[-2:] == _END
+    return JpegHeader(height, width, orientation, is_whole, height_at, tuple(turning), is_rgb)
+
+
+def orientation_of(image: Image.Image) -> int:
+    """Damaged metadata counts as none, since the pixels may well be sound."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, struct.error):
+        return 1
+    return int(orientation) if orientation is not None and orientation in range(1, 9) else 1
+
+
+def turns(orientation: Any) -> tuple[Any, Any, Any]:
+    """What sets an image upright: swap its axes, then reverse its rows, then its columns.
+
+    Takes one of EXIF's orientations, or an array of them.
+    """
+    # Rows are reversed for 3, 4, 7 and 8; columns for 2, 3, 6 and 7.
+    return orientation > 4, (orientation - 1) % 4 >= 2, orientation % 4 >= 2
+
+
+def _mentions_orientation(segment: bytes) -> bool:
+    """Whether the segment holds EXIF's tag 0x0112, in either byte order, or XMP's name for it."""
+    return b"\x01\x12" in segment or b"\x12\x01" in segment or b"tiff:Orientation" in segment
 
 
 def _check_size(size: tuple[int, int], *arguments: Any, **options: Any) -> None:

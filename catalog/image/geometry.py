@@ -6,9 +6,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from catalog.columnar import SMALL, arange, table_of
-from catalog.permutation import Indices
-from catalog.rng import Stream
+from catalog.core.columnar import SMALL, arange, table_of
+from catalog.core.rng import Indices, Stream
 
 Size = tuple[int, int]  #: Height and width.
 #: `[10, N]`: for each image, the fields of its rows' `Span` and then those of its columns'.

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from catalog import native
-from catalog.columnar import table_of
+from catalog.core import native
+from catalog.core.columnar import table_of
+from catalog.core.rng import Indices
 from catalog.image.geometry import Windows
-from catalog.permutation import Indices
 
 #: How an image is stored: as a file, as `[3, H, W]` pixels, or as `[H, W, 3]` pixels.
 JPEG, PLANAR, INTERLEAVED = range(3)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog import native
-from catalog.columnar import arange
-from catalog.config.typed import plain
-from catalog.errors import ConfigError, require_choice
+from catalog.config.schema import plain
+from catalog.core import native
+from catalog.core.columnar import arange
+from catalog.core.errors import ConfigError, require_choice
 from catalog.image import kernel
 from catalog.image.memory import empty, upload
 

@@ -1,7 +1,7 @@
 """Checks the options of recipes and steps."""
 
-from catalog.config.typed import plain
-from catalog.errors import ConfigError, require_count
+from catalog.config.schema import plain
+from catalog.core.errors import ConfigError, require_count
 from catalog.image.geometry import Size
 
 Range = tuple[float, float]

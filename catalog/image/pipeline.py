@@ -1,22 +1,68 @@
-"""Runs a recipe on the images of a batch, by the quickest way that they allow."""
+"""Loads the images of a batch onto their device, under a recipe or a user's transform."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from catalog.image.batch import render_on_cpu
+from catalog.core.errors import ConfigError
+from catalog.core.rng import Indices, Stream
+from catalog.image.batch import Plan, gather, render_on_cpu
+from catalog.image.decode import decode
 from catalog.image.geometry import is_identity
+from catalog.image.memory import empty, upload
 from catalog.image.normalize import Normalize
-from catalog.image.plan import Plan
 from catalog.image.recipes import Recipe
 from catalog.image.steps import Flip
-from catalog.image.target import Target
-from catalog.permutation import Indices
 from catalog.records.selection import Selection
-from catalog.rng import Stream
-from catalog.storage.shard_list import ShardList
+from catalog.storage.row_batch import ShardList
+
+_UPLOAD_BYTES = 64 << 20  # At a time, which bounds the host's memory.
+
+
+Transform = Callable[[Image.Image], Any]
+
+
+class ResidentPixels:
+    def __init__(self, shards: ShardList, device: torch.device) -> None:
+        assert shards.pixel_size is not None
+        self._starts = np.cumsum([0, *(shard.table.num_rows for shard in shards)])
+        shape = (int(self._starts[-1]), 3, *shards.pixel_size)
+        self._pixels = torch.empty(shape, dtype=torch.uint8, device=device)
+        step = max(1, _UPLOAD_BYTES // math.prod(shape[1:]))
+        for start in range(0, len(self._pixels), step):
+            piece = self._pixels[start : start + step]
+            positions = np.arange(start, start + len(piece))
+            owners = self._starts.searchsorted(positions, side="right") - 1
+            staged = empty(piece.shape, torch.uint8)
+            places = np.stack([owners, positions - self._starts[owners], 0 * owners], axis=1)
+            gather(Selection("", shards, places, positions).pixel_addresses(), staged)
+            piece.copy_(staged)  # Blocks, so that any stream may read it afterwards.
+
+    @staticmethod
+    def fits(shards: ShardList, budget: int) -> bool:
+        if shards.pixel_size is None:
+            return False
+        height, width = shards.pixel_size
+        return 3 * height * width * sum(shard.table.num_rows for shard in shards) <= budget
+
+    def take(self, selection: Selection) -> Tensor:
+        rows = self._starts[selection.places[:, 0]] + selection.places[:, 1]
+        return self._pixels.index_select(0, upload(rows, self._pixels.device, torch.int64))
+
+
+class Target(NamedTuple):
+    device: torch.device
+    decodes: bool = False  #: Whether JPEGs are decoded and resized on that device.
+    resident: ResidentPixels | None = None
+
+
+CPU = Target(torch.device("cpu"))
 
 
 class Images(NamedTuple):
@@ -66,3 +112,41 @@ class RecipePipeline:
         if self.normalize and pixels.dtype == torch.uint8:
             return self.normalize.apply(pixels)
         return pixels
+
+
+@dataclass(frozen=True)
+class TransformPipeline:
+    """Takes one image at a time, since a transform's outputs need not share a size."""
+
+    transform: Transform
+    normalize: Normalize | None
+
+    def load(self, selection: Selection, rng: Stream, target: Target) -> Images:
+        [(slot, image)] = selection.images()
+        try:
+            pixels = image if isinstance(image, np.ndarray) else decode(image)
+        except ValueError as reason:
+            raise selection.error(slot, reason) from None
+        batch = _as_tensor(self.transform(Image.fromarray(pixels)))[None]
+        if self.normalize and batch.dtype != torch.uint8:
+            raise ConfigError(
+                f"the transform returns {batch.dtype}, but `normalize` and `dtype` start from "
+                "uint8. Leave them out, or return a PIL image."
+            )
+        batch = self.normalize.apply(batch) if self.normalize else batch
+        sizes = selection.original_sizes(np.array(pixels.shape[:2])[:, None])
+        return Images(batch, sizes)
+
+
+def _as_tensor(result: object) -> Tensor:
+    """A PIL image or an `[H, W, 3]` array becomes `[C, H, W]`; the rest keeps its shape."""
+    if isinstance(result, Tensor):
+        return result.as_subclass(Tensor)
+    if not isinstance(result, Image.Image | np.ndarray):
+        raise ConfigError(
+            f"the transform must return a PIL image, an array or a tensor, not {type(result)}."
+        )
+    array = np.atleast_3d(np.asarray(result))
+    if isinstance(result, Image.Image) or array.shape[-1] == 3 != array.shape[0]:
+        array = np.moveaxis(array, -1, -3)
+    return torch.from_numpy(np.array(array, order="C"))

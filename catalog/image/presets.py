@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from catalog.errors import ConfigError
+from catalog.core.errors import ConfigError
 from catalog.image.geometry import CenterCrop, Geometry, RandomResizedCrop, Size, Stretch
 from catalog.image.normalize import IMAGENET, Normalize
 from catalog.image.options import require_range, require_whole

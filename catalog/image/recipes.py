@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from catalog.config.typed import plain
-from catalog.errors import ConfigError, require_choice, suggest
+from catalog.config.schema import plain
+from catalog.core.errors import ConfigError, require_choice, suggest
 from catalog.image.geometry import Geometry
 from catalog.image.normalize import Normalize
 from catalog.image.options import require_size

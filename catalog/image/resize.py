@@ -1,12 +1,25 @@
-"""Cuts a window out of an image and resizes it, with Pillow's antialiasing, on the CPU."""
+"""Cuts a window out of one stored image and resizes it, decoding no more than that needs."""
 
 import math
+import struct
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
 from PIL import Image
 
-from catalog.image.decode import Pixels
+from catalog.core.columnar import arange
+from catalog.image import kernel
+from catalog.image.decode import (
+    Encoded,
+    JpegHeader,
+    Pixels,
+    decode,
+    decode_jpeg,
+    read_header,
+    turns,
+)
 from catalog.image.geometry import Span, Window
 
 INTERPOLATIONS = {
@@ -19,6 +32,11 @@ INTERPOLATIONS = {
 _FAST = {"bilinear", "bicubic"}
 #: Beyond this many times the output, resizing what will be discarded costs too much.
 _MOST_WASTE = 4
+
+
+_BLOCK_ROWS = 16
+
+Place = Callable[[int, int], Window]
 
 
 def resize(pixels: Pixels, window: Window, interpolation: str) -> Pixels:
@@ -51,3 +69,81 @@ def _resize_with_pillow(cut: Pixels, window: Window, interpolation: str) -> Pixe
 def _edges(span: Span) -> list[float]:
     outputs = span.offset, span.offset + span.kept
     return [span.start % 1 + output * span.length / span.resized for output in outputs]
+
+
+def render(image: Encoded | Pixels, place: Place, interpolation: str) -> Pixels:
+    """The window that `place` picks, given the image's upright height and width.
+
+    Raises ValueError with the reason if the image is unreadable.
+    """
+    if not kernel.supports(interpolation):
+        return resize(*decode_for_window(image, place, interpolation), interpolation)
+    # The same steps as in a batch, so that packed pixels are the loader's.
+    if not isinstance(image, np.ndarray):
+        if header := read_header(image):
+            data, window = np.frombuffer(image, np.uint8), place(*header.upright_size)
+            stored = kernel.JPEG, header.height, header.width, header.orientation
+            pixels = _render_in_kernel(data, stored, window, interpolation)
+            if pixels is not None:
+                return pixels
+        image = decode(image)
+    image, window = np.ascontiguousarray(image), place(*image.shape[:2])
+    stored = kernel.INTERLEAVED, image.shape[0], image.shape[1], 1
+    pixels = _render_in_kernel(image, stored, window, interpolation)
+    return resize(image, window, interpolation) if pixels is None else pixels
+
+
+def _render_in_kernel(
+    data: Pixels, stored: tuple[int, int, int, int], window: Window, interpolation: str
+) -> Pixels | None:
+    """None if the kernel gives up. `stored` is the encoding, height, width and orientation."""
+    source = kernel.Sources(data.ctypes.data, data.size, *stored)
+    planes = np.empty((1, 3, window.rows.kept, window.columns.kept), np.uint8)
+    table, output = np.array([*window.rows, *window.columns], np.int64), torch.from_numpy(planes)
+    [has_failed] = kernel.render(source, table, False, interpolation, output, arange(1))
+    return None if has_failed else planes[0].transpose(1, 2, 0)
+
+
+def decode_for_window(
+    image: Encoded | Pixels, place: Place, interpolation: str
+) -> tuple[Pixels, Window]:
+    """Enough of the image for its window, and where the window lies in that."""
+    if not isinstance(image, np.ndarray):
+        if header := read_header(image):
+            window = place(*header.upright_size)
+            with suppress(ValueError):  # Then `decode` has the last word.
+                return _decode_part(image, header, window, interpolation)
+        image = decode(image)
+    return image, place(*image.shape[:2])
+
+
+def _decode_part(
+    data: Encoded, header: JpegHeader, window: Window, interpolation: str
+) -> tuple[Pixels, Window]:
+    factor = _reduction(window, interpolation)
+    rows = (int(window.rows.start + window.rows.length) // _BLOCK_ROWS + 2) * _BLOCK_ROWS
+    if rows < header.height and header.height_at and header.is_whole and header.orientation == 1:
+        # Told that the image ends just below the window, the decoder skips the rest. It then
+        # finds bytes left over, which is no damage.
+        shortened = bytearray(data)
+        struct.pack_into(">H", shortened, header.height_at, rows)
+        pixels = decode_jpeg(shortened, header._replace(height=rows), factor, strict=False)
+    else:
+        pixels = decode_jpeg(data, header, factor)
+    if factor > 1:
+        _, *reversed_ = turns(header.orientation)
+        window = Window(*map(_reduced, window, header.upright_size, reversed_, (factor, factor)))
+    return pixels, window
+
+
+def _reduction(window: Window, interpolation: str) -> int:
+    """By how much JPEG's own scaling may shrink the image while it decodes."""
+    ratio = min(span.length / span.resized for span in window)
+    spare = ratio / kernel.OVERSAMPLING.get(interpolation, np.inf)
+    return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
+
+
+def _reduced(span: Span, length: int, is_reversed: bool, factor: int) -> Span:
+    # The last reduced pixel may stand for fewer originals; reversing puts it first.
+    start = span.start + (-length % factor if is_reversed else 0)
+    return span._replace(start=start / factor, length=span.length / factor)

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import msgspec
 
-from catalog.errors import BadRecordError, CatalogError, require_count
+from catalog.core.errors import BadRecordError, CatalogError, require_count
+from catalog.core.progress import printable
+from catalog.loading.base import Step, Work
 from catalog.loading.state import read_state
-from catalog.loading.work import Step, Work
 from catalog.loading.workers import Workers
-from catalog.progress import printable
 
 _log = logging.getLogger("catalog")
 _Generators = weakref.WeakSet[Generator[Any, None, None]]

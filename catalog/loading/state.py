@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from catalog.errors import StateError
+from catalog.core.errors import StateError
 
 VERSION = 1
 

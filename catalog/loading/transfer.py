@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from catalog.errors import ConfigError
-from catalog.loading.work import Made
+from catalog.core.errors import ConfigError
+from catalog.loading.base import Made
 
 #: A batch on its way, and the event that marks its arrival.
 Sent = tuple[Made, torch.cuda.Event | None]

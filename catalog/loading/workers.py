@@ -9,10 +9,10 @@ from operator import call
 
 import torch
 
-from catalog.loading.processes import worker_processes
-from catalog.loading.threads import prefetch
+from catalog.loading.base import Made, Step, Work
 from catalog.loading.transfer import Sent, Transfer
-from catalog.loading.work import Made, Step, Work
+from catalog.parallel.threads import prefetch
+from catalog.parallel.worker_processes import worker_processes
 
 
 @dataclass(frozen=True, kw_only=True)

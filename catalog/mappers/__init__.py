@@ -4,7 +4,7 @@ from catalog.mappers.base import Mapper
 from catalog.mappers.classification import ClassificationMapper
 from catalog.mappers.image_text import ImageTextMapper
 from catalog.mappers.instruction import InstructionMapper
-from catalog.mappers.noun_prompts import NounPromptsMapper
+from catalog.mappers.noun_prompts.mapper import NounPromptsMapper
 from catalog.mappers.video_text import VideoTextMapper
 
 __all__ = [

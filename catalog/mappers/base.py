@@ -1,17 +1,18 @@
 """The contract between mappers and the loader."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
-from catalog.errors import ConfigError, DataError
-from catalog.image.target import CPU, Target
+from catalog.core.errors import ConfigError, DataError
+from catalog.core.rng import Stream
+from catalog.image.pipeline import CPU, Target
 from catalog.mappers.collation import Batch, Sample, collate, rows_of
-from catalog.mappers.finder import ShardFinder
-from catalog.records import Records
+from catalog.records.registry import ShardFinder
 from catalog.records.selection import OneRecord, Selection
-from catalog.rng import Stream
+from catalog.records.sequence import Records
 from catalog.storage.shard import Record
 
 #: These say where a record is stored. Samples keep them; batches have `index` instead.
@@ -84,3 +85,26 @@ def require_field(batch: Batch, key: str, selection: Selection, *, mapper: str, 
             f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "
             "Name their column under `columns`, or use another mapper."
         )
+
+
+class FunctionMapper(Mapper):
+    """Passes `key` only to a function that has a parameter of that name."""
+
+    def __init__(self, function: Callable[..., Sample]) -> None:
+        self._function = function
+        self._takes_key = takes_key(function)
+
+    def __call__(self, record: Record, key: int | None = None) -> Sample:
+        return self._function(record, key=key) if self._takes_key else self._function(record)
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        batch: Batch = getattr(self._function, "collate", super().collate)(samples)
+        return batch
+
+
+def takes_key(function: Callable[..., Sample]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # A built-in, such as dict.
+        return False
+    return any(p.name == "key" or p.kind is p.VAR_KEYWORD for p in parameters)

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.errors import ConfigError, DataError
+from catalog.core.errors import ConfigError, DataError
+from catalog.core.rng import Stream
 from catalog.records.selection import Selection
-from catalog.rng import Stream
-from catalog.text.choice import build_tokenizer, public_face
 from catalog.text.clip import ClipTokenizer
-from catalog.text.scripts import Scripts
-from catalog.text.vetting import fault_in
+from catalog.text.tokenizers import build_tokenizer, public_face
+from catalog.text.validation import Scripts, fault_in
 
 _NO_LABEL = -1
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from catalog.core.rng import Stream
+from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
-from catalog.image.target import Target
 from catalog.mappers.base import ADDRESS
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
-from catalog.rng import Stream
 
 
 class ClassificationMapper(ImageMapper):

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.columnar import arange
-from catalog.errors import ConfigError
+from catalog.core.columnar import arange
+from catalog.core.errors import ConfigError
 
 Sample = dict[str, Any]
 Batch = dict[str, Any]

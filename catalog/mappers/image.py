@@ -5,16 +5,14 @@ from typing import Any
 
 import torch
 
-from catalog.errors import ConfigError
+from catalog.core.errors import ConfigError
+from catalog.core.rng import Stream
 from catalog.image.normalize import build_normalize
-from catalog.image.pipeline import RecipePipeline
+from catalog.image.pipeline import RecipePipeline, Target, Transform, TransformPipeline
 from catalog.image.recipes import RecipeChoice, build_recipe
-from catalog.image.target import Target
-from catalog.image.transform import Transform, TransformPipeline
 from catalog.mappers.base import BatchMapper
 from catalog.mappers.collation import Batch
 from catalog.records.selection import Selection
-from catalog.rng import Stream
 
 
 class ImageMapper(BatchMapper):

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from catalog.image.target import Target
+from catalog.core.rng import Stream
+from catalog.image.pipeline import Target
 from catalog.mappers.base import ADDRESS, require_field
 from catalog.mappers.captions import usable_captions
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate, join_fields
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
-from catalog.rng import Stream
-from catalog.text.choice import build_tokenizer, public_face
+from catalog.text.tokenizers import build_tokenizer, public_face
 
 
 class ImageTextMapper(ImageMapper):

@@ -9,19 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from catalog.errors import ConfigError, require_choice
-from catalog.image.target import Target
+from catalog.core.errors import ConfigError, require_choice
+from catalog.core.rng import Stream
+from catalog.image.pipeline import Target
 from catalog.mappers.base import ADDRESS, require_field, require_flags
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import Selection
-from catalog.rng import Stream
-from catalog.text.answers import answers_in, vote
-from catalog.text.choice import require_hugging_face
-from catalog.text.instruction_prompts import InstructionPrompts
-from catalog.text.instruction_tokens import InstructionTokenizer, Row
-from catalog.text.padding import pad
-from catalog.text.vetting import fault_in
+from catalog.text.instructions import (
+    InstructionPrompts,
+    InstructionTokenizer,
+    Row,
+    answers_in,
+    vote,
+)
+from catalog.text.tokenizers import pad, require_hugging_face
+from catalog.text.validation import fault_in
 
 _IGNORED = -100  # The label that torch's cross entropy passes over.
 _TOKENS = frozenset({"input_ids", "attention_mask", "labels"})

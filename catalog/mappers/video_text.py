@@ -6,23 +6,34 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.errors import BadRecordError, ConfigError, DataError, require_choice, require_count
+from catalog.core.errors import (
+    BadRecordError,
+    ConfigError,
+    DataError,
+    require_choice,
+    require_count,
+)
+from catalog.core.rng import Stream
 from catalog.image.memory import empty
-from catalog.image.target import Target
+from catalog.image.pipeline import Target
 from catalog.mappers.base import ADDRESS, BatchMapper, require_field, require_flags
 from catalog.mappers.captions import listed_captions
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate
-from catalog.mappers.features import features_of
 from catalog.records.selection import Selection
-from catalog.rng import Stream
 from catalog.storage.shard import Record
-from catalog.text.choice import require_hugging_face
-from catalog.text.vetting import fault_in
-from catalog.text.video_captions import SPECIAL_TOKENS, Text, VideoCaptionTokenizer
-from catalog.video.clips import FIELDS, Clips, clips_in, copy_clips, integers
+from catalog.text.tokenizers import Encoder, Ids, pad, require_hugging_face
+from catalog.text.validation import fault_in
+from catalog.video.features import FIELDS, Clips, clips_in, copy_clips, features_of, integers
 from catalog.video.masks import KINDS, attention_masks
+
+SPECIAL_TOKENS = 3
+
+#: Captions that are joined into one row. Each is a string, or ids that need no tokenising.
+Text = Sequence[str | Ids]
+
 
 #: (record, the video's number of frames, key) -> `start`, `end` and perhaps `caption_indexes`.
 ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
@@ -30,6 +41,32 @@ ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
 _STORAGE = ADDRESS | {"feature_file", "features"}
 #: These have a row for each text, with that many axes.
 _BY_TEXT = {"caps": 1, "cmasks": 1, "attention_mask": 2}
+
+
+class VideoCaptionTokenizer:
+    def __init__(self, tokenizer: Any, width: int) -> None:
+        ids = {name: getattr(tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad")}
+        if missing := [f"{name}_token" for name, id_ in ids.items() if id_ is None]:
+            raise ConfigError(
+                f"the tokenizer has no {' and no '.join(missing)}, but video and text are joined "
+                "as [CLS] video [SEP] text [SEP] [PAD]. Use a tokenizer like BERT's, or set them."
+            )
+        self._cls, self._sep, self._pad = ids.values()
+        self._width = width
+        self._encode = Encoder(tokenizer)
+
+    def __call__(self, texts: Sequence[Text]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The ids and their mask, both `[len(texts), width]`."""
+        strings = [part for part in chain.from_iterable(texts) if isinstance(part, str)]
+        encoded = iter(self._encode(strings))
+        rows = []
+        for text in texts:
+            row = [self._cls, self._sep]
+            for part in text:
+                row += next(encoded) if isinstance(part, str) else part
+            row[self._width - 1 :] = [self._sep]
+            rows.append(row)
+        return pad(rows, self._pad, width=self._width)
 
 
 class VideoTextMapper(BatchMapper):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pyarrow as pa
 
-from catalog.errors import reading
-from catalog.permutation import Indices
+from catalog.core.errors import reading
+from catalog.core.rng import Indices
 from catalog.records.sequence import Records
 from catalog.storage.cache import Rows, cached_table
-from catalog.storage.identity import stamp
+from catalog.storage.checksums import stamp
 from catalog.storage.ipc import MappedFile
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog import native
-from catalog.columnar import arange, table_of
-from catalog.permutation import Indices
+from catalog.core import native
+from catalog.core.columnar import arange, table_of
+from catalog.core.rng import Indices
 from catalog.records.selection import Selection, StoredImage
 from catalog.storage.row_batch import RowBatch
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from catalog.columnar import group_equal
-from catalog.permutation import Indices
+from catalog.core.columnar import group_equal
+from catalog.core.rng import Indices, Keys, Stream, derive
 from catalog.records.derived import text_keys
-from catalog.records.view import Places, View
-from catalog.rng import Keys, Stream, derive
+from catalog.records.views import Places, View
 from catalog.storage.shard import Shard
 
 _LEAST_STEP = 65_536

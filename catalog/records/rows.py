@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog.columnar import Bins, table_of
 from catalog.config.schema import Per
+from catalog.core.columnar import Bins, table_of
+from catalog.core.rng import Indices
 from catalog.formats.columns import is_list
-from catalog.permutation import Indices
-from catalog.records.view import Places
+from catalog.records.views import Places
 from catalog.storage.shard import ALL_CAPTIONS, FIRST_ROW, Shard
 
 _Offsets = NDArray[np.signedinteger[Any]]

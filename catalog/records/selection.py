@@ -9,15 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from catalog.errors import BadRecordError, DataError, machine_fault
-from catalog.permutation import Indices
-from catalog.records.view import Places
-from catalog.rng import derive
-from catalog.stopping import checkpoint
-from catalog.storage.retrying import retrying
-from catalog.storage.row_batch import RowBatch
+from catalog.core.cancellation import checkpoint
+from catalog.core.errors import BadRecordError, DataError, machine_fault
+from catalog.core.rng import Indices, derive
+from catalog.parallel.retry import retrying
+from catalog.records.views import Places
+from catalog.storage.row_batch import RowBatch, ShardList
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard, loose_file
-from catalog.storage.shard_list import ShardList
 
 #: An encoded file, or ready `[H, W, 3]` pixels.
 StoredImage = bytes | memoryview | NDArray[np.uint8]

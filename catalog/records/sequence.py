@@ -8,12 +8,11 @@ from typing import Self, SupportsIndex, overload
 
 import numpy as np
 
-from catalog.permutation import Indices
+from catalog.core.rng import Indices
 from catalog.records.selection import Selection
-from catalog.records.subset import SubsetView
-from catalog.records.view import View
+from catalog.records.views import SubsetView, View
+from catalog.storage.row_batch import ShardList
 from catalog.storage.shard import Record
-from catalog.storage.shard_list import ShardList
 
 _READ_AHEAD = 1024  # Iteration locates this many records at once.
 

@@ -11,12 +11,12 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from catalog.errors import DataError
-from catalog.limits import INFLATION
-from catalog.progress import progress
-from catalog.stopping import checkpoint
+from catalog.core.cancellation import checkpoint
+from catalog.core.errors import DataError
+from catalog.core.limits import INFLATION
+from catalog.core.progress import progress
 from catalog.storage.cache import cache_path, cached_file
-from catalog.storage.identity import OpenedFile, stamp
+from catalog.storage.checksums import OpenedFile, stamp
 from catalog.storage.ipc import map_bytes
 
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {

@@ -14,10 +14,10 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
-from catalog.errors import DataError
-from catalog.progress import progress
+from catalog.core.errors import DataError
+from catalog.core.progress import progress
 from catalog.storage.atomic import write_atomically
-from catalog.storage.seals import is_sealed, seal
+from catalog.storage.checksums import is_sealed, seal
 
 if TYPE_CHECKING:
     import pyarrow as pa

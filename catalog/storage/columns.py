@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog.columnar import arange
-from catalog.permutation import Indices
+from catalog.core.columnar import arange
+from catalog.core.rng import Indices
 
 _TEXT = {pa.string(): "i4", pa.large_string(): "i8"}
 _BYTES = {pa.binary(): "i4", pa.large_binary(): "i8"}

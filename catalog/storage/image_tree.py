@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from catalog.errors import DataError
+from catalog.core.errors import DataError
 from catalog.storage.atomic import write_atomically
 from catalog.storage.cache import cache_path
 

@@ -1,13 +1,15 @@
-"""Opens Arrow IPC files and streams in place, and explains those that cannot be opened."""
+"""Opens Arrow IPC files in place, and defines the column type of ready pixels."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from catalog.errors import DataError
+from catalog.core.errors import DataError
 
 _FILE_MAGIC = b"ARROW1"
 _MESSAGE_START = b"\xff\xff\xff\xff"
@@ -105,3 +107,20 @@ class MappedFile:
 
     def _refusal(self, cause: str) -> DataError:
         return DataError(f"cannot read {self.path}: {cause}.")
+
+
+def pixel_size(kind: pa.DataType) -> tuple[int, int] | None:
+    """The height and width of a column of ready pixels; None for any other type."""
+    if not isinstance(kind, pa.FixedShapeTensorType) or kind.value_type != pa.uint8():
+        return None
+    match kind.shape, kind.permutation:
+        case [3, height, width], None | [0, 1, 2]:
+            return height, width
+    return None
+
+
+def pixel_array(images: NDArray[np.uint8]) -> pa.Array:
+    """A column of `[N, 3, H, W]` images."""
+    kind = pa.fixed_shape_tensor(pa.uint8(), images.shape[1:])
+    values = pa.array(np.ascontiguousarray(images).reshape(-1))
+    return kind.wrap_array(pa.FixedSizeListArray.from_arrays(values, kind.storage_type.list_size))

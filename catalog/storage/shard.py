@@ -1,21 +1,39 @@
-"""One table of a dataset, and the meaning of its columns."""
+"""One memory-mapped table of a dataset, and the way to one row's image.
 
+An image is paged in before Python looks at it. A page fault would wait for the disk with the GIL
+held, which stops the trainer and every worker; and if the disk fails, it ends the process.
+"""
+
+import ctypes
+import errno
+import mmap
+import os
+from bisect import bisect_right
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
+from struct import Struct
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog.errors import DataError, reading
-from catalog.rng import derive
+from catalog.core.errors import DataError, reading
+from catalog.core.rng import derive
+from catalog.parallel.retry import retrying
 from catalog.storage.archives import Archives
-from catalog.storage.blobs import Blobs
-from catalog.storage.identity import OpenedFile, content_digest
+from catalog.storage.checksums import OpenedFile, content_digest
 from catalog.storage.ipc import MappedFile, require_sound
-from catalog.storage.paging import paged_in
-from catalog.storage.retrying import retrying
+
+_POPULATE_READ = 22  # Linux 5.14 and later. Other systems refuse it, which does no harm.
+
+_madvise = ctypes.CDLL(None, use_errno=True).madvise  # ctypes releases the GIL for a call.
+_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+_BOUNDS = {pa.binary(): Struct("=2i"), pa.large_binary(): Struct("=2q")}
+
 
 Record = dict[str, Any]
 
@@ -26,6 +44,37 @@ NO_ROW = -1
 #: Which of the origins holds a row's image, and where: in a row of a table, or in a tar file.
 FILE, FILE_ROW, OFFSET, SIZE = "catalog.file", "catalog.file_row", "catalog.offset", "catalog.size"
 OWN_COLUMNS = (FIRST_ROW, NEXT_ROW, FILE, FILE_ROW, OFFSET, SIZE)
+
+
+def paged_in(mapped: pa.Buffer, offset: int, size: int) -> memoryview:
+    """That part of `mapped`, not copied, once it has been read; or OSError."""
+    part = mapped.slice(offset, size)
+    slack = part.address % mmap.PAGESIZE
+    span = part.address - slack, size + slack
+    # The first call asks for just these pages, where a fault would read far around them.
+    _madvise(*span, mmap.MADV_WILLNEED)
+    if _madvise(*span, _POPULATE_READ) and ctypes.get_errno() == errno.EFAULT:
+        raise OSError(errno.EIO, f"{os.strerror(errno.EIO)}, or the file was cut short")
+    return memoryview(part).cast("B")
+
+
+class Blobs:
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self._chunks = column.chunks
+        self._starts = [0, *accumulate(map(len, self._chunks))]
+        self._bounds = _BOUNDS.get(column.type)
+
+    def __getitem__(self, row: int) -> memoryview:
+        """Empty for a null."""
+        number = bisect_right(self._starts, row) - 1
+        chunk, row = self._chunks[number], row - self._starts[number]
+        if self._bounds is None or (chunk.null_count and chunk.slice(row, 1).null_count):
+            return memoryview(chunk[row].as_py() or b"")
+        _, offsets, data = chunk.buffers()
+        start, stop = self._bounds.unpack_from(
+            offsets, (chunk.offset + row) * self._bounds.size // 2
+        )
+        return paged_in(data, start, stop - start) if start < stop else memoryview(b"")
 
 
 @dataclass(kw_only=True, eq=False)

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from catalog.errors import ConfigError, require_choice
-from catalog.text.choice import build_tokenizer
-from catalog.text.vetting import fault_in
+from catalog.core.errors import ConfigError, require_choice
+from catalog.text.tokenizers import build_tokenizer
+from catalog.text.validation import fault_in
 
 SLOT = "{}"
 

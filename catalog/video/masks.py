@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from catalog.errors import ConfigError, require_choice
+from catalog.core.errors import ConfigError, require_choice
 
 KINDS = ("full", "textgen", "videogen")
 

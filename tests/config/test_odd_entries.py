@@ -9,10 +9,10 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import catalog
-from catalog.config.braces import count_names
-from catalog.config.class_lists import read_classes
 from catalog.config.schema import EntrySpec, SourceSpec, SubsetSpec
 from catalog.config.yaml_text import read_yaml
+from catalog.formats.classes import read_classes
+from catalog.storage.paths import count_names
 from tests.support.data import photo_rows, write_shard
 from tests.support.odd import VALUES, spliced
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import catalog
-from catalog.evaluators.vqa_accuracy import accuracy, normalize
+from catalog.evaluators.vqa import accuracy, normalize
 from tests.support.tasks import (
     question_rows,
     register_rows,

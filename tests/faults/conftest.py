@@ -1,7 +1,7 @@
 import pytest
 
 import catalog
-from catalog.storage import retrying
+from catalog.parallel import retry
 from tests.support.data import photo_rows, write_coco
 
 
@@ -13,7 +13,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(retrying, "_PAUSES", (0.01,) * 5)
+    monkeypatch.setattr(retry, "_PAUSES", (0.01,) * 5)
 
 
 def _contents(folder):

@@ -1,4 +1,4 @@
-"""Packing onto a full or forbidden disk. Kills are in tests/packing."""
+"""Packing onto a full or forbidden disk. Kills are in tests/commands/pack."""
 
 import pytest
 

@@ -8,7 +8,7 @@ from tests.support.processes import run_code
 
 PROGRAM = """
 import json, os, signal, sys, torch, torch.distributed as dist, catalog
-from catalog.evaluators.ranks import Ranks
+from catalog.parallel.distributed import Ranks
 
 def evaluate(doomed=None):
     def model(batch):

@@ -61,7 +61,7 @@ def test_a_read_that_hangs_is_named_and_the_loop_can_go_on_later(photos, worker_
 
 
 def test_a_worker_process_that_is_frozen_times_out(photos, monkeypatch):
-    monkeypatch.setattr("catalog.loading.processes._ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr("catalog.parallel.worker_processes._ANSWER_SECONDS", 0.1)
 
     def freeze(record):
         os.kill(os.getpid(), signal.SIGSTOP)
@@ -84,7 +84,7 @@ def test_packing_names_a_read_that_hangs(photos, tmp_path):
 
 
 STUCK = """
-import sys, catalog, catalog.loading.threads as threads
+import sys, catalog, catalog.parallel.threads as threads
 threads._GRACE_SECONDS = 0.2
 def read(record):
     print(flush=True)

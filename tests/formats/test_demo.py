@@ -6,7 +6,7 @@ from PIL import Image
 
 import catalog
 from catalog.formats.demo import BACKGROUNDS, COLOURS
-from catalog.formats.demo.clips import DIRECTIONS, MARKS
+from catalog.formats.demo.tasks import DIRECTIONS, MARKS
 
 
 def test_the_splits_have_their_declared_sizes_and_share_no_caption():

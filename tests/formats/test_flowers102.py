@@ -7,7 +7,7 @@ from scipy.io import savemat
 from torchvision.datasets import Flowers102
 
 import catalog
-from catalog.formats.matlab import read_vector
+from catalog.formats.flowers102 import read_vector
 
 
 @pytest.mark.parametrize("split", ["train", "val", "test"])

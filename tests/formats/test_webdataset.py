@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import catalog
-from catalog.formats.webdataset.headers import read_headers
+from catalog.formats.tar import read_headers
 from tests.support.data import encoded, photo
 from tests.support.stored import field, open_source, stored_images, write_tar
 

@@ -5,6 +5,7 @@ from torchvision import transforms
 
 import catalog
 from catalog import build_loader
+from catalog.core.rng import Stream
 from catalog.image.presets import PRESETS
 from catalog.image.steps import (
     ColorJitter,
@@ -16,7 +17,6 @@ from catalog.image.steps import (
     RandomErasing,
 )
 from catalog.mappers import ClassificationMapper
-from catalog.rng import Stream
 from tests.support.compare import assert_same
 from tests.support.data import encoded, photo
 

@@ -7,9 +7,9 @@ from PIL import Image
 from torchvision import transforms
 
 import catalog
+from catalog.core.rng import Stream
 from catalog.image.geometry import CenterCrop, RandomResizedCrop, window_of
 from catalog.image.resize import resize
-from catalog.rng import Stream
 from tests.support.compare import levels_apart
 from tests.support.data import encoded, photo
 

@@ -6,8 +6,8 @@ import pickle
 import pytest
 
 import catalog
-from catalog import limits
-from catalog.registry import layering
+from catalog.core import limits
+from catalog.records import registry
 from tests.support.capped import MEMORY, assert_refused, capped
 from tests.support.data import CHECKOUT, photo_rows, write_shard
 
@@ -105,7 +105,7 @@ def test_a_value_that_holds_itself_is_refused_by_register():
 )
 def test_the_variable_admits_a_file_of_exactly_its_size(write_yaml, text, limit, size):
     path = write_yaml(text())
-    layering._declared.clear()  # The built-in entries have members too.
+    registry._declared.clear()  # The built-in entries have members too.
     below, at = (
         capped(lambda: catalog.load_yaml(path), **{limit.variable: most})
         for most in (size - 1, size)

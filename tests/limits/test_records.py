@@ -13,10 +13,10 @@ import pytest
 from PIL import Image
 
 import catalog
-from catalog import limits
-from catalog.image.cpu import render
+from catalog.core import limits
 from catalog.image.decode import decode
 from catalog.image.geometry import Span, Window
+from catalog.image.resize import render
 from tests.support.capped import assert_refused, capped
 from tests.support.data import encoded, photo
 from tests.support.tasks import npy, register_rows, small_tokenizer

@@ -10,8 +10,8 @@ import torch
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 import catalog
+from catalog.loading.base import Made
 from catalog.loading.transfer import Transfer, move_tensors
-from catalog.loading.work import Made
 
 META = torch.device("meta")
 Pair = namedtuple("Pair", ["image", "text"])

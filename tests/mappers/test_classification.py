@@ -5,8 +5,8 @@ import torch
 
 import catalog
 from catalog import build_loader
-from catalog.image.resident import ResidentPixels
-from catalog.storage.pixels import pixel_array
+from catalog.image.pipeline import ResidentPixels
+from catalog.storage.ipc import pixel_array
 from catalog.storage.row_batch import RowBatch
 from catalog.storage.shard import Shard
 from tests.support.compare import assert_same
@@ -61,7 +61,7 @@ def test_ready_pixels_pass_through_no_python_for_each_image(small, monkeypatch):
 
 
 def test_resident_pixels_are_the_stored_ones(small, monkeypatch):
-    monkeypatch.setattr("catalog.image.resident._UPLOAD_BYTES", 7 * 3072)
+    monkeypatch.setattr("catalog.image.pipeline._UPLOAD_BYTES", 7 * 3072)
     catalog.register("twice", concat=[small, small])
     records, chosen = catalog.get("twice"), np.array([79, 0, 26, 40, 24])
     resident = ResidentPixels(records.shards, torch.device("cpu"))

@@ -6,8 +6,8 @@ import torch
 from torchvision import transforms
 
 import catalog
+from catalog.core.rng import Stream
 from catalog.mappers import ImageTextMapper
-from catalog.rng import Stream
 from catalog.text import ClipTokenizer
 from tests.support.compare import assert_same
 from tests.support.data import encoded, photo, photo_rows

@@ -8,8 +8,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import catalog
 from benchmarks import instruction_baseline
+from catalog.core.rng import Stream
 from catalog.mappers.instruction import InstructionMapper
-from catalog.rng import Stream
 from tests.support.compare import assert_same
 from tests.support.data import vectors
 from tests.support.tasks import (

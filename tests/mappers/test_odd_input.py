@@ -10,9 +10,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import catalog
-from catalog.plugins import MAPPERS
-from catalog.text.nouns import Tagger, noun_phrases
-from catalog.text.vocabularies import load_vocabulary
+from catalog.config.plugins import MAPPERS
+from catalog.mappers.noun_prompts.entities import load_vocabulary
+from catalog.mappers.noun_prompts.nouns import Tagger, noun_phrases
 from tests.support.data import photo
 from tests.support.odd import TEXTS, VALUES
 from tests.support.tasks import register_rows, small_tokenizer

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 import catalog
 from benchmarks import video_baseline
-from catalog.rng import Stream
+from catalog.core.rng import Stream
 from tests.support.capped import capped
 from tests.support.compare import assert_same
 from tests.support.data import vectors
@@ -255,7 +255,7 @@ def test_a_folder_or_a_null_in_place_of_features_is_a_bad_record(videos, tmp_pat
 
 
 def test_a_fault_of_the_machine_is_no_bad_record_but_a_senseless_name_is(videos, monkeypatch):
-    monkeypatch.setattr("catalog.storage.retrying._PAUSES", (0,))
+    monkeypatch.setattr("catalog.parallel.retry._PAUSES", (0,))
     record, mapper = catalog.get(videos())[0], loader("mine").mapper
     mapper(record)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import catalog
 from catalog import build_loader
-from catalog.records.mix import MixView
+from catalog.records.views import MixView
 from tests.support.compare import assert_same, indices
 from tests.support.data import photo_rows
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from catalog.storage.blobs import Blobs
+from catalog.storage.shard import Blobs
 
 
 @given(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
-from catalog.errors import portable
+from catalog.core.errors import portable
 
 _FORK = multiprocessing.get_context("fork")
 

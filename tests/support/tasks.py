@@ -20,7 +20,7 @@ def read_table(source):
 
 def register_rows(folder, rows, *, name="mine", images=None, **entry):
     """Every column becomes a field of the records."""
-    if "table" not in catalog.plugins.FORMATS.names():
+    if "table" not in catalog.config.plugins.FORMATS.names():
         catalog.register_format("table")(read_table)
     source = {"format": "table", "files": [write_shard(folder / f"{name}.arrow", rows)]}
     catalog.register(name, source=source | ({"images": images} if images else {}), **entry)

@@ -1,7 +1,7 @@
 import pytest
 
 import catalog
-from catalog.text.instruction_prompts import InstructionPrompts
+from catalog.text.instructions import InstructionPrompts
 
 
 def prompts(template=None, options_template=None, marker=None):

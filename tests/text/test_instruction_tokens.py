@@ -9,8 +9,7 @@ from tokenizers import AddedToken
 from transformers import ByT5Tokenizer
 
 import catalog
-from catalog.text.instruction_prompts import InstructionPrompts
-from catalog.text.instruction_tokens import InstructionTokenizer
+from catalog.text.instructions import InstructionPrompts, InstructionTokenizer
 from tests.support.tasks import small_tokenizer
 
 TEXTS = st.lists(st.sampled_from(["red", "re", "d", " ", "\n", "?", "é", "no"])).map("".join)

@@ -16,8 +16,8 @@ from torchvision.transforms import v2
 
 from benchmarks.data import read_table
 from benchmarks.jobs import Setting
+from catalog.commands.bench.meter import Batches
 from catalog.image.normalize import IMAGENET
-from catalog.measuring.meter import Batches
 from catalog.text import ClipTokenizer
 
 SIZE = 224

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.jobs import Setting
 from benchmarks.passes import Stream, endless, lasting
-from catalog.measuring import meter
+from catalog.commands.bench import meter
 
 _CALLS_A_STEP = 200
 

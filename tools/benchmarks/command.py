@@ -22,8 +22,8 @@ from benchmarks.report import Rows, summary, table
 from benchmarks.revision import Revision, export
 from benchmarks.scale import measure_scale
 from benchmarks.soak import measure_soak
-from catalog.cores import usable_cores
-from catalog.native import kernel
+from catalog.core.native import kernel
+from catalog.parallel.cores import usable_cores
 
 #: Jobs without contestants.
 _SOLO_JOBS: dict[str, Callable[[Path, argparse.Namespace], Rows]] = {

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.jobs import JOBS, Setting
-from benchmarks.revision import CHECKOUT, Revision, require_imported_from
+from benchmarks.revision import CHECKOUT, Revision, alias_moved_modules, require_imported_from
 
 #: Peers that cannot share an environment with the others.
 _ENVIRONMENTS = {
@@ -78,11 +78,14 @@ def _serve(builder: str, setting: Setting, revision: Path | None) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
+    if revision:
+        alias_moved_modules()
+
     import torch
 
     from benchmarks import passes
     from catalog import CatalogError
-    from catalog.measuring.training import train_beside
+    from catalog.commands.bench.meter import train_beside
 
     device, batches = torch.device(setting.device), None
     for line in sys.stdin:

@@ -13,7 +13,7 @@ import simplejpeg
 from PIL import Image
 
 import catalog
-from catalog.storage.pixels import pixel_array
+from catalog.storage.ipc import pixel_array
 
 SHARD = "data.arrow"
 Pairs = list[tuple[bytes, str]]

@@ -14,8 +14,8 @@ from torch import Tensor
 from benchmarks.data import read_pairs
 from benchmarks.jobs import Setting
 from benchmarks.ours import loader_for, packed, registered
-from catalog.image.header import read_header
-from catalog.measuring.meter import Batches
+from catalog.commands.bench.meter import Batches
+from catalog.image.decode import read_header
 
 _STORED_SIDE = 16  # Of the raw pixels. Copying large ones is no Python, and would hide it.
 
@@ -46,6 +46,6 @@ def from_raw(setting: Setting) -> Batches:
 
 def _stubbed(name: str, setting: Setting, **overrides: Any) -> Batches:
     mock.patch("catalog.image.gpu.resize.resample", _NoLaunch()).start()
-    mock.patch("catalog.loading.decoding._device_obstacles", return_value=[]).start()
+    mock.patch("catalog.loading.factory._device_obstacles", return_value=[]).start()
     torch.set_num_threads(1)
     return loader_for(name, setting, decode="gpu", **overrides)

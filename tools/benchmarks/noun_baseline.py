@@ -12,8 +12,8 @@ from typing import Any
 import nltk
 import open_clip
 
+from catalog.mappers.noun_prompts.entities import load_vocabulary
 from catalog.text.templates import template_set
-from catalog.text.vocabularies import load_vocabulary
 
 _TEMPLATES = template_set("full")
 _ENTITIES = load_vocabulary().spellings

@@ -18,8 +18,8 @@ import torch
 import catalog
 from benchmarks.data import SHARD, read_pairs
 from benchmarks.jobs import JOBS, Setting
-from catalog.cli.pack import pack
-from catalog.measuring.meter import Batches
+from catalog.commands.bench.meter import Batches
+from catalog.commands.pack.command import pack
 
 
 def ours(setting: Setting) -> Batches:

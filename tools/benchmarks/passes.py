@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from benchmarks.jobs import Setting
-from catalog.measuring import meter
+from catalog.commands.bench import meter
 
 Stream = Iterator[Mapping[str, Any]]
 

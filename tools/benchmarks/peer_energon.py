@@ -8,7 +8,7 @@ from megatron import energon
 from benchmarks.baseline import OnDevice, Sample, collate, with_tensors
 from benchmarks.jobs import Setting
 from benchmarks.peers import write_tars
-from catalog.measuring.meter import Batches
+from catalog.commands.bench.meter import Batches
 
 _DESCRIPTION = {
     "sample_type": {"__module__": "megatron.energon", "__class__": "CaptioningSample"},

@@ -19,8 +19,8 @@ from benchmarks.baseline import SIZE, OnDevice, crops, finish, normalizes
 from benchmarks.data import read_pairs
 from benchmarks.jobs import Restartable, Setting
 from benchmarks.peers import LONG_EPOCH
+from catalog.commands.bench.meter import Batches
 from catalog.image.normalize import IMAGENET
-from catalog.measuring.meter import Batches
 
 
 class _StoredJpeg(RGBImageField):

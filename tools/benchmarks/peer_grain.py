@@ -12,7 +12,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from benchmarks.baseline import OnDevice, Sample, finish, with_tensors
 from benchmarks.data import read_pairs
 from benchmarks.jobs import Restartable, Setting
-from catalog.measuring.meter import Batches
+from catalog.commands.bench.meter import Batches
 
 
 def with_processes(setting: Setting) -> Batches:

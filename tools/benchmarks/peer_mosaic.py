@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from benchmarks.baseline import OnDevice, collate, data_loader, with_tensors, workers
 from benchmarks.data import read_pairs
 from benchmarks.jobs import Setting
-from catalog.measuring.meter import Batches
+from catalog.commands.bench.meter import Batches
 
 
 def streamed(setting: Setting) -> Batches:

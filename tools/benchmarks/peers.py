@@ -28,8 +28,8 @@ from benchmarks.baseline import (
 )
 from benchmarks.data import read_pairs, read_table
 from benchmarks.jobs import Restartable, Setting
+from catalog.commands.bench.meter import Batches
 from catalog.image.normalize import IMAGENET
-from catalog.measuring.meter import Batches
 
 LONG_EPOCH = 2**16  #: Images, for the peers that can repeat their data but not for ever.
 

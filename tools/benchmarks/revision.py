@@ -3,9 +3,20 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
+#: The private modules that our contestants use, and where their contents were in the first release.
+_FORMER_MODULES = {
+    "commands.bench": ["measuring"],
+    "commands.bench.meter": ["measuring.meter", "measuring.training"],
+    "commands.pack.command": ["cli.pack"],
+    "image.decode": ["image.decode", "image.header"],
+    "loading.factory": ["loading.decoding"],
+    "storage.ipc": ["storage.ipc", "storage.pixels"],
+}
 
 
 @dataclass(frozen=True)
@@ -29,12 +40,22 @@ def export(name: str, folder: Path) -> Revision:
     source.mkdir(parents=True)
     archive = subprocess.check_output([*git, "archive", commit])
     subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-    if not (source / "catalog/native").exists():
+    if not (source / "hatch_build.py").exists():
         return Revision(name, commit, source)
     # Unbuilt, it would run without its kernel and be an unfairly slow rival.
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
     subprocess.run([*install, str(folder / "built"), str(source)], check=True)
     return Revision(name, commit, folder / "built")
+
+
+def alias_moved_modules() -> None:
+    """Lets the benchmark's imports work on a revision from before the modules moved."""
+    if find_spec("catalog.commands") is None:
+        for name, former in _FORMER_MODULES.items():
+            first, *others = (import_module(f"catalog.{module}") for module in former)
+            for other in others:
+                vars(first).update(vars(other) | vars(first))
+            sys.modules[f"catalog.{name}"] = first
 
 
 def require_imported_from(path: Path) -> None:

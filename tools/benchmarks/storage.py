@@ -11,7 +11,7 @@ import catalog
 from benchmarks.data import read_pairs, read_table
 from benchmarks.jobs import Setting
 from benchmarks.ours import loader_for
-from catalog.measuring.meter import Batches
+from catalog.commands.bench.meter import Batches
 
 
 def from_tar(setting: Setting) -> Batches:

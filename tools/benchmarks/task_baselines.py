@@ -8,8 +8,8 @@ from benchmarks import instruction_baseline, video_baseline
 from benchmarks.baseline import Rows, arrow_rows, data_loader, with_pillow
 from benchmarks.data import read_table
 from benchmarks.jobs import Setting
-from catalog.measuring.meter import Batches
-from catalog.text.hugging_face import load_tokenizer
+from catalog.commands.bench.meter import Batches
+from catalog.text.tokenizers import load_tokenizer
 
 
 def nouns(setting: Setting) -> Batches:

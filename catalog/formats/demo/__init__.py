@@ -5,17 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from catalog.config.class_lists import Classes
-from catalog.config.source_files import SourceFiles
-from catalog.errors import require_choice
-from catalog.formats.demo.classes import CLASSES, draw_classes
-from catalog.formats.demo.clips import draw_clips
-from catalog.formats.demo.drawing import BACKGROUNDS, COLOURS
-from catalog.formats.demo.questions import draw_questions
-from catalog.formats.demo.scenes import draw_scenes
-from catalog.formats.demo.things import draw_things
-from catalog.formats.format import Format
-from catalog.permutation import Indices
+from catalog.core.errors import require_choice
+from catalog.core.rng import Indices
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.classes import Classes
+from catalog.formats.demo.scenes import BACKGROUNDS, COLOURS, draw_questions, draw_scenes
+from catalog.formats.demo.tasks import CLASSES, draw_classes, draw_clips, draw_things
 
 __all__ = ["BACKGROUNDS", "COLOURS", "DEMO"]
 

@@ -1,24 +1,37 @@
-"""Scenes of two coloured shapes, with four true captions each."""
+"""Scenes of two coloured shapes, with true captions and questions."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations, product
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from catalog.formats.demo.drawing import (
-    BACKGROUNDS,
-    COLOURS,
-    OUTLINES,
-    SEED,
-    corners,
-    halved_jpeg,
-    with_article,
-)
-from catalog.permutation import Indices, permute
-from catalog.rng import Stream, derive
+from catalog.core.rng import Indices, Stream, derive, permute
+
+SEED = 2024
+
+COLOURS = {
+    "red": (220, 35, 35),
+    "orange": (250, 140, 20),
+    "yellow": (245, 220, 30),
+    "green": (30, 165, 60),
+    "blue": (35, 85, 230),
+    "purple": (140, 50, 190),
+    "pink": (255, 140, 195),
+}
+BACKGROUNDS = {"white": (245, 245, 245), "grey": (128, 128, 128), "black": (18, 18, 18)}
+#: The angle of the first corner, the number of corners, and their alternating radii.
+OUTLINES = {
+    "circle": (0, 48, (0.9, 0.9)),
+    "square": (45, 4, (1.1, 1.1)),
+    "triangle": (-90, 3, (1.1, 1.1)),
+    "star": (-90, 10, (1.1, 0.45)),
+}
+
 
 _CANVAS = 192
 #: How the first shape stands to the second, and the second to the first.
@@ -29,6 +42,28 @@ _SENTENCES = (
     "a {background} picture with {one} {relation} {other}",
     "there is {one} {relation} {other}, and the background is {background}",
 )
+
+
+_PLACES = {"row": ("on the left", "on the right"), "column": ("at the top", "at the bottom")}
+_ANSWERS = 10  # VQA's accuracy expects as many.
+
+
+def corners(outline: str) -> NDArray[np.float64]:
+    """`[N, 2]` points around the origin."""
+    start, count, radii = OUTLINES[outline]
+    angles = np.radians(start + np.arange(count) * 360 / count)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.resize(radii, (count, 1))
+
+
+def halved_jpeg(canvas: Image.Image) -> bytes:
+    """Pictures are drawn large and reduced, for smooth edges."""
+    file = io.BytesIO()
+    canvas.reduce(2).save(file, "JPEG", quality=92, subsampling=0)
+    return file.getvalue()
+
+
+def with_article(words: str) -> str:
+    return f"{'an' if words[0] in 'aeiou' else 'a'} {words}"
 
 
 @dataclass(frozen=True)
@@ -82,3 +117,32 @@ def draw_scenes(ids: Indices) -> Iterator[pa.RecordBatch]:
                 "image": list(map(Scene.picture, chosen, placing)),
             }
         )
+
+
+def draw_questions(ids: Indices) -> Iterator[pa.RecordBatch]:
+    scenes, rng = choose_scenes(ids), Stream.of_records(SEED, 0, ids)
+    asked = [*map(_ask, scenes, rng.fork("questions").uniform(3).tolist())]
+    yield pa.record_batch(
+        {
+            "image_id": ids,
+            "question_id": ids,
+            "question": [question for question, _ in asked],
+            "answers": [[answer] * _ANSWERS for _, answer in asked],
+            "image": [*map(Scene.picture, scenes, rng.fork("pictures").uniform(6).tolist())],
+        }
+    )
+
+
+def _ask(scene: Scene, draws: list[float]) -> tuple[str, str]:
+    topic, which, other = draws
+    side = int(which < 0.5)
+    (colour, outline), place = scene.shapes[side], _PLACES[scene.layout][side]
+    absent = [name for name in COLOURS if all(name != own for own, _ in scene.shapes)]
+    sought, is_there = (colour, "yes") if other < 0.5 else (absent[int(which * len(absent))], "no")
+    questions = [
+        (f"What colour is the shape {place}?", colour),
+        (f"Which shape is {place}?", outline),
+        ("What colour is the background?", scene.background),
+        (f"Is there {with_article(sought)} shape?", is_there),
+    ]
+    return questions[int(topic * len(questions))]

@@ -1,4 +1,4 @@
-"""Builds the index of a table, with its rows in the file's order, in bounded memory.
+"""Builds the index of a table in bounded memory, and links the rows that show the same image.
 
 Which columns occur, whether ids are numbers and which rows belong together is known only at
 the end. So the rows pass through a temporary file.
@@ -7,20 +7,55 @@ the end. So the rows pass through a temporary file.
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator
+from hashlib import blake2b
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from catalog.config.source_files import SourceFiles
-from catalog.errors import DataError
+from catalog.core.errors import DataError
+from catalog.core.rng import Indices
+from catalog.formats.base import SourceFiles
 from catalog.formats.tables.cells import Cells
-from catalog.formats.tables.groups import Groups
 from catalog.formats.tables.values import FIELDS, ID
 from catalog.storage.cache import cache_folder
-from catalog.storage.shard import FIRST_ROW, NEXT_ROW
+from catalog.storage.shard import FIRST_ROW, NEXT_ROW, NO_ROW
 
 _log = logging.getLogger("catalog")
+
+
+class Groups:
+    def __init__(self) -> None:
+        # Of 128 bits: with 64, two of a billion images would collide in one table of forty.
+        self._hashes = bytearray()
+
+    def add(self, identities: Iterable[str]) -> None:
+        self._hashes += b"".join(
+            [blake2b(text.encode(), digest_size=16).digest() for text in identities]
+        )
+
+    def links(self) -> tuple[Indices, Indices] | None:
+        """For each row, its group's first row and the next one. None if no two rows agree."""
+        high, low = np.frombuffer(self._hashes, np.uint64).reshape(-1, 2).T
+        ordered = np.sort(high)
+        if not (ordered[1:] == ordered[:-1]).any():
+            return None
+        del ordered
+        order = np.lexsort((low, high))  # Stable, so a group's rows stay in the file's order.
+        opens = np.zeros(len(order), bool)
+        opens[0] = True
+        for half in (high, low):
+            ordered = half[order]
+            opens[1:] |= ordered[1:] != ordered[:-1]
+        del high, low, half, ordered
+        self._hashes = bytearray()
+
+        first, following = np.empty_like(order), np.empty_like(order)
+        first[order] = order[opens][opens.cumsum() - 1]
+        following[order[:-1]] = order[1:]
+        following[order[np.roll(opens, -1)]] = NO_ROW
+        return first, following
 
 
 def index_rows(parts: Iterable[Cells], source: SourceFiles) -> Iterator[pa.RecordBatch]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TextIO, TypeVar
 
 import msgspec
 
-from catalog.errors import DataError, abridge
+from catalog.core.errors import DataError, abridge
 
 BLOCK = 1 << 20  #: Characters read at a time.
 _LONGEST_TOKEN = 16  # A value that ends or fails this near the buffer's end may just be cut off.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from catalog.errors import DataError, abridge
+from catalog.core.errors import DataError, abridge
 
 #: The usual names of the fields that have more than their own.
 _ALIASES = {

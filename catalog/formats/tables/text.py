@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from catalog.errors import DataError
+from catalog.core.errors import DataError
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torchcodec.decoders import decode_jpeg
 
-from catalog.image.header import Encoded, Headers, read_header
+from catalog.image.decode import Encoded, Headers, read_header
 from catalog.records.image_groups import ImageGroup
 
 #: TorchCodec raises RuntimeError for everything, so only its words tell the causes apart. These

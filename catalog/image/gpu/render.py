@@ -9,18 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.columnar import arange, table_of
-from catalog.image.batch import copy_pixels, render_group
+from catalog.core.columnar import arange, table_of
+from catalog.core.rng import Indices, Stream
+from catalog.image.batch import Plan, copy_pixels, render_group
+from catalog.image.decode import Headers, read_headers
 from catalog.image.geometry import Stretch
 from catalog.image.gpu import decode
 from catalog.image.gpu.resize import DeviceImages, resize_into
-from catalog.image.header import Headers, read_headers
 from catalog.image.memory import empty, upload
 from catalog.image.normalize import Normalize
-from catalog.image.plan import Plan
-from catalog.permutation import Indices
 from catalog.records.image_groups import ImageGroup, image_groups
-from catalog.rng import Stream
 
 #: A worker holds at most this many decoded pixels at once. A larger JPEG goes to the CPU.
 MOST_DECODED_PIXELS = 100_000_000

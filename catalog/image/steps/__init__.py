@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from catalog.image.steps.color_jitter import ColorJitter
-from catalog.image.steps.crop import Crop
-from catalog.image.steps.cutout import Cutout
-from catalog.image.steps.flip import Flip
-from catalog.image.steps.lighting import Lighting
-from catalog.image.steps.pad_crop import PadCrop
+from catalog.image.steps.base import InPlaceStep, Step
+from catalog.image.steps.color import ColorJitter, Lighting
+from catalog.image.steps.crops import Crop, Flip, PadCrop
+from catalog.image.steps.erasing import Cutout, RandomErasing
 from catalog.image.steps.rand_augment import RandAugment
-from catalog.image.steps.random_erasing import RandomErasing
-from catalog.image.steps.step import InPlaceStep, Step
 
 #: By their names in YAML.
 STEPS: dict[str, type[Step[Any]]] = {

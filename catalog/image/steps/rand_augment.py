@@ -1,24 +1,210 @@
-"""RandAugment (Cubuk et al., 2020), distributed as timm's."""
+"""RandAugment (Cubuk et al., 2020), with timm's operations, policy strings and distribution."""
 
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import lru_cache
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from catalog.config.typed import plain
-from catalog.errors import ConfigError, require_choice
+from catalog.config.schema import plain
+from catalog.core.errors import ConfigError, require_choice, require_count
+from catalog.core.rng import Stream
 from catalog.image.geometry import Size
-from catalog.image.options import settle
-from catalog.image.steps.kernels.dispatch import SKIP, Kernel, Schedule, run_schedule
-from catalog.image.steps.kernels.tensors import Integers, Values
-from catalog.image.steps.kernels.warp import TAPS, Sampling
-from catalog.image.steps.normal import normal
-from catalog.image.steps.operations import OPERATIONS, Move
-from catalog.image.steps.policy import Policy, parse_policy
-from catalog.rng import Stream
+from catalog.image.options import MOST_REPEATS, require_number, require_whole, settle
+from catalog.image.steps.base import SKIP, Integers, Kernel, Schedule, Values, normal, run_schedule
+from catalog.image.steps.color import (
+    auto_contrast,
+    brightness,
+    contrast,
+    equalize,
+    invert,
+    posterize,
+    saturation,
+    solarize,
+    solarize_add,
+)
+from catalog.image.steps.warp import (
+    TAPS,
+    Sampling,
+    Warp,
+    gaussian_blur,
+    rotate,
+    sharpness,
+    shear_x,
+    shear_y,
+    translate_x,
+    translate_y,
+)
+
+#: A kernel's argument, from the magnitude over ten and a random sign.
+Scale = Callable[[Values, Values], Values]
+
+
+_COMMON = (
+    *("AutoContrast", "Equalize", "Invert", "SolarizeAdd"),
+    *("Rotate", "ShearX", "ShearY", "TranslateXRel", "TranslateYRel"),
+)
+#: Under `inc1`, variants that grow stronger with the magnitude take the place of these.
+_VARIED = ("Posterize", "Solarize", "Color", "Contrast", "Brightness", "Sharpness")
+_THREE = ("SolarizeIncreasing", "Desaturate", "GaussianBlur")
+#: The sets of the key `t`, listed by weight.
+_SETS: dict[str, Mapping[int, tuple[str, ...]]] = {
+    "3a": {1: _THREE},
+    "3aw": {
+        6: _THREE,
+        3: ("Rotate",),
+        2: ("ShearX", "ShearY"),
+        1: (
+            *("AutoContrast", "Equalize", "Invert", "PosterizeIncreasing", "ColorIncreasing"),
+            *("ContrastIncreasing", "BrightnessIncreasing", "SharpnessIncreasing"),
+        ),
+    },
+    "weights": {
+        60: ("Rotate",),
+        40: ("ShearX", "ShearY"),
+        20: ("TranslateXRel", "TranslateYRel"),
+        5: ("AutoContrast", "ColorIncreasing", "SharpnessIncreasing"),
+        1: (
+            *("Equalize", "Invert", "SolarizeAdd", "PosterizeIncreasing", "SolarizeIncreasing"),
+            *("ContrastIncreasing", "BrightnessIncreasing"),
+        ),
+    },
+}
+_DEFAULTS = {"m": 10, "n": 2, "p": 0.5, "mstd": 0, "mmax": 10, "inc": 0}
+_SECTION = re.compile(r"([a-z]+)([0-9]{1,20})(\.[0-9]*)?")
+_UNIFORM_ABOVE = 100
+
 
 _FULL_MAGNITUDE = 10
+
+
+class Recolor(NamedTuple):
+    kernel: Kernel
+    scale: Scale = lambda level, sign: level
+
+
+class Move(NamedTuple):
+    """An operation that also needs an interpolation and a fill colour."""
+
+    warp: Warp
+    scale: Scale
+
+
+def _either_way(most: float) -> Scale:
+    return lambda level, sign: level * most * sign
+
+
+def _up_to(most: int, limit: float = np.inf) -> Scale:
+    return lambda level, sign: np.minimum(np.floor(level * most), limit)
+
+
+def _down_from(most: int) -> Scale:
+    return lambda level, sign: np.maximum(most - np.floor(level * most), 0)
+
+
+def _rising_factor(level: Values, sign: Values) -> Values:
+    """No change at magnitude five."""
+    return level * 1.8 + 0.1
+
+
+def _straying_factor(level: Values, sign: Values) -> Values:
+    """No change at magnitude zero."""
+    return np.maximum(1 + level * 0.9 * sign, 0.1)
+
+
+OPERATIONS: dict[str, Recolor | Move] = {
+    "AutoContrast": Recolor(auto_contrast),
+    "Equalize": Recolor(equalize),
+    "Invert": Recolor(invert),
+    "Posterize": Recolor(posterize, _up_to(4)),
+    "PosterizeIncreasing": Recolor(posterize, _down_from(4)),
+    "Solarize": Recolor(solarize, _up_to(256, limit=256)),
+    "SolarizeIncreasing": Recolor(solarize, _down_from(256)),
+    "SolarizeAdd": Recolor(solarize_add, _up_to(110, limit=128)),
+    "Color": Recolor(saturation, _rising_factor),
+    "ColorIncreasing": Recolor(saturation, _straying_factor),
+    "Contrast": Recolor(contrast, _rising_factor),
+    "ContrastIncreasing": Recolor(contrast, _straying_factor),
+    "Brightness": Recolor(brightness, _rising_factor),
+    "BrightnessIncreasing": Recolor(brightness, _straying_factor),
+    "Sharpness": Recolor(sharpness, _rising_factor),
+    "SharpnessIncreasing": Recolor(sharpness, _straying_factor),
+    "Desaturate": Recolor(saturation, lambda level, _: np.maximum(0.5 - 0.5 * level, 0)),
+    "GaussianBlur": Recolor(gaussian_blur, lambda level, _: np.minimum(0.1 + 1.9 * level, 2)),
+    "Rotate": Move(rotate, _either_way(30)),
+    "ShearX": Move(shear_x, _either_way(0.3)),
+    "ShearY": Move(shear_y, _either_way(0.3)),
+    "TranslateXRel": Move(translate_x, _either_way(0.45)),
+    "TranslateYRel": Move(translate_y, _either_way(0.45)),
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    operations: tuple[str, ...]
+    #: With weights, no image gets an operation twice. Without, each choice is independent.
+    weights: tuple[int, ...] | None
+    layers: int  #: `n`: how many operations are chosen for an image.
+    p: float  #: The probability that a chosen operation is applied.
+    magnitude: float  #: `m`
+    deviation: float | None  #: `mstd`. None draws uniformly from zero to `magnitude`.
+    ceiling: float  #: `mmax`
+
+
+@lru_cache(maxsize=64)
+def parse_policy(text: str) -> Policy:
+    """Refuses the sections that timm would silently ignore."""
+    try:
+        return _policy(*_sections(text))
+    except ConfigError as error:
+        raise ConfigError(f'rand_augment: in the policy "{text:.80}", {error}') from None
+
+
+def _sections(text: str) -> tuple[dict[str, float], str | None]:
+    """The numbers by their keys, and the name of the set."""
+    family, *sections = text.split("-")
+    if family != "rand":
+        raise ConfigError(
+            'the first word must be "rand", as in "rand-m9-mstd0.5-inc1". '
+            "AutoAugment and AugMix are not offered; pass timm's as `transform`."
+        )
+    numbers: dict[str, float] = {}
+    name = None
+    for section in sections:
+        if section.startswith("t"):
+            key, repeated = "t", name is not None
+            name = require_choice("set of operations", section[1:], _SETS)
+        elif match := _SECTION.fullmatch(section):
+            key = require_choice("key", match[1], [*_DEFAULTS, "t"])
+            repeated = key in numbers
+            numbers[key] = float(match[2] + match[3]) if match[3] else int(match[2])
+        else:
+            advice = ' For uniform magnitudes, write "mstd101".' if section == "mstdinf" else ""
+            raise ConfigError(f'"{section:.40}" must be a key and a number, such as "m9".{advice}')
+        if repeated:
+            raise ConfigError(f'the key "{key}" appears twice. Remove one.')
+    return _DEFAULTS | numbers, name
+
+
+def _policy(numbers: dict[str, float], name: str | None) -> Policy:
+    suffix = "Increasing" if require_count("inc", numbers["inc"], 0) else ""
+    groups = _SETS[name] if name else {1: (*_COMMON, *(varied + suffix for varied in _VARIED))}
+    weights = {operation: weight for weight, group in groups.items() for operation in group}
+    weighted, layers = len(groups) > 1, require_whole("n", numbers["n"], 0, MOST_REPEATS)
+    if weighted and layers > len(weights):
+        raise ConfigError(f"n must be at most {len(weights)}, as a weighted set repeats nothing.")
+    return Policy(
+        operations=tuple(weights),
+        weights=tuple(weights.values()) if weighted else None,
+        layers=layers,
+        p=require_number("p", numbers["p"], 0, 1),
+        magnitude=float(numbers["m"]),
+        deviation=None if numbers["mstd"] > _UNIFORM_ABOVE else numbers["mstd"],
+        ceiling=require_number("mmax", numbers["mmax"], 1),
+    )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from catalog.formats import csv_rows
+from catalog.formats import csv
 from tests.support.tables import as_csv, open_table, pairs
 
 COMMA = {"separator": ","}
@@ -19,7 +19,7 @@ def test_rows_group_by_image_and_keep_their_order_by_caption(tmp_path_factory, i
     for image, caption in rows:
         grouped.setdefault(image, []).append(caption)
 
-    with patch.object(csv_rows, "ROWS", 3):  # So that groups span chunks.
+    with patch.object(csv, "ROWS", 3):  # So that groups span chunks.
         by_image = pickle.loads(pickle.dumps(open_table(file, text, per="image", options=COMMA)))
         by_caption = open_table(file, text, per="caption", options=COMMA)
 

@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from catalog.core.rng import Stream
 from catalog.image.geometry import CenterCrop, RandomResizedCrop, Stretch, window_of
-from catalog.rng import Stream
 from tests.support.compare import pillow_window
 from tests.support.processes import run_code
 
@@ -71,7 +71,7 @@ def test_the_kernel_compiles_for_real_gpus(tmp_path):
     code = """
         import triton
         from triton.backends.compiler import GPUTarget
-        from catalog.image.gpu.kernel import resample
+        from catalog.image.gpu.resize import resample
 
         for architecture, output, vertical, bicubic in [
             (80, "u8", False, False), (90, "u8", False, True), (80, "u8", True, True),

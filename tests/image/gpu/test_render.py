@@ -171,7 +171,7 @@ def test_the_trial_decodes_a_file_and_launches_the_kernel(device, decoder_calls,
 
 
 def test_bench_times_the_stages_and_sees_wrong_pixels(captions, device, monkeypatch):
-    from catalog.cli.bench import _gpu_figures, _gpu_lines
+    from catalog.commands.bench.command import _gpu_figures, _gpu_lines
     from catalog.image.gpu import decode
 
     loader = catalog.build_loader(captions, batch_size=1, size=8)

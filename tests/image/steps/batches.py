@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from catalog.rng import Stream
+from catalog.core.rng import Stream
 from tests.support.data import photo
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from catalog.errors import ConfigError
+from catalog.core.errors import ConfigError
 from catalog.image.steps import STEPS, InPlaceStep, Step
 from tests.image.steps.batches import noise, run, stream
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms import functional as oracle
 
-from catalog.errors import ConfigError
+from catalog.core.errors import ConfigError
 from catalog.image.steps import Crop, PadCrop
 from tests.image.steps.batches import assert_equally_likely, noise, run, stream
 

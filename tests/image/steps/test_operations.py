@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from timm.data import auto_augment as oracle
 
-from catalog.image.steps.kernels.warp import Sampling
-from catalog.image.steps.operations import OPERATIONS, Move
+from catalog.image.steps.rand_augment import OPERATIONS, Move
+from catalog.image.steps.warp import Sampling
 from tests.image.steps.batches import batch_of, levels_between, made_up, noise, pictures_of
 
 FILL = (124, 116, 104)

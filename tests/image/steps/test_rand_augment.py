@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from timm.data import auto_augment as oracle
 
-from catalog.errors import ConfigError
+from catalog.core.errors import ConfigError
 from catalog.image.steps import RandAugment
 from tests.image.steps.batches import (
     assert_same_distribution,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from timm.data import random_erasing as oracle
 
 from catalog.image.steps import RandomErasing
-from catalog.image.steps.normal import normal_colors
+from catalog.image.steps.base import normal_colors
 from tests.image.steps.batches import assert_same_distribution, noise, run, stream
 
 

@@ -8,10 +8,10 @@ from PIL import Image
 from torchvision import transforms
 
 import catalog
-from catalog.mappers.partners import entity_index
-from catalog.rng import Stream
-from catalog.text import noun_cache
-from catalog.text.nouns import Tagger
+from catalog.core.rng import Stream
+from catalog.mappers.noun_prompts import nouns as noun_cache
+from catalog.mappers.noun_prompts.nouns import Tagger
+from catalog.mappers.noun_prompts.pairing import entity_index
 from tests.support.compare import assert_same
 from tests.support.processes import run
 
@@ -182,8 +182,8 @@ SCRIPT = """
 import sys
 import nltk
 import catalog
-from catalog.mappers.noun_prompts import NounPromptsMapper
-from catalog.mappers.partners import entity_index
+from catalog.mappers.noun_prompts.mapper import NounPromptsMapper
+from catalog.mappers.noun_prompts.pairing import entity_index
 from catalog.text import noun_cache
 
 print("started")

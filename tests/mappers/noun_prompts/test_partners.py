@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 import catalog
-from catalog.mappers.noun_prompts import NounPromptsMapper
-from catalog.mappers.partners import entity_index
+from catalog.mappers.noun_prompts.mapper import NounPromptsMapper
+from catalog.mappers.noun_prompts.pairing import entity_index
 from tests.support.compare import assert_same
 
 PETS = ["a dog", "two puppies", "a cat and a dog", "a kitten", "a bus", "an empty road"]

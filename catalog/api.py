@@ -1,0 +1,419 @@
+"""From a dataset's name to its mapper, loader and metrics. torch is imported only on use."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+
+from catalog.config.entry import Entry, Mix, Subset
+from catalog.config.linking import merge_mapper
+from catalog.config.plugins import DEFAULT_MAPPERS, EVALUATORS, MAPPERS, construct
+from catalog.config.roots import Root, RootedPath
+from catalog.core.cancellation import TIMEOUT
+from catalog.core.errors import ConfigError, DataError, naming, require_choice, suggest
+from catalog.core.progress import progress
+from catalog.records.opened import Opener
+from catalog.records.registry import check_plugins, entry_of, metadata
+
+if TYPE_CHECKING:
+    import torch
+
+    from catalog.loading import Loader
+    from catalog.loading.loader import Setup
+    from catalog.mappers import Mapper
+    from catalog.parallel.distributed import Ranks
+
+
+_log = logging.getLogger("catalog")
+_RECIPE_OPTIONS = ("recipe", "size", "interpolation", "resize", "img_scale", "flip", "cutout")
+
+MapperChoice = str | Mapping[str, Any] | Callable[..., Any] | None
+
+
+#: Loader options that could make a score miss samples, or depend on the number of ranks.
+_FIXED = ("train", "drop_last", "infinite", "max_bad", "rank", "world_size")
+
+
+def build_mapper(name: str, *, train: bool | None = None, **options: Any) -> Mapper:
+    """The mapper of `name`, with `options` on top of its entry's. It opens no file.
+
+    `mapper(record)` gives a dict of tensors without a batch axis.
+    """
+    entry = entry_of(name)
+    return _mapper(entry, _is_training(entry, train), None, options)
+
+
+def build_loader(
+    name: str | Entry | Mapping[str, str],
+    *,
+    batch_size: int | Mapping[str, int],
+    device: str | int | torch.device = "cpu",
+    decode: str = "auto",
+    resident_bytes: int = 2**31,
+    train: bool | None = None,
+    shuffle: bool | None = None,
+    drop_last: bool | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    worker_type: str = "thread",
+    start_method: str | None = None,
+    prefetch: int | None = None,
+    timeout: float | None = TIMEOUT,
+    rank: int | None = None,
+    world_size: int | None = None,
+    collate: bool = True,
+    infinite: bool = False,
+    max_bad: int = 0,
+    mapper: MapperChoice = None,
+    **overrides: Any,
+) -> Loader:
+    """A loader whose batches depend only on the data, the options, `seed` and the epoch.
+
+    Args:
+        name: A dataset, or a dict of them for a joint loader, which yields a dict of batches.
+        batch_size: Records in each batch of this process; for a joint loader, perhaps a dict.
+        device: Where the tensors arrive.
+        decode: Where JPEGs are decoded and resized: "auto", "cpu" or "gpu".
+        resident_bytes: A dataset of ready pixels up to this size is kept whole on the device.
+        train: Shuffle, augment and drop the last partial batch. Default: the entry's role.
+        shuffle, drop_last: Override those parts of `train`.
+        workers: Default: this rank's share of the usable cores. 0 works in the caller's thread.
+        worker_type: "thread", or "process" for user code that holds the GIL.
+        start_method: How multiprocessing starts worker processes.
+        prefetch: Batches made ahead. Default: `workers` + 2.
+        timeout: Seconds to wait for workers to make one batch. None waits for ever.
+        rank, world_size: Default: from torch.distributed, else 0 and 1.
+        collate: False yields detectron2's lists of dicts.
+        infinite: Run on through the epochs.
+        max_bad: Unreadable training records that may be replaced, per process and epoch.
+        mapper: A mapper's name, a dict of options as in YAML, or any callable on a record.
+            A joint loader also takes a dict of these, by its keys.
+        overrides: Options for the mapper, such as `size` or `tokenizer`.
+    """
+    from catalog.loading import Loader
+    from catalog.loading.factory import LoaderOptions, assemble, join
+
+    def set_up(one: str | Entry, size: Any, choice: MapperChoice) -> Setup:
+        entry = one if isinstance(one, Entry) else entry_of(one)
+        options = LoaderOptions(
+            batch_size=size,
+            device=device,
+            decode=decode,
+            resident_bytes=resident_bytes,
+            train=_is_training(entry, train),
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            workers=workers,
+            worker_type=worker_type,
+            start_method=start_method,
+            prefetch=prefetch,
+            timeout=timeout,
+            rank=rank,
+            world_size=world_size,
+            collate=collate,
+            infinite=infinite,
+            max_bad=max_bad,
+        )
+        built = _mapper(entry, options.train, choice, overrides, also_valid=vars(options))
+        records = Opener(entry)()
+        with naming(entry.name, ConfigError):
+            return assemble(records, built, options)
+
+    if not isinstance(name, Mapping):
+        return Loader(set_up(name, batch_size, mapper))
+    sizes = batch_size if isinstance(batch_size, Mapping) else dict.fromkeys(name, batch_size)
+    if not name or sizes.keys() != name.keys() or not all(isinstance(key, str) for key in name):
+        raise ConfigError(
+            f"A joint loader needs the same text keys for its names, {list(name)}, and for its "
+            f"batch sizes, {list(sizes)}. Give one batch_size for all, or one for each key."
+        )
+    is_by_key = isinstance(mapper, Mapping) and mapper.keys() <= name.keys()
+    choices: Any = mapper if is_by_key else dict.fromkeys(name, mapper)
+    return join({key: set_up(one, sizes[key], choices.get(key)) for key, one in name.items()})
+
+
+def mapper_options(entry: Entry) -> dict[str, Any]:
+    """The entry's, with the `type` that its evaluator picks unless it names one."""
+    default = {"type": DEFAULT_MAPPERS.get(entry.evaluator or "", "image_text")}
+    return merge_mapper(default, entry.mapper)
+
+
+def _warn_of_surprises(entry: Entry, given: Mapping[str, Any]) -> None:
+    if disputed := [key for key in entry.disputed if key != "role" and key not in given]:
+        _log.warning(
+            "%s: its members disagree on %s, so the defaults apply. Set them in its entry.",
+            entry.name,
+            ", ".join(disputed),
+        )
+    if given.get("transform") and (unused := [key for key in _RECIPE_OPTIONS if key in given]):
+        _log.warning(
+            "%s: %s will have no effect beside a transform.", entry.name, ", ".join(unused)
+        )
+
+
+def _is_training(entry: Entry, train: bool | None) -> bool:
+    if train is None and "role" in entry.disputed:
+        _log.warning(
+            "%s: its members have different roles, so it is not shuffled or augmented. "
+            "Set `role` in its entry, or pass train=True.",
+            entry.name,
+        )
+    return entry.role == "train" if train is None else bool(train)
+
+
+def _mapper(
+    entry: Entry,
+    train: bool,
+    choice: MapperChoice,
+    overrides: dict[str, Any],
+    also_valid: Iterable[str] = (),
+) -> Mapper:
+    from catalog.mappers import Mapper
+    from catalog.mappers.base import FunctionMapper
+
+    check_plugins(entry)
+    with naming(entry.name, ConfigError):
+        if choice is None or isinstance(choice, str | Mapping):
+            given = merge_mapper(merge_mapper({}, choice), overrides)
+            _warn_of_surprises(entry, given)
+            options = merge_mapper(mapper_options(entry), given)
+            factory = MAPPERS.get(options.pop("type"), "mapper")
+            context = {
+                "train": train,
+                "metadata": metadata(entry.name),
+                "open_records": Opener(entry.bare()),
+            }
+            choice = construct(factory, options, context, also_valid)
+        elif overrides:
+            raise ConfigError(
+                f"{', '.join(overrides)} cannot be applied to a mapper object. "
+                "Give such options to the mapper when you build it."
+            )
+        if isinstance(choice, type) or not callable(choice):
+            raise ConfigError(f"mapper must be a name, a dict or a mapper object, not {choice!r}.")
+    return choice if isinstance(choice, Mapper) else FunctionMapper(choice)
+
+
+@runtime_checkable
+class Evaluator(Protocol):
+    """detectron2's interface. Only the main rank's result of `evaluate` counts."""
+
+    def reset(self) -> None: ...
+    def process(self, inputs: Any, outputs: Any) -> None: ...
+    def evaluate(self) -> dict[str, Any]: ...
+
+
+EvaluatorChoice = str | Mapping[str, Any] | Evaluator | None
+
+
+def build_evaluator(
+    name: str,
+    *,
+    output_dir: str | os.PathLike[str] | None = None,
+    distributed: bool = True,
+    **options: Any,
+) -> Evaluator:
+    """The evaluator that the entry's tag picks, with `reset`, `process` and `evaluate`.
+
+    Args:
+        output_dir: Where an evaluator that writes files puts them. Default: it writes none.
+        distributed: False scores this process's samples alone, even among several ranks.
+        options: Options for the evaluator, such as `ensemble`; `type` replaces the tag.
+    """
+    entry = entry_of(name)
+    if any(isinstance(part.data, Mix) for part in entry.walk()):
+        raise ConfigError(f"{name}: a mix repeats records, so it cannot be scored. Use a `concat`.")
+    tag = options.pop("type", entry.evaluator)
+    if tag is None:
+        raise ConfigError(
+            f"{name}: its entry has no `evaluator`. Add one. {suggest('', EVALUATORS.names())}"
+        )
+    factory = EVALUATORS.get(str(tag).lower(), name)
+    context = {
+        "dataset_name": name,
+        "metadata": metadata(name),
+        "output_dir": output_dir,
+        "distributed": distributed,
+    }
+    with naming(name, ConfigError):
+        evaluator: Evaluator = construct(factory, options, context)
+    return evaluator
+
+
+def evaluate(
+    name: str,
+    model: Callable[[Any], Any],
+    *,
+    batch_size: int = 64,
+    device: str | int | torch.device | None = None,
+    evaluator: EvaluatorChoice = None,
+    output_dir: str | os.PathLike[str] | None = None,
+    distributed: bool = True,
+    **loader_options: Any,
+) -> dict[str, Any]:
+    """Score `model(batch)` on every record of `name`, in eval mode and without gradients.
+
+    Every rank must call this. All return the same metrics, or all raise.
+
+    Args:
+        batch_size: Records in each batch of this process.
+        device: Where the batches arrive. Default: where the model's parameters are.
+        evaluator: A tag, a dict of options for `build_evaluator`, or an evaluator object.
+        output_dir: Where an evaluator that writes files puts them.
+        distributed: False evaluates the whole split in this process, without the other ranks.
+        loader_options: Options for `build_loader`, such as `size`, `mapper` or `collate`.
+    """
+    from catalog.evaluators.inference import device_of
+    from catalog.parallel.distributed import Ranks
+
+    ranks = Ranks(name, distributed)
+    with ranks.together():
+        _check_call(name, model, loader_options)
+        scorer = _evaluator(name, evaluator, output_dir=output_dir, distributed=distributed)
+        loader = build_loader(
+            name,
+            batch_size=batch_size,
+            device=device_of(model) if device is None else device,
+            train=False,
+            rank=ranks.rank,
+            world_size=ranks.count,
+            **loader_options,
+        )
+    with loader:
+        return run_evaluation(name, model, loader, scorer, ranks)
+
+
+def run_evaluation(
+    name: str, model: Callable[[Any], Any], loader: Any, scorer: Evaluator, ranks: Ranks
+) -> dict[str, Any]:
+    """The loop of `evaluate`, for any loader that holds this rank's share."""
+    from catalog.evaluators.inference import inference
+
+    with (
+        ranks.together(),
+        inference(model, among_ranks=ranks.count > 1) as forward,
+        progress(name, len(loader), "batches") as advance,
+    ):
+        scorer.reset()
+        for batch in loader:
+            scorer.process(batch, forward(_shallow_copy(batch)))
+            advance(1)
+    with ranks.together():
+        metrics = scorer.evaluate()
+    return ranks.share(metrics or {})
+
+
+def _shallow_copy(batch: Any) -> Any:
+    """Models pop what they use, but the evaluator still needs the ids and labels."""
+    return [*map(copy, batch)] if isinstance(batch, list) else copy(batch)
+
+
+def _check_call(name: str, model: object, loader_options: Mapping[str, Any]) -> None:
+    if not callable(model):
+        raise ConfigError(f"{name}: model must be callable on a batch, not {model!r:.60}.")
+    if fixed := [key for key in _FIXED if key in loader_options]:
+        raise ConfigError(
+            f"{name}: evaluate scores every record once, so it takes no {', '.join(fixed)}. "
+            "For fewer records use a `subset`; for one rank alone, distributed=False."
+        )
+
+
+def _evaluator(name: str, choice: EvaluatorChoice, **context: Any) -> Evaluator:
+    if choice is None or isinstance(choice, str | Mapping):
+        options = {"type": choice} if isinstance(choice, str) else dict(choice or {})
+        return build_evaluator(name, **context | options)
+    if isinstance(choice, type) or not isinstance(choice, Evaluator):
+        raise ConfigError(
+            f"{name}: evaluator must be a tag, a dict, or an object with reset, process and "
+            f"evaluate; not {choice!r:.60}."
+        )
+    if context["output_dir"] is not None:
+        raise ConfigError(
+            f"{name}: output_dir cannot be applied to an evaluator object. "
+            "Give it to the evaluator when you build it."
+        )
+    return choice
+
+
+class _Parts(NamedTuple):
+    train: str
+    valid: str
+    rival: str  #: The other subset of the validation part's source.
+
+
+_PARTS = {
+    "cifar10": _Parts("cifar10_search_train", "cifar10_search_valid", "cifar10_search_train"),
+    "cifar100": _Parts("cifar100_train", "cifar100_search_valid", "cifar100_search_test"),
+    "imagenet16_120": _Parts(
+        "imagenet16_120_train", "imagenet16_120_search_valid", "imagenet16_120_search_test"
+    ),
+    "demo_classes": _Parts(
+        "demo_classes_search_train", "demo_classes_search_valid", "demo_classes_search_train"
+    ),
+}
+
+
+def build_search_loaders(
+    name: str,
+    *,
+    batch_size: int | Sequence[int],
+    splits: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> tuple[Loader, Loader, Loader]:
+    """The search, training and validation loaders. All shuffle and keep partial batches.
+
+    Args:
+        name: "cifar10", "cifar100", "imagenet16_120" (or "ImageNet16-120") or "demo_classes".
+        batch_size: One number, or a pair whose second is for the validation loader.
+        splits: The folder of the split files. Default: nas-benchmark below DATASET.
+        options: Options for `build_loader`, such as `cutout`, `device` or `seed`.
+    """
+    from catalog.loading.factory import pair
+
+    family = require_choice("search dataset", str(name).replace("-", "_"), _PARTS)
+    sizes = list(batch_size) if isinstance(batch_size, Sequence) else [batch_size] * 2
+    if len(sizes) != 2:
+        raise ConfigError(f"batch_size must be one number or a pair, not {batch_size!r}.")
+    if callable(options.get("mapper")):
+        raise ConfigError(
+            "one mapper object cannot serve both training and validation. "
+            "Pass options, or the name of a registered mapper."
+        )
+    train, valid, rival = (_entry(part, splits) for part in _PARTS[family])
+    _require_disjoint(valid, rival)
+
+    options = {"train": True, "drop_last": False} | options
+    training = build_loader(train, batch_size=sizes[0], **options)
+    # Ordered and resumed as in training, but mapped as in evaluation.
+    options["mapper"] = merge_mapper({"train": False}, options.get("mapper"))
+    validation = build_loader(valid, batch_size=sizes[1], **options)
+    return pair(training, validation), training, validation
+
+
+def _entry(name: str, splits: str | os.PathLike[str] | None) -> Entry:
+    entry = entry_of(name)
+    data = entry.data
+    if splits is None or not isinstance(data, Subset) or not isinstance(data.indices, RootedPath):
+        return entry
+    moved = RootedPath(Root(str(Path(splits).absolute())), PurePosixPath(data.indices.path).name)
+    return replace(entry, data=replace(data, indices=moved))
+
+
+def _require_disjoint(one: Entry, other: Entry) -> None:
+    import numpy as np
+
+    parts = [Opener(entry)() for entry in (one, other)]
+    keys = np.concatenate([part.select(np.arange(len(part))).image_keys() for part in parts])
+    if repeats := len(keys) - len(np.unique(keys)):
+        indices = one.data.indices if isinstance(one.data, Subset) else None
+        origin = indices() if isinstance(indices, RootedPath) else one.where
+        raise DataError(
+            f"{one.name} and {other.name} overlap: {repeats:,} of their indexes in {origin} are "
+            "repeats. They must be disjoint; restore the published split file."
+        )

@@ -1,0 +1,1 @@
+"""The commands of `catalog`, one module or folder each. `main.py` lists them."""

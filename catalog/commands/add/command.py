@@ -1,0 +1,113 @@
+"""`catalog add`: work out the entry for a file or folder."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from catalog.commands.entry_text import entry_as_yaml
+from catalog.core.errors import CatalogError, ConfigError, require_choice
+from catalog.core.progress import printable
+from catalog.records.registry import names
+from catalog.storage import inventory
+
+if TYPE_CHECKING:
+    from catalog.records.sequence import Records
+
+_log = logging.getLogger("catalog")
+_SHOWN = 3
+_FLAGS = {
+    "`columns": "--column FIELD=NAME",
+    "`encoding`": "--encoding",
+    "`images`": "--images",
+    "{quote:": "--quote ''",
+    "{separator:": "--separator",
+}
+
+
+def add(
+    name: Annotated[str, Argument(help="The new dataset's name.")],
+    path: Annotated[Path, Argument(help="A file, a folder or a quoted pattern.")],
+    to: Annotated[Path | None, Option(help="Append the entry to this YAML file.")] = None,
+    role: Annotated[str, Option(help="train or eval.")] = "eval",
+    split: Annotated[str | None, Option(help="Where PATH holds several.")] = None,
+    images: Annotated[Path | None, Option(help="Where image paths start.")] = None,
+    features: Annotated[Path | None, Option(help="The folder of clips' .npy files.")] = None,
+    column: Annotated[list[str] | None, Option(help="FIELD=NAME; may be repeated.")] = None,
+    encoding: Annotated[str | None, Option(help="Of its text. Default: UTF-8.")] = None,
+    separator: Annotated[str | None, Option(help="Of a CSV file. Default: found out.")] = None,
+    quote: Annotated[str | None, Option(help="Of a CSV file; '' if quotes are text.")] = None,
+) -> None:
+    """Work out the format and columns of PATH, show its first records, and print its entry."""
+    from catalog.commands.add.proposal import Hints, propose
+    from catalog.commands.entry_text import append_entry, require_free
+
+    if name in names():
+        raise ConfigError(f'There is already a dataset "{name}". Choose another name.')
+    if to:
+        require_free(to := to.expanduser(), name)
+    marks = {"separator": separator and separator.replace("\\t", "\t"), "quote": quote}
+    hints = Hints(
+        role=require_choice("role", role, ("train", "eval")),
+        images=images and images.expanduser().resolve(),
+        features=features and features.expanduser().resolve(),
+        split=split,
+        encoding=encoding,
+        columns=dict(map(_field_and_column, column or ())),
+        marks={key: mark for key, mark in marks.items() if mark is not None},
+    )
+    # Only the folder is resolved: a linked file, as in Hugging Face's cache, keeps its name.
+    path = path.expanduser().absolute()
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    try:
+        keys, records = propose(name, path, hints)
+    except CatalogError as error:
+        _forget_attempt(name)
+        flags = [flag for key, flag in _FLAGS.items() if key in str(error)]
+        hint = f"\nWith this command, use {' or '.join(flags)}." if flags else ""
+        raise CatalogError(f"{error}{hint}") from None
+    _show(records)
+    if to:
+        append_entry(to, name, keys)
+        _log.info("Added %s. To use it, put %s into CATALOG_PATH.", name, printable(to.absolute()))
+    else:
+        print(entry_as_yaml(name, keys), end="")
+
+
+def _forget_attempt(name: str) -> None:
+    """The cache would go on listing an unfinished index for a dataset that never came to be."""
+    with suppress(OSError):
+        inventory.clear(
+            lambda item: not item.is_complete and (item.users == (name,) or item.kind == "copy")
+        )
+
+
+def _field_and_column(text: str) -> tuple[str, str | None]:
+    field, equals, name = text.partition("=")
+    if not field or not equals:
+        raise ConfigError(f"--column takes FIELD=NAME, such as caption=title, not {text!r}.")
+    return field.strip(), name or None
+
+
+def _show(records: Records) -> None:
+    print(f"{records.name} has {len(records):,} record(s). The first:", file=sys.stderr)
+    first = [*records[:_SHOWN]]
+    for record in first:
+        fields = {k: v for k, v in record.items() if k not in ("dataset", "arr_id", "cur_id")}
+        line = ", ".join(f"{key}={value!r:.200}" for key, value in fields.items())
+        print(printable(f"  {line}"), file=sys.stderr)
+    if "video_id" in first[0]:
+        needs = "" if "feature_file" in first[0] else "--features, and "
+        _log.warning("To load clips, give %sthe mapper's max_video_len and max_length.", needs)
+    for key, flag in (("file_name", "--images"), ("feature_file", "--features")):
+        # Path.is_file raises for a name that is too long.
+        if absent := [r[key] for r in first if key in r and not os.path.isfile(r[key])]:  # noqa: PTH113
+            _log.warning(
+                "There is no file %s. Name its folder with %s.", printable(absent[0]), flag
+            )

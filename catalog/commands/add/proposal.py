@@ -1,0 +1,100 @@
+"""Proposes the entry for a path, and proves it by opening the data."""
+
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from catalog.commands.add.recognition import Head, guess_columns, read_head, recognise
+from catalog.config.declarations import layer_of_one
+from catalog.config.linking import link
+from catalog.config.roots import portable
+from catalog.core.errors import ConfigError
+from catalog.formats.folder import metadata_tables
+from catalog.records.opened import Opener
+from catalog.records.registry import check_plugins
+from catalog.records.sequence import Records
+from catalog.storage.image_tree import is_image_name
+
+_EVALUATORS = {"question": "vqa", "captions": "retrieval", "class_id": "classification"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the user says, which no guess overrides."""
+
+    role: str = "eval"
+    images: Path | None = None
+    features: Path | None = None
+    split: str | None = None
+    encoding: str | None = None
+    columns: dict[str, str | None] = field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)  #: The options `separator` and `quote`.
+
+
+def propose(name: str, path: Path, hints: Hints) -> tuple[dict[str, Any], Records]:
+    """The entry's keys, with absolute paths, and its records. Nothing is registered."""
+    layer_of_one(name, {"source": {"format": "csv", "encoding": hints.encoding}})  # Checks both.
+    keys: dict[str, Any] = {"source": _source(name, path, hints), "role": hints.role}
+    records = _open(name, keys)
+    if evaluator := next((tag for key, tag in _EVALUATORS.items() if key in records[0]), None):
+        keys["evaluator"] = evaluator
+    if "video_id" in records[0]:
+        keys["mapper"] = "video_text"
+    return keys | {"expect": len(records)}, records
+
+
+def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
+    source, first = recognise(path, hints.split, hints.encoding)
+    if source["format"] == "folder" and (tables := metadata_tables(first)):
+        table, first = recognise(tables[0], None, hints.encoding)
+        source = table | {"images": source["images"]}
+    head = read_head(source["format"], first, hints.encoding, hints.marks)
+    source |= head.keys
+    if source["format"] == "karpathy":
+        if hints.split is None:
+            raise ConfigError(f"{first} holds several splits. Choose one, as in --split test.")
+        source["split"] = hints.split
+    elif hints.split and not path.is_dir():
+        raise ConfigError("--split goes with a Karpathy file or a folder of splits only.")
+    is_table = source["format"] in ("csv", "json", "parquet")
+    columns = guess_columns(head.rows, hints.columns) if is_table else hints.columns
+    rest = {
+        "images": hints.images or source.get("images") or _find_images(first.parent, head),
+        "features": hints.features,
+        "encoding": hints.encoding,
+        "columns": columns,
+        "options": hints.marks,
+    }
+    source |= {key: str(v) if isinstance(v, Path) else v for key, v in rest.items() if v}
+    if columns.get("class_name"):
+        source["classes"] = _class_names(name, source)
+    return source
+
+
+def _find_images(folder: Path, head: Head) -> Path | None:
+    """The nearest folder that holds one of the first images; failing that, the table's own."""
+    names = [portable(v.strip()) for row in head.rows[:5] for v in row.values() if is_image_name(v)]
+    near = ("*/", "*/*/", "../", "../*/")
+    for place in chain([folder], chain.from_iterable(sorted(folder.glob(p)) for p in near)):
+        try:
+            if any((place / name.partition("#")[0]).is_file() for name in names):
+                return place if ".." not in place.parts else place.resolve()
+        except OSError:  # A neighbour that is not ours to look into.
+            continue
+    return folder if names else None
+
+
+def _class_names(name: str, source: dict[str, Any]) -> list[str]:
+    """All values of the column, which the reader yields when they are taken for captions."""
+    columns = source["columns"] | {"caption": source["columns"]["class_name"], "class_name": None}
+    shards = _open(name, {"source": source | {"columns": columns}}).shards
+    chunks = (chunk for shard in shards for chunk in shard.column("caption").chunks)
+    return sorted({text.strip() for chunk in chunks for text in chunk.flatten().unique().tolist()})
+
+
+def _open(name: str, keys: dict[str, Any]) -> Records:
+    [declaration] = layer_of_one(name, keys).entries
+    entry = link({name: declaration}, {})[name]
+    check_plugins(entry)
+    return Opener(entry)()

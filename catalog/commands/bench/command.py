@@ -1,0 +1,153 @@
+"""`catalog bench`: how fast a dataset loads on this machine, and what holds it back."""
+
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from typer import Option
+
+from catalog.api import build_loader
+from catalog.commands.options import (
+    AsJson,
+    BatchSize,
+    MapperText,
+    Name,
+    Recipe,
+    Size,
+    Tokenizer,
+    Workers,
+    mapper_options,
+)
+from catalog.commands.output import print_json
+from catalog.core.errors import ConfigError
+from catalog.core.progress import progress
+
+_STEPS_BESIDE = 6
+
+
+def bench(
+    name: Name,
+    batch_size: BatchSize = 32,
+    device: Annotated[str, Option(help="Where the batches arrive.")] = "cpu",
+    decode: Annotated[str, Option(help="auto, cpu or gpu.")] = "auto",
+    workers: Workers = None,
+    worker_type: Annotated[str, Option(help="thread or process.")] = "thread",
+    recipe: Recipe = None,
+    size: Size = None,
+    tokenizer: Tokenizer = None,
+    mapper: MapperText = None,
+    seconds: Annotated[float, Option(help="The length of each of three passes.")] = 2,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a dataset's loader, alone and beside a training step, and name the bottleneck."""
+    if not 0 < seconds < math.inf:
+        raise ConfigError(f"--seconds must be a positive number, not {seconds}.")
+    options = mapper_options(mapper, recipe=recipe, size=size, tokenizer=tokenizer)
+
+    from catalog.commands.bench.meter import megabytes, peak_megabytes, time_pass, train_beside
+    from catalog.commands.bench.stages import ADVICE, stage_seconds
+    from catalog.core import native
+    from catalog.loading.transfer import resolve_device
+
+    place, idle = resolve_device(device), megabytes()
+    loader = build_loader(
+        name,
+        batch_size=batch_size,
+        device=place,
+        decode=decode,
+        workers=workers,
+        worker_type=worker_type,
+        infinite=True,
+        drop_last=False,
+        mapper=options,
+    )
+
+    def for_a_while() -> Iterator[Any]:
+        end = time.perf_counter() + seconds
+        for batch in loader:
+            yield batch
+            if time.perf_counter() > end:
+                return
+
+    with loader, progress(f"Measuring {name}", 6, "parts") as advance:
+
+        def part(result: Any) -> Any:
+            advance(1)
+            return result
+
+        stages = part(stage_seconds(loader.dataset, loader.mapper, batch_size, place))
+        peak = part(peak_megabytes(for_a_while()))
+        passes = [asdict(part(time_pass(for_a_while(), place))) for _ in range(3)]
+        figures: dict[str, Any] = {
+            key: statistics.median(p[key] for p in passes) for key in passes[0]
+        }
+        # Slower than the loader even when that has only the cores which the step leaves.
+        step = 3 * batch_size / figures["images_per_second"]
+        figures |= asdict(part(train_beside(loader, place, step, _STEPS_BESIDE)))
+
+    figures |= {
+        "peak_memory_mb": max(peak - idle, 0),
+        "step_seconds": step,
+        "stage_ms": {stage: 1000 * cost for stage, cost in stages.items()},
+        "bottleneck": max(stages, key=stages.get),
+    }
+    figures["kernel"] = native.description()
+    if place.type == "cuda":
+        figures["gpu"] = _gpu_figures(loader, batch_size, place)
+    if as_json:
+        print_json(figures)
+    else:
+        print(_report(figures, ADVICE))
+
+
+def _gpu_figures(loader: Any, batch_size: int, device: Any) -> dict[str, Any]:
+    """Of decoding on the GPU, even if the loader did not use it; or else what that would need."""
+    from catalog.loading.factory import choose_target, recipe_pipeline
+
+    try:
+        choose_target("gpu", device, loader.mapper, processes=False)
+    except ConfigError as error:
+        return {"obstacle": str(error)}
+    from catalog.commands.bench.gpu import measure_gpu
+
+    pipeline = recipe_pipeline(loader.mapper)
+    assert pipeline
+    return asdict(measure_gpu(loader.dataset, pipeline, batch_size, device))
+
+
+def _report(figures: dict[str, Any], advice: dict[str, str]) -> str:
+    lines = [
+        f"Speed          {figures['images_per_second']:,.0f} images/s",
+        f"Cores used     {figures['cores']:.1f}",
+        f"Peak memory    {figures['peak_memory_mb']:,.0f} MB",
+        f"First batch    {figures['first_batch_seconds']:.2f} s",
+        f"Native kernel  {figures['kernel']}",
+        f"Beside a training step of {figures['step_seconds']:.2f} s, that step waits "
+        f"{figures['wait']:.1%} of its time and slows by {figures['slow_down']:.1%}.",
+        "",
+        "For each record, on one CPU core:",
+        *_stage_lines(figures["stage_ms"]),
+        f"Bottleneck: {figures['bottleneck']}. {advice[figures['bottleneck']]}",
+    ]
+    if "gpu" in figures:
+        lines += ["", *_gpu_lines(figures["gpu"])]
+    return "\n".join(lines)
+
+
+def _stage_lines(stages: dict[str, float]) -> list[str]:
+    return [f"  {s:<22}{ms:8.3f} ms {ms / sum(stages.values()):5.0%}" for s, ms in stages.items()]
+
+
+def _gpu_lines(gpu: dict[str, Any]) -> list[str]:
+    if "obstacle" in gpu:
+        return [f"Decoding on the GPU was not measured: {gpu['obstacle']}"]
+    return [
+        "For each record, with --decode gpu:",
+        *_stage_lines(gpu["stage_ms"]),
+        f"Its pixels differ from the CPU's by {gpu['mean_difference']:.2f} levels on average, by "
+        f"{gpu['worst_image_difference']:.2f} in the worst image, and by "
+        f"{gpu['worst_pixel_difference']:.0f} at the worst pixel.",
+    ]

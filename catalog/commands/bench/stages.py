@@ -1,0 +1,126 @@
+"""Where a record's time goes, on one core."""
+
+import copy
+import timeit
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import cast
+
+import numpy as np
+import torch
+
+from catalog.commands.bench.meter import clock
+from catalog.core.rng import Stream
+from catalog.image import kernel
+from catalog.image.batch import Plan, render_on_cpu
+from catalog.image.memory import empty
+from catalog.image.pipeline import CPU, RecipePipeline
+from catalog.image.resize import decode_for_window, resize
+from catalog.loading.factory import recipe_pipeline
+from catalog.mappers.base import BatchMapper, Mapper
+from catalog.mappers.image import ImageMapper
+from catalog.records.image_groups import image_groups
+from catalog.records.selection import Selection
+from catalog.records.sequence import Records
+
+#: What to do when a stage is the slowest.
+ADVICE = {
+    "find records": "Use larger batches, or fewer and larger shards.",
+    "read images": "Move the data to a local disk, or `catalog pack` it into large files.",
+    "decode": "Try `catalog pack --raw` or `--max-side`.",
+    "resize and augment": "Use a lighter recipe, or a GPU, on which the steps then run.",
+    "tokenise and the rest": 'Use a faster tokenizer, or worker_type="process".',
+    "your mapper": 'Use a recipe in place of a transform, or worker_type="process".',
+    "copy to the device": "Ask for uint8 or 16-bit pixels.",
+}
+
+
+def stage_seconds(
+    records: Records, mapper: Mapper, count: int, device: torch.device
+) -> dict[str, float]:
+    """Seconds for each record, from a random batch, which a large dataset has not cached."""
+    selection, rng = random_batch(records, count)
+    stages = {"find records": seconds_of(lambda: records.select(selection.indices).fields())}
+    with _one_thread():
+        if not (isinstance(mapper, BatchMapper) and mapper.maps_batches):
+            stages["your mapper"] = seconds_of(lambda: [*map(mapper, selection.records)])
+        else:
+            if isinstance(mapper, ImageMapper) and (pipeline := recipe_pipeline(mapper)):
+                stages |= _image_stages(pipeline, selection, rng)
+                images = pipeline.load(selection, rng, CPU)
+                if device.type == "cuda":
+                    pixels = images.pixels.pin_memory()
+                    stages["copy to the device"] = seconds_of(
+                        lambda: pixels.to(device), device=device
+                    )
+                # Images that are already there leave only the rest of the mapper to be timed.
+                mapper = copy.copy(mapper)
+                mapper.images = cast(RecipePipeline, SimpleNamespace(load=lambda *_: images))
+            rest = partial(mapper.map_batch, selection, rng, CPU)
+            stages["tokenise and the rest"] = seconds_of(rest)
+    return {stage: max(seconds, 0) / count for stage, seconds in stages.items()}
+
+
+def random_batch(records: Records, count: int) -> tuple[Selection, Stream]:
+    indices = np.random.default_rng().integers(len(records), size=count)
+    selection = records.select(indices)
+    selection.rejected = {}
+    return selection, Stream.of_records(0, 0, indices)
+
+
+def seconds_of(
+    work: Callable[[], object], repeats: int = 3, device: torch.device = CPU.device
+) -> float:
+    """The quickest run, until `device` has finished it."""
+    return min(timeit.repeat(lambda: (work(), clock(device)), number=1, repeat=repeats))
+
+
+def _image_stages(pipeline: RecipePipeline, selection: Selection, rng: Stream) -> dict[str, float]:
+    plan = Plan(selection, pipeline.recipe, rng)
+    render = partial(render_on_cpu, plan, None)
+
+    def read() -> None:
+        for _ in image_groups(selection):
+            pass
+
+    is_ready = pipeline.keeps_ready_pixels(selection.shards)
+    stages = {"read images": seconds_of(render if is_ready else read, repeats=1)}
+    resizing = 0.0 if is_ready else seconds_of(render) - seconds_of(read)
+    if not selection.shards.pixel_size:
+        both, resizing = resizing, _resizing_seconds(plan)
+        stages["decode"] = both - resizing
+    return stages | {
+        "resize and augment": resizing + seconds_of(partial(pipeline.finish, render(), rng))
+    }
+
+
+def _resizing_seconds(plan: Plan) -> float:
+    """The kernel resizes while it decodes. So this times it on images that are already decoded."""
+    decoded = []
+    for slot, image in plan.selection.images():
+        with suppress(ValueError):
+            pixels, window = decode_for_window(
+                image, partial(plan.window, slot), plan.interpolation
+            )
+            decoded.append((np.ascontiguousarray(pixels), window))
+    if not (decoded and kernel.supports(plan.interpolation)):
+        return seconds_of(lambda: [resize(*one, plan.interpolation) for one in decoded])
+    rows = [(p.ctypes.data, p.size, *p.shape[:2], *down, *across) for p, (down, across) in decoded]
+    table = np.array(rows, np.int64).T
+    sources = kernel.Sources(table[0], table[1], kernel.INTERLEAVED, table[2], table[3])
+    batch, slots = empty((len(rows), 3, *plan.size), torch.uint8), np.arange(len(rows))
+    return seconds_of(
+        partial(kernel.render, sources, table[4:], 0, plan.interpolation, batch, slots)
+    )
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

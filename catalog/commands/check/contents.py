@@ -1,0 +1,109 @@
+"""The second pass: decodes images and reads features, to judge, measure and hash them."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import DecompressionBombError
+
+from catalog.commands.check.findings import Flaw
+from catalog.core.rng import Indices
+from catalog.image.decode import decode, read_header
+from catalog.records.selection import NO_SUCH_FILE, Selection, StoredImage
+from catalog.records.sequence import Records
+from catalog.storage.shard import Shard
+from catalog.video.features import features_of
+
+NOTHING, IMAGE, FEATURES = range(3)
+#: For features, `height` counts the frames. Only sound content has a size and a `digest`.
+CONTENTS = np.dtype(
+    [("digest", "i8"), ("height", "i4"), ("width", "i4"), ("flaws", "u2"), ("medium", "u1")]
+)
+
+
+class Flawed(NamedTuple):
+    flaw: Flaw
+    reason: str
+
+
+_Outcome = NDArray[Any] | Flawed
+
+
+def read_contents(
+    records: Records, indices: Indices, max_pixels: int
+) -> tuple[NDArray[np.void], dict[int, Flawed]]:
+    """A row for each record, and by index what is wrong with any."""
+    rows, flawed = np.zeros(len(indices), CONTENTS), {}
+    rows["medium"] = [_medium(records.shards[n]) for n in records.view.locate(indices)[:, 0]]
+    for medium in (IMAGE, FEATURES):
+        if not len(slots := np.flatnonzero(rows["medium"] == medium)):
+            continue
+        selection = records.select(indices[slots])
+        outcomes = _images(selection, max_pixels) if medium == IMAGE else _features(selection)
+        for slot, outcome in outcomes:
+            if isinstance(outcome, Flawed):
+                flawed[int(selection.indices[slot])] = outcome
+                rows["flaws"][slots[slot]] = outcome.flaw
+            else:
+                rows[slots[slot]] = _digest(outcome), *outcome.shape[:2], 0, medium
+    return rows, flawed
+
+
+def _medium(shard: Shard) -> int:
+    if "image" in shard.columns:
+        return IMAGE
+    return FEATURES if shard.has_features else NOTHING
+
+
+def _images(selection: Selection, max_pixels: int) -> Iterator[tuple[int, _Outcome]]:
+    selection.rejected = {}
+    for slot, image in selection.images():
+        yield slot, _pixels(image, max_pixels)
+    for slot, error in selection.rejected.items():
+        yield slot, Flawed(Flaw.MISSING, error.reason)
+
+
+def _pixels(image: StoredImage, max_pixels: int) -> _Outcome:
+    if not isinstance(image, np.ndarray):
+        header = read_header(image)
+        if header and (oversized := _oversized(*header.upright_size, max_pixels)):
+            return oversized
+        try:
+            image = decode(image)
+        except ValueError as reason:
+            is_huge = isinstance(reason.__cause__, DecompressionBombError)
+            return Flawed(Flaw.OVERSIZED if is_huge else Flaw.DAMAGED, str(reason))
+    return _oversized(image.shape[0], image.shape[1], max_pixels) or image
+
+
+def _oversized(height: int, width: int, max_pixels: int) -> Flawed | None:
+    if height * width <= max_pixels:
+        return None
+    return Flawed(Flaw.OVERSIZED, f"it has {width} x {height} pixels, above {max_pixels:,}")
+
+
+def _features(selection: Selection) -> Iterator[tuple[int, _Outcome]]:
+    selection.rejected = {}
+    for slot, stored in features_of(selection):
+        with np.errstate(over="ignore"):  # What overflows here is infinite for the model too.
+            features = stored.astype(np.float32)
+        if not len(features):
+            yield slot, Flawed(Flaw.DAMAGED, "it has no frames")
+        elif not np.isfinite(features).all():
+            yield slot, Flawed(Flaw.DAMAGED, "it holds NaN or infinite values")
+        else:
+            yield slot, features
+    for slot, error in selection.rejected.items():
+        if error.reason == NO_SUCH_FILE:
+            yield slot, Flawed(Flaw.MISSING, error.reason)
+        else:
+            yield slot, Flawed(Flaw.DAMAGED, error.reason)
+
+
+def _digest(values: NDArray[Any]) -> int:
+    """Of the decoded values, so that neither a name, metadata nor the container hides a copy."""
+    digest = hashlib.sha256(str(values.shape).encode())  # Most CPUs have instructions for it.
+    digest.update(np.ascontiguousarray(values).data)
+    return int.from_bytes(digest.digest()[:8], "little", signed=True)

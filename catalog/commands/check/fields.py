@@ -1,0 +1,216 @@
+"""The first pass: each record's texts, token counts, label and id, and where it is stored."""
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.commands.check.findings import Flaw, Reasons
+from catalog.config.entry import Entry
+from catalog.config.linking import merge_mapper
+from catalog.mappers.image_text import ImageTextMapper
+from catalog.mappers.instruction import InstructionMapper
+from catalog.mappers.noun_prompts.mapper import NounPromptsMapper
+from catalog.mappers.video_text import SPECIAL_TOKENS, VideoTextMapper
+from catalog.records.derived import text_keys
+from catalog.records.selection import Selection
+from catalog.storage.shard import Record, Shard, loose_file
+from catalog.text.clip import ClipTokenizer
+from catalog.text.instructions import (
+    InstructionPrompts,
+    InstructionTokenizer,
+    Row,
+    answers_in,
+    vote,
+)
+from catalog.text.tokenizers import Encoder, build_tokenizer
+from catalog.text.validation import Scripts, fault_in
+from catalog.video.features import clips_in
+
+_Options = dict[str, Any]
+
+
+#: All that is kept of a record. Three hashes say where its image or features are stored, what its
+#: id is, and what that id stands for; several captions of one image agree in all three.
+FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("named", "i8"), ("flaws", "u2")])
+
+_Found = Iterator[tuple[Flaw, str]]
+
+
+@dataclass(frozen=True)
+class Ruler:
+    limit: int
+    #: The length of each text, special tokens included. ValueError if the mapper would reject it.
+    measure: Callable[[Record], list[int]]
+
+
+def ruler_for(mapper: object, entry: Entry, overrides: _Options) -> Ruler | None:
+    """None if the mapper has no text, or is the user's own."""
+    for kind, make in _RULERS.items():
+        if isinstance(mapper, kind):
+            defaults = {key: p.default for key, p in inspect.signature(kind).parameters.items()}
+            options = defaults | merge_mapper(entry.mapper, overrides)
+            return make(mapper.tokenizer, options | {"train": entry.role == "train"})
+    return None
+
+
+def _for_captions(tokenizer: Any, options: _Options) -> Ruler:
+    limit = build_tokenizer(tokenizer, options["max_length"]).max_length
+    scripts = Scripts(options.get("reject_scripts", ()))
+    encode = None if isinstance(tokenizer, ClipTokenizer) else Encoder(tokenizer)
+    special = sum(map(len, encode.frame())) if encode else 2  # CLIP's start and end.
+
+    def measure(record: Record) -> list[int]:
+        captions = record.get("captions", [])
+        if fault := next(filter(None, map(scripts.fault_in, captions)), None):
+            raise ValueError(fault)
+        rows = encode(captions) if encode else map(tokenizer.encode, captions)
+        lengths = [len(ids) + special for ids in rows]
+        if not options.get("truncate", True) and (longest := max(lengths, default=0)) > limit:
+            raise ValueError(f"it takes {longest} tokens, more than {limit}, and truncate is off")
+        return lengths
+
+    return Ruler(limit, measure)
+
+
+def _for_clips(tokenizer: Any, options: _Options) -> Ruler:
+    encode = Encoder(tokenizer)
+
+    def measure(record: Record) -> list[int]:
+        lengths = [*map(len, encode(record.get("captions", [])))]
+        if (joined := clips_in(record).caption_indexes) is not None:
+            if (last := max(joined, default=-1)) >= len(lengths):
+                raise ValueError(f"its caption {last} is wanted, but it has only {len(lengths)}")
+            lengths = [sum(lengths[number] for number in joined)]
+        return [length + SPECIAL_TOKENS for length in lengths]
+
+    return Ruler(options["max_length"] - options["max_video_len"], measure)
+
+
+def _for_questions(tokenizer: Any, options: _Options) -> Ruler:
+    keys = "template", "options_template", "image_token", "response_marker"
+    prompts, limit = InstructionPrompts(*(options[key] for key in keys)), options["max_length"]
+    cut, uncut = (
+        InstructionTokenizer(
+            tokenizer, prompts, most, add_eos=options["add_eos"] and options["train"]
+        )
+        for most in (limit, sys.maxsize)
+    )
+
+    def row(record: Record, text: InstructionTokenizer) -> Row:
+        if not options["train"]:
+            return text.for_generation([prompts.write(record["question"])])[0]
+        answer, distinct = vote(answers_in(record["answers"]))
+        # The longer of the two prompts, since some epoch will draw it.
+        offered = distinct if options["option_prob"] and len(distinct) > 1 else ()
+        return text.for_training([prompts.write(record["question"], offered)], [answer])[0]
+
+    def measure(record: Record) -> list[int]:
+        if "question" not in record:
+            raise ValueError("it has no question")
+        whole = row(record, uncut)
+        if fault := (row(record, cut) if len(whole.ids) >= limit else whole).fault:
+            raise ValueError(fault)
+        return [len(whole.ids)]
+
+    return Ruler(limit, measure)
+
+
+_RULERS: dict[Any, Callable[[Any, _Options], Ruler]] = {
+    ImageTextMapper: _for_captions,
+    NounPromptsMapper: _for_captions,
+    VideoTextMapper: _for_clips,
+    InstructionMapper: _for_questions,
+}
+
+
+@dataclass
+class Tallies:
+    """How often each length and each class occurs."""
+
+    words: Counter[int] = field(default_factory=Counter)
+    tokens: Counter[int] = field(default_factory=Counter)
+    classes: Counter[int] = field(default_factory=Counter)
+
+    def __add__(self, other: "Tallies") -> "Tallies":
+        return Tallies(
+            self.words + other.words, self.tokens + other.tokens, self.classes + other.classes
+        )
+
+
+@dataclass(frozen=True)
+class FieldReader:
+    entry: Entry
+    ruler: Ruler | None
+    class_counts: Mapping[str, int | None]  #: For each source.
+    reasons: Reasons
+    tallies: Tallies = field(default_factory=Tallies)
+
+    def read(self, selection: Selection) -> NDArray[np.void]:
+        shards = [selection.shards[number] for number in selection.places[:, 0].tolist()]
+        rows = np.zeros(len(selection), FIELDS)
+        identities = zip(*map(_identity, selection.records, shards), strict=True)
+        rows["place"], rows["id"], rows["named"] = map(text_keys, identities)
+        for slot, record in enumerate(selection.records):
+            for flaw, reason in (*self._text(record), *self._label(record)):
+                rows["flaws"][slot] |= flaw.value
+                self.reasons.add(flaw, int(selection.indices[slot]), reason)
+        return rows
+
+    def _text(self, record: Record) -> _Found:
+        texts = [record["question"]] if "question" in record else record.get("captions", [])
+        if fault := fault_in(texts, "question" if "question" in record else "caption"):
+            yield Flaw.UNUSABLE, fault
+            return
+        words = [len(text.split()) for text in texts]
+        self.tallies.words.update(words)
+        if 0 in words:
+            which = "question" if "question" in record else f"caption {words.index(0)}"
+            yield Flaw.EMPTY_TEXT, f"its {which if words[1:] else which.split()[0]} is empty"
+        try:
+            is_unanswered = "question" in record and not answers_in(record.get("answers"))
+            if is_unanswered and self.entry.role == "train":
+                raise ValueError("it has no answer to train on")
+            lengths = self.ruler.measure(record) if self.ruler else []
+        except ValueError as reason:
+            yield Flaw.UNUSABLE, str(reason)
+            return
+        self.tallies.tokens.update(lengths)
+        if self.ruler and (longest := max(lengths, default=0)) > self.ruler.limit:
+            yield Flaw.CUT_TEXT, f"it takes {longest} tokens, and {self.ruler.limit} fit"
+
+    def _label(self, record: Record) -> _Found:
+        if "class_id" not in record and self.entry.evaluator != "classification":
+            return
+        label, count = record.get("class_id"), self.class_counts[record["dataset"]]
+        if label is None:
+            yield Flaw.BAD_LABEL, "it has no class id"
+        elif label < 0 or (count and label >= count):
+            allowed = f"run from 0 to {count - 1}" if count else "start at 0"
+            yield Flaw.BAD_LABEL, f"its class id is {label}, but ids {allowed}"
+        else:
+            self.tallies.classes[label] += 1
+
+
+def stored_id(record: Record, shard: Shard) -> Any:
+    """As the table has it: records number "coco_1" and "vg_1" alike, yet those are two ids."""
+    names = ["question_id"] if "question" in record else ["video_id", "image_id"]
+    name = next(filter(shard.columns.__contains__, names), None)
+    return name and shard.column(name)[record["cur_id"]].as_py()
+
+
+def _identity(record: Record, shard: Shard) -> tuple[str, str, str]:
+    file, row = loose_file(record), record["cur_id"]
+    place = file or f"{shard.path}\0{row}"
+    if "question" in record:
+        named = f"{shard.path}\0{row}"
+    else:
+        named = file or f"{shard.path}\0{shard.group_of(row)}"
+    # Each source has its own ids. A record without one can clash with no other.
+    id_ = stored_id(record, shard)
+    return place, named if id_ is None else f"{shard.dataset}\0\0{id_}", named

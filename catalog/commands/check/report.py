@@ -1,0 +1,198 @@
+"""Checks datasets, each by itself and then against each other, and summarises them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from catalog.api import build_mapper
+from catalog.commands.check.contents import FEATURES, IMAGE
+from catalog.commands.check.fields import Ruler, ruler_for
+from catalog.commands.check.findings import (
+    PHRASES,
+    Example,
+    Finding,
+    Flaw,
+    Report,
+    counted,
+    faults_for,
+)
+from catalog.commands.check.scan import (
+    Options,
+    Scan,
+    mark_duplicates,
+    mark_feature_widths,
+    mark_overlap,
+    mark_repeated_ids,
+    readable,
+    scan,
+)
+from catalog.config.entry import Entry
+from catalog.core.errors import BadRecordError, CatalogError, DataError, abridge
+from catalog.core.rng import Indices
+from catalog.mappers.base import BatchMapper
+from catalog.parallel.distributed import Ranks
+from catalog.records.registry import get, metadata
+from catalog.storage.shard import Record, loose_file
+
+_SIDES = {
+    "images": (IMAGE, {"width": "width", "height": "height"}),
+    "features": (FEATURES, {"frames": "height", "width": "width"}),
+}
+
+
+def summarise(scan: Scan, ruler: Ruler | None) -> dict[str, Any]:
+    """Has a key only for what the dataset holds."""
+    summary: dict[str, Any] = {}
+    contents = scan.contents[readable(scan)]
+    for key, (medium, sides) in _SIDES.items():
+        if len(own := contents[contents["medium"] == medium]):
+            spreads = {
+                name: _spread(*np.unique(own[side], return_counts=True))
+                for name, side in sides.items()
+            }
+            summary[key] = {"count": len(own)} | spreads
+    if words := scan.tallies.words:
+        summary["texts"] = {"count": words.total(), "words": _spread_of(words)}
+        if ruler and (tokens := scan.tallies.tokens):
+            summary["texts"] |= {"tokens": _spread_of(tokens), "token_limit": ruler.limit}
+    if scan.tallies.classes:
+        summary["classes"] = _balance(scan.records.name, scan.tallies.classes)
+    return summary
+
+
+def _balance(name: str, counts: Counter[int]) -> dict[str, Any]:
+    declared = getattr(metadata(name), "num_classes", None)
+    return {
+        "count": len(counts),
+        "declared": declared,
+        "records": _spread_of(Counter(counts.values())),
+        "by_id": {str(label): counts[label] for label in sorted(counts)},
+    }
+
+
+def _spread_of(counts: Counter[int]) -> dict[str, int]:
+    return _spread(*zip(*sorted(counts.items()), strict=True))
+
+
+def _spread(values: ArrayLike, counts: ArrayLike) -> dict[str, int]:
+    """Of rising `values` that occur `counts` times. Every figure is one of the values."""
+    below = np.cumsum(counts)
+    shares = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
+    return {
+        name: int(np.asarray(values)[below.searchsorted(share * below[-1])])
+        for name, share in shares.items()
+    }
+
+
+class Verdict(NamedTuple):
+    report: Report
+    sound: Indices  #: The checked records that have no fault.
+
+
+@dataclass
+class _Checked:
+    entry: Entry
+    findings: list[Finding] = field(default_factory=list)  #: About the dataset as a whole.
+    ruler: Ruler | None = None
+    scan: Scan | None = None
+
+
+def check_datasets(entries: Sequence[Entry], options: Options) -> list[Verdict]:
+    """All ranks must call this. The main one gets a verdict for each entry, the others none."""
+    ranks = Ranks(abridge([entry.name for entry in entries]))
+    checked = [_check(entry, options, ranks) for entry in entries]
+    evaluations = [one.scan for one in checked if one.scan and one.entry.role == "eval"]
+    return [_verdict(one, evaluations) for one in checked] if ranks.is_main else []
+
+
+def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
+    checked = _Checked(entry)
+    try:
+        with ranks.together():
+            records = get(entry.name)
+            checked.findings += _wrong_counts(entry, len(records))
+    except CatalogError as error:  # The other datasets still get their reports.
+        return _Checked(entry, [Finding("cannot_open", "fault", str(error))])
+    # An evaluation mapper has the same tokenizer, and needs neither a tagger nor partners.
+    get_mapper = cache(partial(build_mapper, entry.name, train=False, **options.mapper))
+    try:
+        with ranks.together():
+            if any({"caption", "question"} & shard.columns.keys() for shard in records.shards):
+                checked.ruler = ruler_for(get_mapper(), entry, options.mapper)
+    except CatalogError as error:
+        if options.mapper:
+            raise
+        # Many entries leave the tokenizer to the training script, which is no fault of the data.
+        checked.ruler, message = None, f"Tokens were not counted. {error}"
+        checked.findings.append(Finding("no_tokenizer", "note", message))
+    checked.scan = scan(entry, records, checked.ruler, options, ranks)
+    checked.findings += _misfit(entry, get_mapper, records[0], options)
+    return checked
+
+
+def _misfit(
+    entry: Entry, get_mapper: Callable[[], object], record: Record, options: Options
+) -> Iterator[Finding]:
+    """Sound records may still lack what the mapper needs, such as captions or features."""
+    try:
+        if isinstance(mapper := get_mapper(), BatchMapper):
+            mapper(record)
+    except CatalogError as error:
+        if isinstance(error, BadRecordError) or not isinstance(error, DataError):
+            return  # A bad record, and a mapper that cannot be built, have their own findings.
+        # An entry that names no mapper may be meant for the user's own.
+        is_chosen = entry.mapper or entry.evaluator or options.mapper
+        yield Finding("cannot_map", "fault" if is_chosen else "note", str(error))
+
+
+def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
+    """A member's count matters too: it decides which records a subset or a mix takes."""
+    for name, part in {part.name: part for part in entry.walk() if part.expect}.items():
+        if (found := count if part is entry else len(get(name))) != part.expect:
+            message = f"{name} has {counted(found, 'record')}, but `expect` is {part.expect:,}"
+            yield Finding("wrong_count", "fault", message)
+
+
+def _verdict(checked: _Checked, evaluations: list[Scan]) -> Verdict:
+    entry, scanned, findings = checked.entry, checked.scan, [*checked.findings]
+    if scanned is None:
+        return Verdict(Report(entry.name, entry.role, findings=findings), np.empty(0, np.int64))
+    mark_repeated_ids(scanned)
+    mark_duplicates(scanned)
+    mark_feature_widths(scanned)
+    phrases = dict(PHRASES)
+    if entry.role == "train" and (names := mark_overlap(scanned, evaluations)):
+        phrases[Flaw.OVERLAP] += f": {abridge(names)}"
+
+    flaws = scanned.fields["flaws"] | scanned.contents["flaws"][scanned.content_of]
+    faults = faults_for(entry.role)
+    for flaw, phrase in phrases.items():
+        if records := int(np.count_nonzero(flaws & flaw.value)):
+            message = f"{counted(records, 'record')} {phrase}"
+            files = int(np.count_nonzero(scanned.contents["flaws"] & flaw.value))
+            message += f" ({files:,} distinct)" if 0 < files < records else ""
+            kind, examples = str(flaw.name).lower(), _examples(scanned, flaw)
+            findings.append(
+                Finding(kind, "fault" if flaw in faults else "note", message, records, examples)
+            )
+    findings.sort(key=lambda finding: finding.severity)
+    sound = scanned.indices[flaws & faults.value == 0]
+    counts = len(scanned.records), len(scanned.indices), len(sound)
+    summary = summarise(scanned, checked.ruler)
+    return Verdict(Report(entry.name, entry.role, *counts, findings, summary), sound)
+
+
+def _examples(scanned: Scan, flaw: Flaw) -> list[Example]:
+    examples = []
+    for index, reason in scanned.reasons.by_flaw.get(flaw, {}).items():
+        selection = scanned.records.select(np.array([index]))
+        [record], shard = selection.records, selection.shards[selection.places[0, 0]]
+        file = loose_file(record)
+        table = str(next(iter(shard.origins), shard.path))
+        examples.append(Example(index, file or table, None if file else record["cur_id"], reason))
+    return examples

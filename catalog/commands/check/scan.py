@@ -1,0 +1,222 @@
+"""Runs both passes over one dataset on all ranks and threads, and compares its records."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.commands.check.contents import CONTENTS, FEATURES, NOTHING, read_contents
+from catalog.commands.check.fields import FIELDS, FieldReader, Ruler, Tallies, stored_id
+from catalog.commands.check.findings import Flaw, Reasons
+from catalog.config.entry import Entry
+from catalog.core.progress import progress
+from catalog.core.rng import Indices
+from catalog.parallel.distributed import Ranks
+from catalog.parallel.threads import prefetch
+from catalog.records.registry import metadata
+from catalog.records.sequence import Records
+from catalog.records.views import Sample
+
+_READ_AT_ONCE, _DECODED_AT_ONCE = 4096, 32
+
+_Rows = NDArray[np.void]
+
+
+def earliest_equal(keys: Indices) -> Indices:
+    """For each key, the position at which it first occurs."""
+    order = keys.argsort(kind="stable")
+    earliest = keys[order]
+    earliest[order] = order[earliest.searchsorted(earliest)]  # In place, to spare memory.
+    return earliest
+
+
+def distinct(keys: Indices) -> tuple[Indices, Indices]:
+    """Where each key first occurs, in rising order; and for every key, which of those it is."""
+    earliest = earliest_equal(keys)
+    is_first = earliest == np.arange(len(keys))
+    return np.flatnonzero(is_first), (is_first.cumsum() - 1)[earliest]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    workers: int
+    sample: int | None = None
+    seed: int = 0
+    max_pixels: int
+    timeout: float
+    examples: int = 5
+    mapper: dict[str, Any] = field(default_factory=dict)  #: On top of each entry's.
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A slot is a position in `indices` and `fields`."""
+
+    records: Records
+    indices: Indices  #: Of the records that were checked, in rising order.
+    fields: _Rows
+    contents: _Rows  #: A row for each distinct image or clip.
+    firsts: Indices  #: For each of those, the first slot that shows it.
+    content_of: Indices  #: For each slot, its row in `contents`.
+    tallies: Tallies
+    reasons: Reasons
+
+
+def scan(
+    entry: Entry, records: Records, ruler: Ruler | None, options: Options, ranks: Ranks
+) -> Scan | None:
+    """Every rank takes part, and the main one gets the result."""
+    indices = _chosen(len(records), options)
+    reasons = Reasons(options.examples)
+    with ranks.together():
+        reader = FieldReader(entry, ruler, _class_counts(entry), reasons)
+        own = indices[ranks.rank :: ranks.count]
+        read = map(reader.read, map(records.select, _pieces(own, _READ_AT_ONCE)))
+        fields = _collect(read, np.empty(len(own), FIELDS), f"Reading {entry.name}", "records")
+    fields = _interleave(ranks.gather([fields]))
+
+    firsts, content_of = distinct(fields["place"])
+    own = ranks.share(indices[firsts])[ranks.rank :: ranks.count]
+    with ranks.together():
+        decoded = _decode(records, own, options, reasons)
+        contents = _collect(
+            decoded, np.empty(len(own), CONTENTS), f"Decoding {entry.name}", "files"
+        )
+    contents = _interleave(ranks.gather([contents]))
+    reasons.merge(ranks.gather([reasons]))
+    tallies = sum(ranks.gather([reader.tallies]), Tallies())
+    if not ranks.is_main:
+        return None
+    return Scan(records, indices, fields, contents, firsts, content_of, tallies, reasons)
+
+
+def _chosen(total: int, options: Options) -> Indices:
+    if options.sample is None or options.sample >= total:
+        return np.arange(total)
+    return np.sort(Sample(total, options.sample, options.seed)[np.arange(options.sample)])
+
+
+def _class_counts(entry: Entry) -> dict[str, int | None]:
+    """The entry's own number of classes or, where its members differ, each member's."""
+    counts = {p.name: getattr(metadata(p.name), "num_classes", None) for p in entry.walk()}
+    return {name: counts[entry.name] or count for name, count in counts.items()}
+
+
+def _decode(
+    records: Records, indices: Indices, options: Options, reasons: Reasons
+) -> Iterator[_Rows]:
+    work = partial(read_contents, records, max_pixels=options.max_pixels)
+    tasks, threads = _pieces(indices, _DECODED_AT_ONCE), options.workers
+    results = prefetch(
+        work,
+        tasks,
+        threads=threads,
+        ahead=4 * threads,
+        timeout=options.timeout,
+        dataset=records.name,
+    )
+    with closing(results):
+        for rows, flawed in results:
+            for index, (flaw, reason) in sorted(flawed.items()):
+                reasons.add(flaw, index, reason)
+            yield rows
+
+
+def _pieces(indices: Indices, length: int) -> Iterator[Indices]:
+    return (indices[start : start + length] for start in range(0, len(indices), length))
+
+
+def _collect(pieces: Iterable[_Rows], rows: _Rows, title: str, unit: str) -> _Rows:
+    filled = 0
+    with progress(title, len(rows), unit) as advance:
+        for piece in pieces:
+            rows[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            advance(len(piece))
+    return rows
+
+
+def _interleave(shares: list[_Rows]) -> _Rows:
+    """Undoes `[rank::count]`. Ranks other than the main one gather nothing, and get no rows."""
+    if len(shares) == 1:
+        return shares[0]
+    rows = np.empty(sum(map(len, shares)), shares[0].dtype if shares else FIELDS)
+    for rank, share in enumerate(shares):
+        rows[rank :: len(shares)] = share
+    return rows
+
+
+def mark_repeated_ids(scan: Scan) -> None:
+    earliest, named = earliest_equal(scan.fields["id"]), scan.fields["named"]
+    slots = np.flatnonzero(named != named[earliest])
+    scan.fields["flaws"][slots] |= Flaw.REPEATED_ID.value
+    for slot in slots[: scan.reasons.most]:
+        selection = scan.records.select(scan.indices[[slot]])
+        id_ = stored_id(selection.records[0], selection.shards[selection.places[0, 0]])
+        reason = f"record {scan.indices[earliest[slot]]} has the id {id_!r} too"
+        scan.reasons.add(Flaw.REPEATED_ID, int(scan.indices[slot]), reason)
+
+
+def mark_duplicates(scan: Scan) -> None:
+    rows = readable(scan)
+    earliest = rows[earliest_equal(scan.contents["digest"][rows])]
+    copies, originals = rows[earliest != rows], earliest[earliest != rows]
+    _mark(scan, Flaw.DUPLICATE, copies, lambda n: f"it equals record {_index(scan, originals[n])}")
+
+
+def mark_feature_widths(scan: Scan) -> None:
+    """One batch holds features of one width only."""
+    rows = readable(scan)
+    if not len(rows := rows[scan.contents["medium"][rows] == FEATURES]):
+        return
+    widths = scan.contents["width"]
+    odd = rows[widths[rows] != (usual := np.bincount(widths[rows]).argmax())]
+    _mark(scan, Flaw.FEATURE_WIDTH, odd, lambda n: f"it has {widths[odd[n]]} a frame, not {usual}")
+
+
+def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
+    """Marks the training side, where leaving records out keeps scores comparable.
+
+    Returns the names of the evaluation splits that share anything with it.
+    """
+    rows = readable(training)
+    digests = training.contents["digest"][rows]
+    splits, twins = np.full((2, len(rows)), -1)
+    names = []
+    for number, other in enumerate(evaluations):
+        if not len(theirs := readable(other)):
+            continue
+        theirs = theirs[other.contents["digest"][theirs].argsort(kind="stable")]
+        nearest = theirs.take(other.contents["digest"][theirs].searchsorted(digests), mode="clip")
+        shared = other.contents["digest"][nearest] == digests
+        names += [other.records.name] if shared.any() else []
+        splits[shared], twins[shared] = number, nearest[shared]
+    found = np.flatnonzero(splits >= 0)
+
+    def reason(n: int) -> str:
+        other = evaluations[splits[found[n]]]
+        return f"it equals record {_index(other, twins[found[n]])} of {other.records.name}"
+
+    _mark(training, Flaw.OVERLAP, rows[found], reason)
+    return names
+
+
+def readable(scan: Scan) -> Indices:
+    """The rows of `contents` that have a size and a digest."""
+    unread = (Flaw.MISSING | Flaw.DAMAGED | Flaw.OVERSIZED).value
+    contents = scan.contents
+    return np.flatnonzero((contents["medium"] != NOTHING) & (contents["flaws"] & unread == 0))
+
+
+def _mark(scan: Scan, flaw: Flaw, rows: Indices, reason: Callable[[int], str]) -> None:
+    scan.contents["flaws"][rows] |= flaw.value
+    for number, row in enumerate(rows[: scan.reasons.most].tolist()):
+        scan.reasons.add(flaw, _index(scan, row), reason(number))
+
+
+def _index(scan: Scan, row: int) -> int:
+    return int(scan.indices[scan.firsts[row]])

@@ -1,0 +1,140 @@
+"""Writes an entry as YAML, and appends it to a file without disturbing comments or layout."""
+
+import json
+import re
+import shutil
+import textwrap
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import yaml
+
+from catalog.config.declarations import read_layer
+from catalog.config.entry import Entry
+from catalog.config.roots import RootedPath
+from catalog.config.schema import VERSION
+from catalog.config.yaml_text import read_yaml
+from catalog.core.errors import ConfigError
+from catalog.formats.base import class_names
+
+
+def settings_of(entry: Entry) -> dict[str, Any]:
+    """The keys that say how an entry's records are used, wherever they are stored."""
+    metadata = {key: _spelled(value) for key, value in entry.metadata.items()}
+    if names := class_names(entry):  # They may come from files that the new entry lacks.
+        metadata["thing_classes"] = names
+    settings = {"description": entry.description, "role": entry.role, "per": entry.per}
+    rest = {"evaluator": entry.evaluator, "mapper": entry.mapper, "metadata": metadata}
+    return {key: value for key, value in (settings | rest).items() if value}
+
+
+def entry_as_yaml(name: str, keys: dict[str, Any]) -> str:
+    document = {"version": VERSION, "datasets": {name: keys}}
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Python objects, which an entry from `register` may hold, are written as their repr."""
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    # PyYAML would leave 089 and 1e3 bare, which we read as numbers.
+    style = "'" if re.match(r"[-+]?\d", text) else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+_Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_str(repr(value)))
+
+
+def _spelled(value: Any) -> Any:
+    if not isinstance(value, RootedPath):
+        return value
+    return {"root": value.root.name, "path": value.path} if value.root.name else value()
+
+
+def require_free(path: Path, name: str) -> None:
+    if path.exists() and any(entry.name == name for entry in read_layer(path).entries):
+        raise ConfigError(f'{path} already has the entry "{name}". Choose another name.')
+
+
+def append_entry(path: Path, name: str, keys: dict[str, Any]) -> None:
+    """Paths below the file's folder become relative, so that the two can move together."""
+    require_free(path, name)
+    path = path.resolve()
+    keys = keys | {"source": _relative(keys["source"], path.parent)}
+    try:
+        old = path.read_bytes().decode() if path.exists() else ""
+        before = (read_yaml(path) if old else None) or {}
+        with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+            draft = Path(folder, path.name)
+            draft.write_bytes(_with_entry(old, name, keys).encode())
+            if not _adds_only(draft, before, {name: keys}):
+                raise ConfigError(
+                    f"cannot add to {path} without changing what it says. "
+                    "Leave out --to, and paste the entry in."
+                )
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+    except UnicodeError as error:
+        raise ConfigError(f"{path}: {error}. Save it with the encoding UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}. Choose another file.") from None
+
+
+def _adds_only(draft: Path, before: dict[str, Any], entry: dict[str, Any]) -> bool:
+    try:
+        after = read_yaml(draft)
+    except ConfigError:
+        return False
+    datasets = (before.get("datasets") or {}) | entry
+    return bool({"version": 1} | after == {"version": 1} | before | {"datasets": datasets})
+
+
+def _relative(source: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def shorten(path: str) -> str:
+        if not Path(path).is_relative_to(folder):
+            return path
+        return re.sub(r"^~", "./~", str(Path(path).relative_to(folder)))
+
+    paths: dict[str, Any] = {k: shorten(source[k]) for k in ("images", "features") if k in source}
+    return (
+        source | paths | ({"files": [*map(shorten, source["files"])]} if "files" in source else {})
+    )
+
+
+def _with_entry(text: str, name: str, keys: dict[str, Any]) -> str:
+    if text.startswith("\ufeff"):
+        return "\ufeff" + _with_entry(text[1:], name, keys)
+    at, addition = _insertion(text, name, keys)
+    return text[:at] + addition.replace("\n", "\r\n" if "\r\n" in text else "\n") + text[at:]
+
+
+def _insertion(text: str, name: str, keys: dict[str, Any]) -> tuple[int, str]:
+    """Where to insert what."""
+    document = entry_as_yaml(name, keys)
+    entry = textwrap.dedent(document.partition("datasets:\n")[2])
+    top = yaml.compose(text, yaml.CSafeLoader)
+    if not isinstance(top, yaml.MappingNode):
+        return _at_line_start(text, len(text), document)
+    datasets = next((value for key, value in top.value if key.value == "datasets"), None)
+    if datasets is None:
+        return _at_line_start(text, len(text), "datasets:\n" + textwrap.indent(entry, "  "))
+    if isinstance(datasets, yaml.MappingNode) and datasets.flow_style:
+        pair = json.dumps({name: keys}, ensure_ascii=False)[1:-1]
+        return text.index("{", datasets.start_mark.index) + 1, pair + ", " * bool(datasets.value)
+    if isinstance(datasets, yaml.MappingNode):
+        indent, end = datasets.value[0][0].start_mark.column, datasets.end_mark.index
+        # Comments and blank lines before the next key belong to that key.
+        lines = text[:end].splitlines(keepends=True)
+        while end < len(text) and (lines[-1].startswith("#") or not lines[-1].strip()):
+            end -= len(lines.pop())
+    else:
+        indent, end = 2, text.find("\n", datasets.end_mark.index) + 1 or len(text)
+    return _at_line_start(text, end, textwrap.indent(entry, " " * indent))
+
+
+def _at_line_start(text: str, at: int, lines: str) -> tuple[int, str]:
+    return at, lines if text[:at][-1:] in ("", "\n") else "\n" + lines

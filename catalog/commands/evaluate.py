@@ -1,0 +1,69 @@
+"""`catalog eval`: a published model's score on a split."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from catalog.api import evaluate
+from catalog.commands.options import AsJson, BatchSize
+from catalog.commands.output import joined_ranks, print_json
+from catalog.core.errors import ConfigError
+from catalog.records.registry import entry_of, get, metadata
+
+
+def evaluate_model(
+    name: Annotated[str, Argument(help="A retrieval or classification split.")],
+    model: Annotated[str, Option(help="A Hugging Face name, timm/NAME, or a folder.")],
+    device: Annotated[
+        str | None, Option(help="Default: this rank's GPU if there is one, else the CPU.")
+    ] = None,
+    batch_size: BatchSize = 32,
+    recipe: Annotated[str | None, Option(help="In place of the model's preprocessing.")] = None,
+    templates: Annotated[
+        list[str] | None,
+        Option(help="For zero-shot: a set's name, or one template each time."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on a split, with the model's own preprocessing. Runs under torchrun too."""
+    if (tag := entry_of(name).evaluator) not in ("retrieval", "classification"):
+        raise ConfigError(
+            f"{name}: its evaluator is {tag or 'not set'}, but this command scores retrieval and "
+            "classification. For other tasks, call catalog.evaluate with your model."
+        )
+    with joined_ranks() as is_main:
+        metrics = _score(name, model, device, batch_size, recipe, templates or [])
+    if is_main and as_json:
+        print_json(metrics)
+    elif is_main:
+        print("\n".join(_lines(metrics)))
+
+
+def _score(
+    name: str,
+    model_name: str,
+    device: str | None,
+    batch_size: int,
+    recipe: str | None,
+    templates: list[str],
+) -> dict[str, Any]:
+    import torch
+
+    from catalog.integrations.models.factory import model_for
+    from catalog.loading.transfer import resolve_device
+    from catalog.parallel.distributed import Ranks
+
+    with Ranks(name).together():
+        get(name)  # Missing data should not have to wait for the model's download.
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        own_gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        place = resolve_device(own_gpu if device == "cuda" else device)
+        model = model_for(metadata(name), model_name, place, recipe, templates)
+    return evaluate(name, model, batch_size=batch_size, mapper=model.mapper)
+
+
+def _lines(metrics: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in metrics.items():
+        yield from _lines(value) if isinstance(value, Mapping) else [f"{key:<6}{value:8.3f}"]

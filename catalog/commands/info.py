@@ -1,0 +1,130 @@
+"""`catalog info`: an entry with its roots, files, counts and fingerprint."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from catalog.api import mapper_options
+from catalog.commands.options import AsJson, Name
+from catalog.commands.output import print_json
+from catalog.config.entry import Concat, Data, Entry, Mix, Subset
+from catalog.config.roots import Root, RootedPath
+from catalog.core.errors import CatalogError, MissingDataError, abridge
+from catalog.core.progress import printable
+from catalog.formats.base import class_names
+from catalog.records.registry import entry_of, get
+from catalog.storage.paths import survey
+from catalog.storage.remote.download import spell_size
+
+_MOST_FILES = 10
+_INDENT = 13
+
+
+def describe(entry: Entry) -> dict[str, Any]:
+    """What only the data can tell is None where that cannot be opened, and `error` says why."""
+    facts: dict[str, Any] = {
+        "name": entry.name,
+        "description": entry.description,
+        "declared": entry.where,
+        **_data(entry.data),
+        "role": entry.role,
+        "per": entry.per,
+        "evaluator": entry.evaluator,
+        "mapper": mapper_options(entry),
+        "metadata": entry.metadata,
+        "files": [],
+        "expect": entry.expect,
+        **dict.fromkeys(("records", "rows", "shards", "fields", "classes", "fingerprint", "error")),
+    }
+    try:
+        files = survey(entry)
+        facts["files"] = [*map(_file, dict.fromkeys(files.found + files.missing))]
+        facts["files"] += [{"path": url, "exists": False, "bytes": None} for url in files.remote]
+        if files.remote:  # Opening would fetch them, which may take hours.
+            raise MissingDataError(f"{entry.name} is remote. Run `catalog pull {entry.name}`.")
+        facts |= _opened(entry)
+    except CatalogError as error:
+        facts["error"] = str(error)
+    return json.loads(json.dumps(facts, default=_spelled, skipkeys=True))
+
+
+def _data(data: Data) -> dict[str, Any]:
+    """Under the key that the entry has in YAML."""
+    match data:
+        case Concat(members):
+            return {"concat": [member.name for member in members]}
+        case Mix(members, weights):
+            return {"mix": {m.name: weight for m, weight in zip(members, weights, strict=True)}}
+        case Subset():
+            seed = data.seed if data.fraction else None
+            return {"subset": _given(vars(data) | {"of": data.of.name, "seed": seed})}
+    return {"source": _given(vars(data))}
+
+
+def _given(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value not in (None, (), {})}
+
+
+def _file(path: Path) -> dict[str, Any]:
+    size = path.stat().st_size if path.is_file() else None
+    return {"path": str(path), "exists": path.exists(), "bytes": size}
+
+
+def _opened(entry: Entry) -> dict[str, Any]:
+    records = get(entry.name)
+    tables = {shard.path: shard.table.num_rows for shard in records.shards}
+    return {
+        "records": len(records),
+        "rows": sum(tables.values()),
+        "shards": len(tables),
+        "fields": list(records[0]),
+        "classes": class_names(entry),
+        "fingerprint": records.fingerprint(),
+    }
+
+
+def _spelled(value: object) -> str:
+    """Roots become paths or URLs; other objects, which `register` allows, their repr."""
+    rooted = RootedPath(value, "") if isinstance(value, Root) else value
+    if not isinstance(rooted, RootedPath):
+        return repr(value)
+    if url := rooted.root.url:
+        return rooted() if Path(rooted.path).is_absolute() else url.public(rooted.path)
+    return f"${rooted.root.env}/{rooted.path}" if rooted.root.value is None else rooted()
+
+
+def info(name: Name, as_json: AsJson = False) -> None:
+    """Print a dataset's resolved entry, its files, its counts and its fingerprint."""
+    facts = describe(entry_of(name))
+    if as_json:
+        print_json(facts)
+        return
+    for key, value in facts.items():
+        lines = _files(value) if key == "files" else _settings(value)
+        if value not in (None, "", [], {}):
+            text = printable("\n".join(lines)).replace("\n", "\n" + " " * _INDENT)
+            print(f"{key:<{_INDENT}}{text}")
+
+
+def _settings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (f"{key}: {_brief(item)}" for key, item in value.items())
+    else:
+        yield f"{value:,}" if isinstance(value, int) else _brief(value)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list):
+        return abridge([*map(_brief, value)], 10)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _files(files: list[dict[str, Any]]) -> Iterator[str]:
+    # The missing ones first, since those are the ones to act on.
+    for file in sorted(files, key=lambda file: file["exists"])[:_MOST_FILES]:
+        size = "folder" if file["bytes"] is None else spell_size(file["bytes"])
+        yield f"{file['path']} ({size if file['exists'] else 'missing'})"
+    if len(files) > _MOST_FILES:
+        total = spell_size(sum(file["bytes"] or 0 for file in files))
+        yield f"and {len(files) - _MOST_FILES:,} more; {total} in all"

@@ -1,0 +1,91 @@
+"""`catalog list`: every split, and whether its files are there."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+import typer
+
+from catalog.commands.options import AsJson
+from catalog.commands.output import aligned, print_json
+from catalog.core.errors import CatalogError, UnknownNameError, suggest
+from catalog.formats.base import require_image_folder
+from catalog.records.registry import check_plugins, entry_of, get, names
+from catalog.storage.paths import Survey, survey
+
+_COLOURS = {
+    "ready": "green",
+    "remote": "cyan",
+    "partial": "yellow",
+    "missing": "bright_black",
+    "error": "red",
+}
+
+
+def list_datasets(
+    pattern: Annotated[str, typer.Argument(help="Part of a name, or a glob like 'vlp_*'.")] = "",
+    as_json: AsJson = False,
+    count: Annotated[
+        bool, typer.Option("--count", help="Open ready splits to count them.")
+    ] = False,
+) -> None:
+    """List the splits, and whether their files are ready, remote, partly there or missing."""
+    glob = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
+    rows = [_row(name, count) for name in names() if fnmatchcase(name.lower(), glob.lower())]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        _print_table(rows, count)
+    else:
+        raise UnknownNameError(f'No dataset matches "{pattern}". {suggest(pattern, names())}')
+
+
+def _row(name: str, count: bool) -> dict[str, Any]:
+    entry = entry_of(name)
+    row: dict[str, Any] = {
+        "name": name,
+        "evaluator": entry.evaluator,
+        "role": entry.role,
+        "status": "error",
+        "path": None,
+        "found": 0,
+        "missing": 0,
+        "remote": 0,
+        "description": entry.description,
+    } | ({"count": None} if count else {})
+    try:
+        check_plugins(entry)
+        for part in entry.walk():
+            require_image_folder(part)
+        files = survey(entry)
+        # The first missing path is the one that the user needs to see.
+        path = next((str(path) for path in (*files.missing, *files.remote, *files.found)), None)
+        row |= {"path": path, "found": len(files.found), "missing": len(files.missing)}
+        row["remote"] = len(files.remote)
+        if count and _status(files) == "ready":
+            row["count"] = len(get(name))
+        row["status"] = _status(files)
+    except CatalogError as error:
+        row |= {"error": str(error)} | ({"status": "missing"} if isinstance(error, OSError) else {})
+    return row
+
+
+def _status(files: Survey) -> str:
+    if files.missing:
+        return "partial" if files.found else "missing"
+    return "remote" if files.remote else "ready"
+
+
+def _print_table(rows: list[dict[str, Any]], count: bool) -> None:
+    header = ["NAME", "EVALUATOR", "ROLE", "STATUS", *["RECORDS"] * count, "PATH"]
+    for cells in aligned([header, *map(_cells, rows)], f"<<<<{'>' * count}<"):
+        cells[3] = typer.style(cells[3], fg=_COLOURS.get(cells[3].split()[0]))
+        typer.echo("  ".join(cells).rstrip())
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    status = row["status"]
+    if status == "partial":
+        status += f" {row['found']}/{row['found'] + row['missing'] + row['remote']}"
+    counted = [f"{row['count']:,}" if row["count"] else "-"] if "count" in row else []
+    place = row.get("error") or row["path"] or "(needs no files)"
+    return [row["name"], row["evaluator"] or "-", row["role"], status, *counted, place]

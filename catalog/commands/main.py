@@ -1,0 +1,65 @@
+"""The `catalog` command. One file a command; each imports heavy libraries only when it runs."""
+
+import errno
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import typer
+
+from catalog.commands.add.command import add
+from catalog.commands.bench.command import bench
+from catalog.commands.cache import cache
+from catalog.commands.check.command import check
+from catalog.commands.demo import demo
+from catalog.commands.evaluate import evaluate_model
+from catalog.commands.info import info
+from catalog.commands.listing import list_datasets
+from catalog.commands.pack.command import pack
+from catalog.commands.pull import pull
+from catalog.commands.show.command import show
+from catalog.core.errors import CatalogError
+from catalog.core.progress import printable
+
+app = typer.Typer(
+    help="A dataset catalog for vision-language training.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("list")(list_datasets)
+app.command()(add)
+app.command()(info)
+app.command()(check)
+app.command()(show)
+app.command("eval")(evaluate_model)
+app.command()(demo)
+app.command()(pack)
+app.command()(bench)
+app.command()(pull)
+app.command()(cache)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Results go to stdout; progress, logs and errors go to stderr."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("catalog").setLevel(logging.INFO)
+    try:
+        try:
+            app(arguments, prog_name="catalog")
+        finally:
+            sys.stdout.flush()  # At exit, a full disk would be reported only as an ignored error.
+    except CatalogError as error:
+        sys.exit(printable(error))
+    except MemoryError as error:
+        sys.exit(f"out of memory. Ask for smaller sizes, lengths or batches. {error}".strip())
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        with suppress(OSError):
+            sys.stdout.close()
+        is_unread = error.errno == errno.EPIPE
+        sys.exit(
+            1 if is_unread else f"cannot write the result: {error.strerror}. Make room for it."
+        )

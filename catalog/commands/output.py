@@ -1,0 +1,89 @@
+"""How commands print results and write files, also under torchrun."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from catalog.core.errors import CatalogError, ConfigError
+from catalog.core.progress import printable
+from catalog.storage.atomic import write_atomically
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[list[str]]:
+    """Cells of one line each, padded to their column's width. A side is "<" or ">"."""
+    rows = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    forms = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+    return [list(map(format, row, forms)) for row in rows]
+
+
+def prepare(path: Path) -> None:
+    """Makes an output's folder. Call it before long work, so that a wrong path fails early."""
+    with _explaining(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Renaming a draft would put a plain file in the place of a device or a pipe.
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"cannot write {path}: it is no plain file. Choose another path.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """After a failure, `path` is as it was."""
+    prepare(path)
+    with _explaining(path), write_atomically(path) as file:
+        yield file
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CatalogError(
+            f"cannot write {path}: {error.strerror or error}. "
+            "Choose a file in a writable folder with free space."
+        ) from None
+
+
+@contextmanager
+def joined_ranks() -> Iterator[bool]:
+    """Joins the other ranks, if torchrun started any. Yields whether this is the main one.
+
+    Whatever is printed meanwhile goes to stderr, so that stdout holds only the result.
+    """
+    import torch.distributed as dist
+
+    with _stdout_to_stderr():
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            yield True
+            return
+        try:
+            dist.init_process_group("gloo")  # Only results travel, and they are on the CPU.
+        except ValueError as error:
+            raise ConfigError(f"{error}. Start ranks with torchrun, or unset WORLD_SIZE.") from None
+        try:
+            yield dist.get_rank() == 0
+        finally:
+            dist.destroy_process_group()
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Down to the file descriptor, since gloo greets on stdout from C++."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,134 @@
+"""The ways to store an image in a shard: as it is, as a smaller JPEG, or as ready pixels."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import simplejpeg
+from PIL import Image
+
+from catalog.api import mapper_options
+from catalog.config.entry import Entry
+from catalog.config.plugins import MAPPERS
+from catalog.core.errors import require_choice
+from catalog.core.rng import Indices
+from catalog.formats.arrow import SIZE_COLUMNS
+from catalog.image.decode import Pixels
+from catalog.image.geometry import Geometry, Size, Stretch, Window, is_identity, window_of
+from catalog.image.normalize import build_normalize
+from catalog.image.recipes import Recipe, build_recipe
+from catalog.image.resize import render
+from catalog.records.selection import StoredImage
+from catalog.storage.ipc import pixel_array
+
+_log = logging.getLogger("catalog")
+#: The options that decide the geometry.
+_SHAPING = ("recipe", "size", "interpolation", "resize")
+#: The options that only a recipe with a crop uses.
+_CROPPING = {"resize", "img_scale", "img_ratio", "color_jitter", "auto_augment"}
+_ERASING = {"re_prob", "re_mode", "re_count"}
+
+
+@dataclass(frozen=True)
+class Files:
+    """Encoded images. Only those with a side above `max_side` are reduced, into JPEGs."""
+
+    max_side: int | None = None
+    quality: int = 90
+
+    def convert(self, image: StoredImage) -> tuple[Any, Size]:
+        # An image that stays is only checked, for which the smallest decode will do.
+        pixels, size = _rendered(
+            image, lambda *size: Stretch(self._reduced(*size) or (1, 1)), "bicubic"
+        )
+        if self._reduced(*size):
+            pixels = np.ascontiguousarray(pixels)
+            return simplejpeg.encode_jpeg(pixels, self.quality, colorsubsampling="420"), size
+        return (_lossless(image) if isinstance(image, np.ndarray) else bytes(image)), size
+
+    def columns(self, images: list[Any], sizes: Indices) -> dict[str, pa.Array]:
+        return {"image": pa.array(images, pa.binary())}
+
+    def _reduced(self, height: int, width: int) -> Size | None:
+        if self.max_side is None or max(height, width) <= self.max_side:
+            return None
+        scale = self.max_side / max(height, width)
+        return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+@dataclass(frozen=True)
+class ReadyPixels:
+    """The very pixels that the loader would compute under `recipe`."""
+
+    recipe: Recipe
+
+    def convert(self, image: StoredImage) -> tuple[Any, Size]:
+        pixels, size = _rendered(image, lambda *_: self.recipe.geometry, self.recipe.interpolation)
+        return pixels.transpose(2, 0, 1).copy(), size
+
+    def columns(self, images: list[Any], sizes: Indices) -> dict[str, pa.Array]:
+        stacked = np.array(images, np.uint8).reshape(-1, 3, *self.recipe.geometry.size)
+        originals = (pa.array(side, pa.int32()) for side in sizes)
+        return {"image": pixel_array(stacked)} | dict(zip(SIZE_COLUMNS, originals, strict=True))
+
+
+def _rendered(
+    image: StoredImage, geometry_for: Callable[[int, int], Geometry], interpolation: str
+) -> tuple[Pixels, Size]:
+    """The pixels, and the image's own upright size."""
+    sizes: list[Size] = []
+
+    def place(height: int, width: int) -> Window:
+        sizes.append((height, width))
+        return window_of(geometry_for(height, width), height, width)
+
+    return render(image, place, interpolation), sizes[-1]
+
+
+def _lossless(pixels: Pixels) -> bytes:
+    file = pa.BufferOutputStream()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue().to_pybytes()
+
+
+def plan_raw(entry: Entry, size: int | None, recipe: str | None) -> tuple[Recipe, dict[str, Any]]:
+    """The recipe to store by (by default the entry's for evaluation), and mapper options."""
+    mapper = entry.mapper | ({"size": size} if size else {})
+    own = _defaults(entry) | {key: mapper[key] for key in _SHAPING if key in mapper}
+    used = _recipe(own, train=entry.role == "train")
+    if recipe:
+        own |= {"recipe": require_choice("recipe", recipe, ("stretch", "center_crop"))}
+        own |= {"size": used.geometry.size, "resize": None}
+    stored = replace(_recipe(own, train=False), steps=())
+    if is_identity(used.geometry):
+        return stored, mapper
+    if used.geometry.is_random:
+        _log.warning(
+            "%s: its recipe will take its random crops from the stored %d x %d pixels. "
+            "To keep whole images, use --max-side.",
+            entry.name,
+            *stored.geometry.size,
+        )
+        return stored, mapper
+    # The stored pixels are cropped already, and must not be cropped again.
+    kept = {key: value for key, value in mapper.items() if key not in _CROPPING | _ERASING}
+    return stored, kept | {"recipe": "stretch", "size": [*stored.geometry.size]}
+
+
+def _defaults(entry: Entry) -> dict[str, Any]:
+    """Read from the signature, since building the mapper may need a tokenizer."""
+    parameters = inspect.signature(
+        MAPPERS.get(mapper_options(entry)["type"], entry.where)
+    ).parameters
+    own = {key: parameters[key].default for key in _SHAPING if key in parameters}
+    return {"recipe": "stretch", "size": None, "interpolation": "bilinear"} | own
+
+
+def _recipe(options: dict[str, Any], *, train: bool) -> Recipe:
+    settings = {key: value for key, value in options.items() if key != "recipe"}
+    normalize = build_normalize(True, None, None)  # Some steps are refused without it.
+    return build_recipe(options["recipe"], train=train, normalize=normalize, **settings)

@@ -1,0 +1,98 @@
+"""Turns a dataset's records back into rows: one an image, with its captions together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from catalog.commands.pack.images import Files, ReadyPixels
+from catalog.core.errors import BadRecordError, DataError
+from catalog.core.rng import Indices
+from catalog.formats.arrow import Label
+from catalog.formats.columns import STANDARD_FIELDS
+from catalog.records.sequence import Records
+from catalog.storage.shard import ALL_CAPTIONS, Record, Shard
+
+#: These point at rows, which packing renumbers. Without them, partners are found anew.
+_ROW_NUMBERS = ("pairindex", "pairentity")
+_SCANNED = 65_536  # Records at a time.
+
+
+def image_starts(records: Records, span: range) -> Iterator[Indices]:
+    """The positions in `span` at which a row starts, in pieces of bounded size."""
+    before = np.full((1, 3), -1)
+    for start in span[::_SCANNED]:
+        positions = np.arange(start, min(start + _SCANNED, span.stop))
+        places = np.concatenate([before, records.view.locate(positions)])
+        continues = (places[1:, :2] == places[:-1, :2]).all(axis=1)
+        yield positions[~continues | (places[1:, 2] == ALL_CAPTIONS)]
+        before = places[-1:]
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    records: Records
+    storage: Files | ReadyPixels
+    types: dict[str, pa.DataType]  #: Of the columns beside the image.
+    label: Label
+
+    @classmethod
+    def of(cls, records: Records, storage: Files | ReadyPixels) -> "RowMaker":
+        shards = [shard for shard in records.shards if shard.columns]
+        shared = [name for name in shards[0].columns if all(name in s.columns for s in shards)]
+        if "image" not in shared:
+            raise DataError(f"{records.name}: its records have no images, so it cannot be packed.")
+        fields = tuple(name for name in shared if name not in (*STANDARD_FIELDS, *_ROW_NUMBERS))
+        textual = [shard for shard in shards if _has_text_ids(shard)]
+        types = {"caption": pa.list_(pa.string())} if "caption" in shared else {}
+        types["image_id"] = pa.string() if textual else pa.int64()
+        types |= {name: shards[0].column(name).type for name in fields}
+        label = Label(fields=fields, numbered_ids=all(shard.numbered_ids for shard in textual))
+        return cls(records, storage, types, label)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._batch([], [], np.empty((2, 0), np.int64)).schema
+
+    def __call__(self, bounds: Indices) -> tuple[pa.RecordBatch, list[tuple[BadRecordError, int]]]:
+        """The rows between consecutive `bounds`; and the unreadable ones, with their records."""
+        firsts = self.records.select(bounds[:-1])
+        firsts.rejected = {}
+        images, sizes = {}, np.zeros((2, len(firsts)), np.int64)
+        for slot, image in firsts.images():
+            try:
+                images[slot], sizes[:, slot] = self.storage.convert(image)
+            except ValueError as reason:
+                firsts.reject(slot, reason)
+        records, starts = (
+            self.records.select(np.arange(*bounds[[0, -1]])).records,
+            bounds - bounds[0],
+        )
+        rows = [self._row(records[starts[slot] : starts[slot + 1]]) for slot in images]
+        batch = self._batch(rows, [*images.values()], firsts.original_sizes(sizes)[:, [*images]])
+        counts = np.diff(bounds).tolist()
+        return batch, [(error, counts[slot]) for slot, error in sorted(firsts.rejected.items())]
+
+    def _row(self, records: list[Record]) -> dict[str, Any]:
+        first = records[0]
+        captions = [caption for record in records for caption in record.get("captions", ())]
+        as_text = self.types["image_id"] == pa.string() and first["image_id"] is not None
+        return (
+            first
+            | {"caption": captions}
+            | ({"image_id": str(first["image_id"])} if as_text else {})
+        )
+
+    def _batch(
+        self, rows: list[dict[str, Any]], images: list[Any], sizes: Indices
+    ) -> pa.RecordBatch:
+        columns = {
+            key: pa.array([row[key] for row in rows], kind) for key, kind in self.types.items()
+        }
+        return pa.record_batch(self.storage.columns(images, sizes) | columns)
+
+
+def _has_text_ids(shard: Shard) -> bool:
+    return "image_id" in shard.columns and not pa.types.is_integer(shard.column("image_id").type)

@@ -1,0 +1,62 @@
+"""`catalog pull`: fetch datasets from their remote roots ahead of their use."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from catalog.commands.options import AsJson
+from catalog.commands.output import print_json
+from catalog.config.entry import Entry
+from catalog.config.roots import RootedPath
+from catalog.core.errors import ConfigError
+from catalog.core.progress import printable
+from catalog.formats.base import require_image_folder
+from catalog.records.registry import entry_of
+from catalog.storage.paths import Need, fetch_needs, needs_of
+from catalog.storage.remote.download import spell_size
+from catalog.storage.remote.server import MOST_CONNECTIONS
+from catalog.storage.remote.sync import WORKERS, is_offline
+
+
+def pull(
+    names: Annotated[list[str], Argument(help="The datasets.")],
+    workers: Annotated[
+        int, Option(min=1, max=MOST_CONNECTIONS, help="Files in transfer at once.")
+    ] = WORKERS,
+    as_json: AsJson = False,
+) -> None:
+    """Fetch what datasets need from remote roots, or bring the cache's copy up to date."""
+    if is_offline():
+        raise ConfigError("CATALOG_OFFLINE is set, so nothing can be fetched. Unset it.")
+    entries = [*map(entry_of, names)]  # A mistyped name fails before any transfer.
+    results = (_pull(entry, workers) for entry in entries)
+    if as_json:
+        print_json([*results])
+        return
+    for result in results:
+        print(printable(f"{result['name']}: {_outcome(result)}"))
+
+
+def _pull(entry: Entry, workers: int) -> dict[str, Any]:
+    parts = {part.name: part for part in entry.walk()}.values()
+    for part in parts:
+        require_image_folder(part)
+    needs = [(part, [*needs_of(part), *_metadata_needs(part)]) for part in parts]
+    files = [f for part, own in needs for f in fetch_needs(part, own, force=True, workers=workers)]
+    return {
+        "name": entry.name,
+        "remote": any(need.root.url for _, own in needs for need in own),
+        "files": len(files),
+        "bytes": sum(file.size or 0 for file in files),
+    }
+
+
+def _outcome(result: dict[str, Any]) -> str:
+    if result["files"]:
+        return f"fetched {result['files']:,} file(s), {spell_size(result['bytes'])}"
+    return "up to date" if result["remote"] else "has no remote root"
+
+
+def _metadata_needs(entry: Entry) -> list[Need]:
+    paths = (value for value in entry.metadata.values() if isinstance(value, RootedPath))
+    return [Need("optional", path.root, path.path) for path in paths]

@@ -1,0 +1,71 @@
+"""`catalog show`: a page or a picture of records, as stored and as the model gets them."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from catalog.api import build_mapper
+from catalog.commands.options import (
+    LARGEST,
+    MapperText,
+    Name,
+    Recipe,
+    Seed,
+    Size,
+    Tokenizer,
+    expanded,
+    mapper_options,
+)
+from catalog.commands.output import writing
+from catalog.core.errors import ConfigError
+from catalog.core.progress import printable
+from catalog.records.registry import entry_of, get
+
+_log = logging.getLogger("catalog")
+
+
+def show(
+    name: Name,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", callback=expanded, help=".html or .png. Default: output/NAME.html."
+        ),
+    ] = None,
+    sample: Annotated[int, Option(min=1, help="How many random records.")] = 12,
+    index: Annotated[list[int] | None, Option(help="This record instead; repeat for more.")] = None,
+    mapped: Annotated[bool, Option("--mapped", help="Also as the model gets them.")] = False,
+    seed: Seed = 0,
+    epoch: Annotated[int, Option(min=0, max=LARGEST, help="Whose augmentation to show.")] = 0,
+    recipe: Recipe = None,
+    size: Size = None,
+    tokenizer: Tokenizer = None,
+    mapper: MapperText = None,
+) -> None:
+    """Write a self-contained page, or a picture, of some records, and print their texts."""
+    entry = entry_of(name)
+    options = mapper_options(mapper, recipe=recipe, size=size, tokenizer=tokenizer)
+    path = output or Path("output", f"{name.replace('/', '_')}.html")
+    if (suffix := path.suffix.lower()) not in (".html", ".png"):
+        raise ConfigError(f"cannot tell what to write into {path}. End it in .html or .png.")
+
+    from catalog.commands.show.page import page
+    from catalog.commands.show.plain import lines, sheet
+    from catalog.commands.show.sampling import choose, make_cards
+
+    records = get(name)
+    indices = choose(records, index or [], sample, seed)
+    built = build_mapper(name, **options) if mapped or options else None
+    cards = make_cards(records, indices, built, seed, epoch)
+
+    facts = [entry.description, f"{len(cards):,} of {len(records):,} records", entry.role]
+    facts += [f"seed {seed}, epoch {epoch}"] if built and entry.role == "train" else []
+    with writing(path) as file:
+        if suffix == ".png":
+            sheet(cards).save(file, "PNG")
+        else:
+            file.write(page(name, " \N{MIDDLE DOT} ".join(filter(None, facts)), cards).encode())
+    print("\n".join(lines(cards)))
+    _log.info("Wrote %s", printable(path))

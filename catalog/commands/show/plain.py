@@ -1,0 +1,91 @@
+"""Cards without a browser: as lines for the terminal, and as one picture."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from torch import Tensor
+
+from catalog.commands.show.cards import Card, Panel
+from catalog.core.progress import printable
+
+_GAP, _LINE, _LINES, _LETTER = 12, 16, 3, 6.5
+
+
+_CELL = 224
+_BLANK = 250, 250, 252
+_COLUMNS = 6
+
+
+def contact_sheet(
+    images: Tensor, captions: Sequence[str], columns: int = 6, cell: int = 224
+) -> Image.Image:
+    """A grid of uint8 `[B, 3, H, W]` images, each above its caption."""
+    columns = min(columns, len(images))
+    across, down = cell + _GAP, cell + _LINES * _LINE + 2 * _GAP
+    size = columns * across + _GAP, -(-len(images) // columns) * down + _GAP
+    sheet = Image.new("RGB", size, (232, 234, 238))
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    for slot, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
+        left, top = _GAP + slot % columns * across, _GAP + slot // columns * down
+        picture = Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
+        scale = cell / max(picture.size)
+        fitted = round(picture.width * scale), round(picture.height * scale)
+        sheet.paste(picture.resize(fitted, Image.Resampling.BILINEAR), (left, top))
+        lines = textwrap.wrap(
+            caption, int(cell / _LETTER) + 2, max_lines=_LINES, placeholder=" ..."
+        )
+        for number, line in enumerate(lines):
+            draw.text((left, top + cell + 5 + number * _LINE), line, "black", font)
+    return sheet
+
+
+def lines(cards: Sequence[Card]) -> Iterator[str]:
+    for card in cards:
+        yield f"record {card.index}"
+        for side, panel in card.panels.items():
+            for label, text in _texts(panel):
+                yield f"  {'-> ' if side == 'mapped' else ''}{_one_line(f'{label}: {text}')}"
+
+
+def sheet(cards: Sequence[Card]) -> Image.Image:
+    """A cell for each picture. Every card takes equally many, so that like stands above like."""
+    groups = [[*_cells(card)] for card in cards]
+    each = max(map(len, groups))
+    cells = [cell for own in groups for cell in own + [(None, "")] * (each - len(own))]
+    pixels = torch.from_numpy(np.stack([np.asarray(_squared(image)) for image, _ in cells]))
+    columns = each * max(1, _COLUMNS // each)
+    return contact_sheet(pixels.permute(0, 3, 1, 2), [text for _, text in cells], columns, _CELL)
+
+
+def _texts(panel: Panel) -> Iterator[tuple[str, str]]:
+    if panel.problem:
+        yield "unreadable", panel.problem
+    yield from panel.texts
+    yield from ((row.label, row.text) for row in panel.tokens)
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _cells(card: Card) -> Iterator[tuple[Image.Image | None, str]]:
+    for side, panel in card.panels.items():
+        # A prompt's start is the same in every record, so what is supervised says more.
+        rows = [row.text[max(0, row.text.find("[[")) :] for row in panel.tokens]
+        said = next(iter(rows + [text for _, text in panel.texts]), "")
+        said = f"unreadable: {panel.problem}" if panel.problem else said
+        first = panel.pictures[0].image if panel.pictures else None
+        yield first, _one_line(f"{card.index if side == 'stored' else side}: {said}")
+        yield from ((picture.image, picture.label) for picture in panel.pictures[1:])
+
+
+def _squared(image: Image.Image | None) -> Image.Image:
+    if image is None:
+        return Image.new("RGB", (_CELL, _CELL), _BLANK)
+    method = Image.Resampling.NEAREST if max(image.size) < _CELL else Image.Resampling.BICUBIC
+    # At least one pixel each way, which ImageOps.pad does not ensure for a thin strip.
+    width, height = (max(1, side * _CELL // max(image.size)) for side in image.size)
+    return ImageOps.pad(image.resize((width, height), method), (_CELL, _CELL), color=_BLANK)

@@ -1,0 +1,45 @@
+"""Chooses records, and makes a card of each."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from catalog.commands.show.cards import Card
+from catalog.commands.show.panels import mapped_panel, stored_panel
+from catalog.core.errors import ConfigError
+from catalog.core.progress import progress
+from catalog.core.rng import Indices, Stream
+from catalog.mappers import Mapper
+from catalog.records.registry import metadata
+from catalog.records.sequence import Records
+from catalog.records.views import Sample
+
+
+def choose(records: Records, named: Sequence[int], count: int, seed: int) -> Indices:
+    """Those named, or else a sample: the first records tend to share a class or an image."""
+    total = len(records)
+    for index in named:
+        if not -total <= index < total:
+            raise ConfigError(
+                f"{records.name} has {total:,} records, so none at {index}. Indexes count from 0."
+            )
+    if named:
+        return np.array(named) % total
+    count = min(count, total)
+    return np.sort(Sample(total, count, seed)[np.arange(count)])
+
+
+def make_cards(
+    records: Records, indices: Indices, mapper: Mapper | None, seed: int, epoch: int
+) -> list[Card]:
+    """With the random draws that a loader of this seed makes in this epoch."""
+    classes = getattr(metadata(records.name), "thing_classes", ())
+    keys = Stream.of_records(seed, epoch, indices).keys.tolist()
+    cards = []
+    with progress(f"Drawing {records.name}", len(indices), "records") as advance:
+        for index, key in zip(indices.tolist(), keys, strict=True):
+            selection = records.select(np.array([index]))
+            mapped = mapped_panel(mapper, selection.records[0], key, classes) if mapper else None
+            cards.append(Card(index, stored_panel(selection), mapped))
+            advance(1)
+    return cards

@@ -1,0 +1,151 @@
+"""The formats, mappers and evaluators that an entry can name, and building them from options."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any, TypeVar, overload
+
+from catalog.core.errors import ConfigError, suggest
+
+_Plugin = TypeVar("_Plugin", bound=Callable[..., Any])
+
+
+#: What the loaders that we replace call our options.
+_UPSTREAM_NAMES = {
+    "img_size": "size",
+    "deit_aug": "recipe",
+    "bert_name": "tokenizer",
+    "max_seq_len": "max_length",
+    "mask_type": "mask",
+    "max_len": "max_length",
+}
+
+
+class Plugins:
+    """Named factories of one kind. Ours are listed by import path and loaded on first use."""
+
+    def __init__(self, kind: str, built_in: dict[str, str]) -> None:
+        self._kind = kind
+        self._built_in = built_in
+        self._added: Any = ()
+
+    def names(self) -> list[str]:
+        return [*self._built_in, *(name for name, _ in self._added)]
+
+    def check(self, name: str, where: str) -> None:
+        if name not in self.names():
+            raise ConfigError(
+                f'{where}: unknown {self._kind} "{name}". {suggest(name, self.names())}\n'
+                f"Your own needs @catalog.register_{self._kind} before the entry is loaded."
+            )
+
+    def get(self, name: str, where: str) -> Any:
+        self.check(name, where)
+        if name in self._built_in:
+            return pkgutil.resolve_name(self._built_in[name])
+        return self._added.get(name).plugin
+
+    @overload
+    def register(self, target: str) -> Callable[[_Plugin], _Plugin]: ...
+    @overload
+    def register(self, target: _Plugin) -> _Plugin: ...
+    def register(self, target: Any) -> Any:
+        """Decorator: add a class or function, under the given name or else under its own."""
+        if isinstance(target, str):
+            return lambda plugin: self._add(target, plugin)
+        return self._add(target.__name__, target)
+
+    def _add(self, name: str, plugin: _Plugin) -> _Plugin:
+        if name.lower() in self.names():
+            raise ConfigError(f'The {self._kind} "{name}" exists already. Choose another name.')
+        if not self._added:
+            # Imported late, since it would be a third of the time of `import catalog`.
+            from fvcore.common.registry import Registry
+
+            self._added = Registry(self._kind)
+        # A Registry goes by `__name__`.
+        self._added.register(SimpleNamespace(__name__=name.lower(), plugin=plugin))
+        return plugin
+
+
+FORMATS = Plugins(
+    "format",
+    {
+        "aircraft": "catalog.formats.aircraft:AIRCRAFT",
+        "arrow": "catalog.formats.arrow:open_arrow",
+        "cifar": "catalog.formats.cifar:CIFAR",
+        "coco": "catalog.formats.coco:COCO",
+        "csv": "catalog.formats.csv:CSV",
+        "demo": "catalog.formats.demo:DEMO",
+        "flickr": "catalog.formats.flickr:FLICKR",
+        "flowers102": "catalog.formats.flowers102:FLOWERS102",
+        "folder": "catalog.formats.folder:FOLDER",
+        "imagenet16": "catalog.formats.imagenet16:IMAGENET16",
+        "json": "catalog.formats.json:JSON",
+        "karpathy": "catalog.formats.karpathy:KARPATHY",
+        "parquet": "catalog.formats.parquet:PARQUET",
+        "vqa": "catalog.formats.vqa:VQA",
+        "webdataset": "catalog.formats.webdataset:WEBDATASET",
+    },
+)
+MAPPERS = Plugins(
+    "mapper",
+    {
+        "classification": "catalog.mappers.classification:ClassificationMapper",
+        "image_text": "catalog.mappers.image_text:ImageTextMapper",
+        "instruction": "catalog.mappers.instruction:InstructionMapper",
+        "noun_prompts": "catalog.mappers.noun_prompts.mapper:NounPromptsMapper",
+        "video_text": "catalog.mappers.video_text:VideoTextMapper",
+    },
+)
+EVALUATORS = Plugins(
+    "evaluator",
+    {
+        "captioning": "catalog.evaluators.captioning:CaptioningEvaluator",
+        "classification": "catalog.evaluators.classification:ClassificationEvaluator",
+        "retrieval": "catalog.evaluators.retrieval:RetrievalEvaluator",
+        "vqa": "catalog.evaluators.vqa:VqaEvaluator",
+    },
+)
+
+#: The mapper that each evaluator tag picks.
+DEFAULT_MAPPERS = {
+    "retrieval": "image_text",
+    "captioning": "image_text",
+    "classification": "classification",
+    "vqa": "instruction",
+}
+
+
+def construct(
+    factory: Callable[..., Any],
+    options: dict[str, Any],
+    context: dict[str, Any],
+    other_options: Iterable[str] = (),
+) -> Any:
+    """`factory(**options)`, with those of `context` that it names.
+
+    `other_options` are valid elsewhere in the caller's call, and so worth suggesting.
+    """
+    named, takes_any = _parameters(factory)
+    for key in options:
+        if key not in named and not takes_any:
+            known = {*named, *other_options} - {"metadata", "open_records"}
+            hint = suggest(_UPSTREAM_NAMES.get(key, key), known)
+            raise ConfigError(f'unknown option "{key}". {hint}')
+    return factory(**{key: value for key, value in context.items() if key in named} | options)
+
+
+def _parameters(factory: Callable[..., Any]) -> tuple[set[str], bool]:
+    """The names that `factory` takes, and whether it takes any. Base classes get **options."""
+    functions = [factory]
+    if isinstance(factory, type):
+        functions = [vars(c)["__init__"] for c in factory.__mro__[:-1] if "__init__" in vars(c)]
+    named: set[str] = set()
+    for function in functions:
+        parameters = inspect.signature(function).parameters.values()
+        named |= {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            return named - {"self"}, False
+    return named - {"self"}, bool(functions)

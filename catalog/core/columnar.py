@@ -1,0 +1,76 @@
+"""Array operations for a batch that, unlike NumPy's own, keep the GIL.
+
+A worker that releases the GIL may wait 5 ms to get it back. NumPy's arithmetic and its indexing of
+one-dimensional arrays release it only above `SMALL` values, but its sorting and searching, `zeros`,
+`arange`, and indexing with several axes always do.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from catalog.core import native
+from catalog.core.rng import Indices
+
+SMALL = 500
+
+_COUNTING = np.arange(SMALL)
+
+
+def arange(count: int, start: int = 0) -> Indices:
+    """`count` consecutive numbers from `start`."""
+    return _COUNTING[:count] + start if count <= SMALL else np.arange(start, start + count)
+
+
+def table_of(rows: Sequence[ArrayLike], count: int) -> Indices:
+    """An int64 `[len(rows), count]` table. A row may be one number for all columns."""
+    table = np.empty((len(rows), count), np.int64)
+    for number, row in enumerate(rows):
+        table[number] = row
+    return table
+
+
+class Bins:
+    """Arrays of int32 or int64 that are contiguous and sorted, and give where each bin starts."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._arrays = arrays
+        self._layout = np.array([(a.ctypes.data, len(a), a.itemsize) for a in arrays], np.int64).T
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bins, (self._arrays,)  # Addresses hold only in this process.
+
+    def find(self, values: Indices, arrays: Indices | int = 0) -> tuple[Indices, Indices]:
+        """Each value's bin in its array, and how far it lies past that bin's start."""
+        if native.kernel:
+            table = table_of([*(row[arrays] for row in self._layout), values], len(values))
+            native.kernel.search(table)
+            return table[0], table[3]
+        if isinstance(arrays, int):
+            bins = self._arrays[arrays].searchsorted(values, side="right") - 1
+            return bins, values - self._arrays[arrays][bins]
+        # A batch seldom hits an array twice, and for one value bisect is far quicker than NumPy.
+        starts = [self._arrays[number].data for number in arrays.tolist()]
+        bins = np.array([*map(bisect_right, starts, values.tolist())], np.int64) - 1
+        return bins, values - np.array([*map(getitem, starts, bins.tolist())], np.int64)
+
+
+def group_equal(values: Indices) -> Iterator[tuple[int, Indices]]:
+    """Each distinct value, in rising order, with the positions that hold it."""
+    if len(values) > SMALL:
+        order = values.argsort(kind="stable")
+        for positions in np.split(order, np.flatnonzero(np.diff(values[order])) + 1):
+            yield int(values[positions[0]]), positions
+        return
+    listed = values.tolist()
+    if len(set(listed)) == 1:
+        yield listed[0], arange(len(listed))
+        return
+    by_value = sorted(range(len(listed)), key=listed.__getitem__)
+    for value, members in groupby(by_value, listed.__getitem__):
+        yield value, np.array([*members])

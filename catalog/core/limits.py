@@ -1,0 +1,44 @@
+"""How large an input may be. Variables adjust these, since they reach workers and ranks alike."""
+
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from catalog.core.errors import CatalogError
+
+
+class Limit(NamedTuple):
+    variable: str
+    default: int
+    unit: str
+    #: What the variable may be raised to. More levels would exhaust Python's stack.
+    ceiling: int = sys.maxsize
+
+    @property
+    def value(self) -> int:
+        """Read on every use, so that a program can set the variable after the import."""
+        if not (text := os.environ.get(self.variable, "").strip()):
+            return self.default
+        if re.fullmatch(r"\d(_?\d){0,18}", text) and 1 <= int(text) <= self.ceiling:
+            return int(text)
+        # No ConfigError: that is a ValueError, which readers would take for a damaged record.
+        raise CatalogError(
+            f"{self.variable} must be a whole number from 1 to {self.ceiling:,}, not {text!r}."
+        )
+
+    def refusal(self, subject: str) -> str:
+        """Completes a `subject` such as "its caption has", without a full stop."""
+        return f"{subject} more than {self.value:,} {self.unit}, the limit set by {self.variable}"
+
+
+PIXELS = Limit("CATALOG_MAX_PIXELS", 180_000_000, "pixels")
+CAPTION_BYTES = Limit("CATALOG_MAX_CAPTION_BYTES", 100_000, "bytes")
+FILES = Limit("CATALOG_MAX_FILES", 1_000_000, "files")
+INFLATION = Limit("CATALOG_MAX_INFLATION", 200, "times its size")
+YAML_BYTES = Limit("CATALOG_MAX_YAML_BYTES", 10_000_000, "bytes", ceiling=10**9)
+YAML_VALUES = Limit("CATALOG_MAX_YAML_VALUES", 1_000_000, "values")
+NESTING = Limit("CATALOG_MAX_NESTING", 50, "levels of nesting", ceiling=100)
+ENTRY_DEPTH = Limit("CATALOG_MAX_ENTRY_DEPTH", 32, "levels of derived entries", ceiling=64)
+ENTRY_MEMBERS = Limit("CATALOG_MAX_ENTRY_MEMBERS", 10_000, "members")
+TOTAL_MEMBERS = Limit("CATALOG_MAX_TOTAL_MEMBERS", 200_000, "members")

@@ -1,0 +1,75 @@
+"""The native kernel, which reads, decodes and resizes a whole batch without the GIL.
+
+It is optional. Where `kernel` is None, Python does the same work image by image.
+"""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.core.cancellation import checkpoint, stop_flag
+
+#: The status of an image that the kernel has not reached. Success is 0.
+PENDING = -1
+
+_INTERFACE = 1  # As in module.c. An editable install may hold the kernel of an older checkout.
+_SWITCH = "CATALOG_KERNEL"
+_REMEDY = (
+    "Install a C compiler and libjpeg-turbo's headers (apt: build-essential libjpeg-dev; "
+    "dnf: gcc libjpeg-turbo-devel; conda: c-compiler libjpeg-turbo), then install catalog again "
+    "with `pip install --force-reinstall --no-deps --no-cache-dir -v`, which shows the build."
+)
+
+
+def _load() -> tuple[Any, str | None]:
+    """The kernel, or else why it is absent."""
+    if os.environ.get(_SWITCH) == "0":
+        return None, f"is switched off. Unset {_SWITCH} to use it."
+    try:
+        module = import_module("catalog.core.native._kernel")
+    except ModuleNotFoundError:
+        return None, f"was not built. {_REMEDY}"
+    except ImportError as error:
+        return None, f"cannot be loaded ({error}). {_REMEDY}"
+    if module.INTERFACE != _INTERFACE:
+        return None, f"was built from another version of catalog. {_REMEDY}"
+    return module, None
+
+
+kernel, _absence = _load()
+
+
+def description() -> str:
+    """One line for the user: what the kernel runs on, or why there is none."""
+    if kernel is None:
+        return str(_absence)
+    loops = "AVX2" if kernel.HAS_SIMD else "portable code"
+    return f"libjpeg-turbo {kernel.LIBJPEG_TURBO}, resizing with {loops}"
+
+
+@cache
+def warn_if_absent() -> None:
+    """Warn once for each process."""
+    if kernel is None:
+        message = "catalog: images load more slowly, because the native kernel %s"
+        logging.getLogger("catalog").warning(message, _absence)
+
+
+def run(
+    function: Callable[..., None], *arguments: Any, count: int, name: Callable[[int], str] | None
+) -> NDArray[np.int64]:
+    """Call one of the kernel's functions on `count` images, and return their statuses.
+
+    The loader can stop the call between two images. If it hangs, `name` names the image in work.
+    """
+    statuses = np.full(count, PENDING, np.int64)
+    checkpoint(name and (lambda: name(int((statuses == PENDING).argmax()))))
+    function(*arguments, statuses, stop_flag())
+    checkpoint()
+    return statuses

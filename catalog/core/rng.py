@@ -1,0 +1,114 @@
+"""Keyed randomness: each draw and shuffle is a function of its key, never of state or timing.
+
+Saved loader states and `fraction` subsets rely on these exact numbers, so they must never change.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from catalog.core import native
+
+Keys = NDArray[np.uint64]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
+_SPARE_BITS = np.uint64(11)  # A float64 holds 53.
+
+
+Indices = NDArray[np.int64]
+
+_ROUNDS = 8  # Even, so that the two halves end in their own places.
+_SHORTEST_SIDE = 4  # Narrower halves reach too few of the possible orders.
+
+
+@lru_cache(maxsize=1024)
+def derive(*parts: int | str) -> int:
+    """One 64-bit key for a tuple such as (seed, epoch, "order")."""
+    text = "\0".join(map(str, parts))
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
+
+
+def scramble(keys: Keys) -> Keys:
+    """SplitMix64's finaliser: a bijection in which every bit depends on every other."""
+    if native.kernel:  # One call in place of eight, and a batch needs dozens.
+        keys = np.array(keys, np.uint64, order="C")
+        native.kernel.scramble(keys)
+        return keys
+    keys = (keys ^ (keys >> _SHIFTS[0])) * _FIRST
+    keys = (keys ^ (keys >> _SHIFTS[1])) * _SECOND
+    return keys ^ (keys >> _SHIFTS[2])
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Random numbers for a batch: one key, and so one row of draws, for each record.
+
+    A stream has no position. Equal calls give equal numbers; `fork` makes independent ones.
+    """
+
+    keys: Keys
+
+    @classmethod
+    def of_records(cls, seed: int, epoch: int, indices: ArrayLike) -> "Stream":
+        steps = np.asarray(indices).astype(np.uint64) * _GOLDEN
+        return cls(scramble(steps + np.uint64(derive(seed, epoch, "records"))))
+
+    @classmethod
+    def of_key(cls, key: int) -> "Stream":
+        return cls(np.array([key % 2**64], np.uint64))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: slice | list[int] | NDArray[np.int64]) -> "Stream":
+        return Stream(self.keys[rows])
+
+    def fork(self, name: str | int) -> "Stream":
+        return Stream(scramble(self.keys ^ np.uint64(derive(name))))
+
+    def uniform(self, count: int = 1) -> NDArray[np.float64]:
+        """`[B, count]` draws from [0, 1)."""
+        return (self._bits(count) >> _SPARE_BITS) * 2.0**-53
+
+    def uniform_at(self, positions: ArrayLike) -> NDArray[np.float64]:
+        """`[B]`: the draw that `uniform` has at this position, or at each record's own."""
+        steps = np.array(positions, np.uint64, ndmin=1) + np.uint64(1)
+        return (scramble(self.keys + steps * _GOLDEN) >> _SPARE_BITS) * 2.0**-53
+
+    def integers(self, stop: int, count: int = 1) -> NDArray[np.int64]:
+        """`[B, count]` draws from range(stop)."""
+        return (self._bits(count) % np.uint64(stop)).astype(np.int64)
+
+    def _bits(self, count: int) -> Keys:
+        return scramble(self.keys[:, None] + np.array(range(1, count + 1), np.uint64) * _GOLDEN)
+
+
+def permute(positions: Indices, size: int, key: int) -> Indices:
+    """Where the permutation of range(size) that `key` selects sends each of `positions`.
+
+    A Feistel network permutes the smallest near-square grid that holds `size` cells. Cells that
+    land outside go through it again (cycle walking), which on such a grid is rare.
+    """
+    height = max(math.isqrt(size), _SHORTEST_SIDE)
+    width = max(-(-size // height), _SHORTEST_SIDE)
+    cells = _feistel(positions.astype(np.uint64), height, width, key)
+    while (outside := cells >= size).any():
+        cells[outside] = _feistel(cells[outside], height, width, key)
+    return cells.astype(np.int64)
+
+
+def _feistel(cells: Keys, height: int, width: int, key: int) -> Keys:
+    sides = np.uint64(height), np.uint64(width)
+    left, right = np.divmod(cells, sides[1])
+    for turn in range(_ROUNDS):
+        noise = scramble(right + np.uint64(derive(key, turn))) >> np.uint64(1)
+        left, right = right, (left + noise) % sides[turn % 2]
+    permuted: Keys = left * sides[1] + right
+    return permuted

@@ -1,0 +1,92 @@
+"""The source key `classes`: a list, a mapping, a text file, or the name of a well-known list."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
+
+from catalog.config.entry import Entry, Source, naming_entry
+from catalog.config.roots import RootedPath
+from catalog.core.errors import DataError
+from catalog.storage.paths import require_path
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A class's position is its id."""
+
+    labels: tuple[str, ...]  #: What the data calls each class, such as its folder.
+    names: tuple[str, ...]  #: What people call it. Names may repeat.
+
+    @classmethod
+    def named(cls, names: Iterable[str]) -> "Classes":
+        listed = tuple(names)
+        return cls(listed, listed)
+
+    def ids(self) -> dict[str, int]:
+        """Each label's id, for data that gives classes by label."""
+        if repeated := [label for label, count in Counter(self.labels).items() if count > 1]:
+            raise DataError(
+                f'`classes` lists "{repeated[0]}" twice, so it has no single id. For two classes '
+                "of one name, map distinct labels to it, as in `classes: {n01: bat, n02: bat}`."
+            )
+        return {label: number for number, label in enumerate(self.labels)}
+
+
+def declared_classes(entry: Entry, source: Source) -> Classes | None:
+    if source.classes is None:
+        return None
+    if isinstance(source.classes, str):
+        return _imagenet_1k()
+    if isinstance(source.classes, dict):
+        return Classes(tuple(source.classes), tuple(source.classes.values()))
+    if isinstance(source.classes, RootedPath):
+        path = require_path(entry, source.root, source.classes.path)
+        with naming_entry(entry):
+            return read_classes(path)
+    return Classes.named(source.classes)
+
+
+def read_classes(path: Path) -> Classes:
+    """One class a line: its label and then, if they differ, a tab and its name."""
+    lines = [line.strip().partition("\t") for line in read_lines(path) if line.strip()]
+    if not lines:
+        raise DataError(f"{path} lists no class. Write one a line.")
+    labels = tuple(label.strip() for label, _, _ in lines)
+    return Classes(labels, tuple((name or label).strip() for label, _, name in lines))
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        raise DataError(f"cannot read {path}: {error}. Save it with the encoding UTF-8.") from None
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}. Put the file there.") from None
+
+
+def installed_names(package: str, file: str, variable: str) -> tuple[str, ...]:
+    """A literal list in an installed package's source, whose import would take seconds."""
+    for node in ast.walk(ast.parse(_installed(package, file).read_bytes())):
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)]) if name == variable:
+                return tuple(ast.literal_eval(node.value))
+    return ()
+
+
+@cache
+def _imagenet_1k() -> Classes:
+    """The sorted WordNet ids, with the names that CLIP's zero-shot scores use."""
+    ids = _installed("timm", "timm/data/_info/imagenet_synsets.txt").read_text().split()
+    file = "open_clip/zero_shot_metadata.py"
+    names = installed_names("open_clip_torch", file, "IMAGENET_CLASSNAMES")
+    if len(names) != len(ids):
+        raise DataError(f"{file} lacks ImageNet's class names. Reinstall open_clip_torch.")
+    return Classes(tuple(sorted(ids)), names)
+
+
+def _installed(package: str, file: str) -> Path:
+    return Path(str(distribution(package).locate_file(file)))

@@ -1,0 +1,266 @@
+"""The `csv` format: delimited text, in which every cell is text until its field says otherwise."""
+
+import csv
+import glob
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from catalog.core.errors import ConfigError, DataError
+from catalog.core.extras import import_extra
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.tables.cells import ROWS, Cells
+from catalog.formats.tables.indexing import index_rows
+from catalog.formats.tables.roles import CLIPS, Kind, MissingColumnError, kind_of, match
+from catalog.formats.tables.text import text_lines
+from catalog.storage.image_tree import SUFFIXES, is_image_name
+
+SEPARATORS = (",", ";", "\t", "|")
+
+
+_SAMPLED = 2000  # Lines, or rows.
+_SNIFF = """
+    SELECT Delimiter FROM sniff_csv(
+        $path, quote = $quote, escape = $quote, comment = '', all_varchar = true, skip = 0,
+        ignore_errors = $lenient, strict_mode = NOT $lenient
+    )
+"""
+
+
+_MOST_TITLE_ROWS = 10
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Delimited:
+    path: Path
+    encoding: str | None
+    separator: str
+    quote: str  #: Empty if quotes are plain text.
+
+    def rows(self, *, skip_spaces: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not blank, with the line on which it starts."""
+        quoting: Any = {"quotechar": self.quote} if self.quote else {"quoting": csv.QUOTE_NONE}
+        reader = csv.reader(
+            text_lines(self.path, self.encoding),
+            delimiter=self.separator,
+            skipinitialspace=skip_spaces,
+            strict=True,
+            **quoting,
+        )
+        line = 1
+        try:
+            for row in reader:
+                if reader.line_num > line:
+                    self._refuse_swallowed_rows(row, line)
+                if row and (row[0].strip() or "".join(row).strip()):
+                    yield line, row
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise DataError(
+                f"{self.path}, line {line}: its quotes do not pair up, or a cell is longer than "
+                f"csv.field_size_limit() allows ({error}). Double each quote within a quoted cell. "
+                'If quotes are plain text here, set `options: {quote: ""}`.'
+            ) from None
+
+    def _refuse_swallowed_rows(self, row: list[str], line: int) -> None:
+        """Two stray quotes pair up, and make one valid cell of all the rows between them."""
+        lines = [part.split(self.separator) for part in self.separator.join(row).splitlines()]
+        if (
+            sum(len(cells) >= len(row) > 1 and any(map(is_image_name, cells)) for cells in lines)
+            > 1
+        ):
+            raise DataError(
+                f"{self.path}, line {line}: a quote opens a cell that runs on over the rows of "
+                'other images. If quotes are plain text here, set `options: {quote: ""}`; '
+                "if it is one cell, remove its line breaks."
+            )
+
+
+def given_marks(options: Mapping[str, Any]) -> tuple[str | None, str]:
+    """The separator, if a source's options name one, and the quote."""
+    quote, separator = options.get("quote", '"'), options.get("separator")
+    if len(quote) > 1 or (separator is not None and (len(separator) != 1 or separator == quote)):
+        raise ConfigError('`separator` and `quote` are one character each. Write a tab as "\\t".')
+    if quote == " " or {"\n", "\r"} & {quote, separator}:
+        raise ConfigError("a line break cannot be `separator` or `quote`, nor a space `quote`.")
+    return separator, quote
+
+
+def given_or_sniffed(path: Path, encoding: str | None, options: Mapping[str, Any]) -> Delimited:
+    separator, quote = given_marks(options)
+    return Delimited(path, encoding, separator or _ask_duckdb(path, encoding, quote), quote)
+
+
+def require_unrivalled(file: Delimited) -> None:
+    """Without a header, nothing else would show that a caption's comma was taken for it."""
+    others = (Delimited(file.path, file.encoding, mark, file.quote) for mark in SEPARATORS)
+    marks = [file.separator, file.quote]
+    if rivals := [one.separator for one in others if one.separator not in marks and _is_even(one)]:
+        raise DataError(
+            f"each of {[file.separator, *rivals]} could separate the columns of {file.path}. "
+            'Name the separator, as in `options: {separator: ";"}`.'
+        )
+
+
+def _is_even(file: Delimited) -> bool:
+    with suppress(DataError):
+        widths = {len(row) for _, row in islice(file.rows(), _SAMPLED)}
+        return len(widths) == 1 and widths != {1}
+    return False
+
+
+def _below_titles(lines: list[str]) -> str:
+    """A title's punctuation would sway DuckDB, so it starts one line above the first image."""
+    first = next((n for n, line in enumerate(lines) if any(s in line.lower() for s in SUFFIXES)), 0)
+    return "".join(dropwhile(set(SEPARATORS).isdisjoint, lines[max(first - 1, 0) :]))
+
+
+def _ask_duckdb(path: Path, encoding: str | None, quote: str) -> str:
+    duckdb = import_extra("duckdb", extra="csv", purpose=f"Finding the separator of {path}")
+    head = _below_titles([*filter(str.strip, islice(text_lines(path, encoding), _SAMPLED))])
+    # DuckDB gets a sample in UTF-8, since it downloads an extension for other encodings.
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+        sample = Path(folder, "sample.csv")
+        sample.write_text(head, encoding="utf-8", errors="replace")
+        # Faulty rows are for the reader to report, with their lines. A quote left open, perhaps
+        # only by the sample's end, makes every separator look wrong.
+        for lenient, mark in ((False, quote), (False, ""), (True, quote), (True, "")):
+            values = {"path": glob.escape(str(sample)), "quote": mark, "lenient": lenient}
+            with suppress(duckdb.Error):
+                [separator] = database.execute(_SNIFF, values).fetchone()
+                if separator in SEPARATORS and separator != quote and separator in head:
+                    return str(separator)
+    return "," if quote != "," else ";"
+
+
+@dataclass(frozen=True)
+class _Header:
+    names: list[str]
+    line: int  #: 0 if the file has none.
+    kind: Kind
+    places: dict[str, int]
+
+
+def read_csv(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    return index_rows(_all_cells(source), source)
+
+
+def _all_cells(source: SourceFiles) -> Iterator[Cells]:
+    kind = CLIPS if source.features else None
+    for path in source.files:
+        file = _delimited(path, source, kind)
+        if header := _find_header(file, source, kind):
+            kind = header.kind
+            yield from _cells(file, header)
+
+
+def _delimited(path: Path, source: SourceFiles, kind: Kind | None) -> Delimited:
+    separator, quote = given_marks(source.options)
+    if source.header and not separator:
+        # A header that names the columns proves its separator, where rows only suggest one.
+        headed: dict[int, Delimited] = {}
+        for file in (Delimited(path, source.encoding, s, quote) for s in SEPARATORS if s != quote):
+            with suppress(DataError):
+                if header := _find_header(file, source, kind):
+                    headed.setdefault(header.line, file)
+        if headed:
+            return headed[min(headed)]
+    file = given_or_sniffed(path, source.encoding, source.options)
+    if not (source.header or separator):
+        require_unrivalled(file)
+    return file
+
+
+def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _Header | None:
+    """The first row that names the columns needed. Those above it are a title."""
+    refusals = []
+    most = _MOST_TITLE_ROWS + 1 if source.header else 1
+    for line, row in islice(file.rows(), most):
+        names = row if source.header else [f"column{n}" for n in range(len(row))]
+        while not names[-1].strip():
+            names.pop()
+        own = kind or kind_of(names, source.columns)
+        try:
+            places = match(names, source.columns, own)
+        except MissingColumnError as error:
+            refusals.append((len(names) == 1, line, str(error)))
+        except DataError as error:
+            raise DataError(f"{file.path}, line {line}: {error}") from None
+        else:
+            return _Header(names, line if source.header else 0, own, places)
+    if not refusals:
+        return None
+    _, line, problem = min(refusals)
+    hint = " If the file has no header, add `header: false`."
+    if not source.header:
+        hint = " If this line is a title, remove it: only a header shows where the rows begin."
+    if "\\x00" in problem:
+        hint = " It looks like UTF-16: name its `encoding`, such as utf-16-le."
+    raise DataError(f"{file.path}, line {line}: {problem}{hint}")
+
+
+def _cells(file: Delimited, header: _Header) -> Iterator[Cells]:
+    path, width, first = file.path, len(header.names), header.names[0]
+    # Only "a, b" in the header shows that such spaces are not part of the values.
+    is_spaced = width > 1 and all(name.startswith(" ") for name in header.names[1:])
+    rows = dropwhile(lambda row: row[0] <= header.line, file.rows(skip_spaces=is_spaced))
+    last_rows: list[str] = []
+    while True:
+        # One flat list: thousands of kept rows would have the garbage collector running constantly.
+        lines: list[int] = []
+        cells: list[str] = []
+        for line, row in islice(rows, ROWS):
+            if len(row) != width or row[0] == first:
+                _check(row, header, f"{path}, line {line}")
+                del row[width:]
+            lines.append(line)
+            cells += row
+        if lines:
+            last_rows = (last_rows + cells[-2 * width :])[-2 * width :]
+        if len(lines) < ROWS and _is_footer(last_rows[width:], last_rows[:width]):
+            raise DataError(
+                f"{path}, line {line}: its last row, {row!r:.120}, looks like a spreadsheet's "
+                "total or footnote, and not like a record. Remove it."
+            )
+        if not lines:
+            return
+        columns = {field: cells[place::width] for field, place in header.places.items()}
+        yield Cells(path, "line", lines, header.kind, {**columns})
+
+
+def _is_footer(row: list[str], above: list[str]) -> bool:
+    """Whether it names no image, and is called a total or is a remark with at most numbers."""
+    if not row or any(map(is_image_name, row)):
+        return False
+    if _TOTAL.fullmatch(next(cell.strip() for cell in row if cell.strip())):
+        return True
+    return any(map(is_image_name, above)) and not any(map(str.isalpha, "".join(row[1:])))
+
+
+def _check(row: list[str], header: _Header, where: str) -> None:
+    width = len(header.names)
+    if len(row) < width or "".join(row[width:]).strip():
+        raise DataError(
+            f"{where}: {row!r:.120} has {len(row)} cell(s), not {width}. "
+            "Give it one for each column, and quote text that holds the separator."
+        )
+    if [cell.strip() for cell in row[:width]] == [name.strip() for name in header.names]:
+        raise DataError(f"{where} repeats the header. Remove it, or list the parts under `files`.")
+
+
+CSV = Format(
+    read=read_csv,
+    version=2,
+    needs=("files",),
+    takes=("images", "features", "classes", "header", "encoding"),
+    options={"separator": str, "quote": str},
+    names_fields=True,
+)

@@ -1,0 +1,274 @@
+"""The `parquet` format: tables of paths, or of images as Hugging Face and img2dataset write."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from catalog.core.errors import DataError
+from catalog.core.extras import MissingExtraError
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.classes import Classes
+from catalog.formats.columns import is_bytes, is_text
+from catalog.formats.tables.cells import ROWS, Cells
+from catalog.formats.tables.indexing import index_rows
+from catalog.formats.tables.roles import CLIPS, LABELLED, Given, Kind, candidates, kind_of, match
+from catalog.formats.tables.values import FIELDS
+from catalog.storage.shard import FILE, FILE_ROW
+
+_IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp")
+_IMG2DATASET = {"key", "status", "error_message"}
+
+
+_log = logging.getLogger("catalog")
+# The file's own figures cannot size a chunk: a dictionary shrinks repeated images to nothing.
+_IMAGE_ROWS = 256
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Any]:
+    """Errors within the block gain the file's name."""
+    try:
+        import pyarrow.parquet as pq
+    except ImportError as error:  # conda-forge's pyarrow-core, for one.
+        raise MissingExtraError(f"{error}. With conda, install the package libparquet.") from None
+    try:
+        # With these settings a row group is read page by page, however large it is.
+        with pq.ParquetFile(
+            path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        ) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            _require_count(file, sum(group.num_rows for group in groups))
+            yield file
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+    except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
+        raise DataError(
+            f"cannot read {path} as Parquet: {error!s:.200} Check `format`, and copy the file "
+            "again if it is cut short. If it is a Git LFS pointer, run `git lfs pull`."
+        ) from None
+
+
+def checked_batches(
+    file: Any, rows: int, columns: list[str] | None = None
+) -> Iterator[pa.RecordBatch]:
+    """All rows, in the file's order. Each value can become a Python object."""
+    count = 0
+    for batch in file.iter_batches(rows, columns=columns, use_threads=False):
+        batch.validate(full=True)  # The reader lets text through that is not UTF-8.
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            _require_convertible(name, column)
+        count += len(batch)
+        yield batch
+    _require_count(file, count)
+
+
+def inner_types(kind: pa.DataType) -> Iterator[pa.DataType]:
+    """`kind` and all that it is made of."""
+    yield kind
+    for number in range(kind.num_fields):
+        yield from inner_types(kind.field(number).type)
+
+
+def _require_convertible(name: str, column: pa.Array) -> None:
+    """Only of times does that depend on the values."""
+    has_times = any(map(pa.types.is_temporal, inner_types(column.type)))
+    try:
+        (column if has_times else column[:1]).to_pylist()
+    except (ValueError, OverflowError, KeyError) as error:
+        raise DataError(
+            f"its column {name!r:.60} holds a value that Python cannot ({error!s:.100}). "
+            "Write the file again without it."
+        ) from None
+
+
+def _require_count(file: Any, count: int) -> None:
+    if count != file.metadata.num_rows:
+        raise DataError(
+            f"it is damaged: it holds {count:,} rows, but declares {file.metadata.num_rows:,}. "
+            "Copy it again."
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: Kind
+    columns: dict[str, str]  #: Each field's column.
+    class_names: list[str] | None
+    is_download: bool  #: Whether img2dataset wrote it, which leaves a row for each failure too.
+
+
+def layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) -> Layout:
+    names, labels = schema.names, _class_labels(schema)
+    is_download = set(names) >= _IMG2DATASET
+    given: Given = source.columns
+    if source.features:
+        kind = CLIPS
+    else:
+        given = _implied("image", [c.name for c in schema if _holds_images(c)], given)
+        # Without an image, a lone id would be taken for its path.
+        if is_download and "image" in given:
+            given = _implied("image_id", ["key"], given)
+        if not any(candidates(f, names, given) for f in ("caption", "question", "class_name")):
+            given = _implied("class_id", [*labels], given)
+    kind = kind or kind_of(names, given)
+    columns = {field: names[place] for field, place in match(names, given, kind).items()}
+    return Layout(kind, columns, labels.get(columns.get("class_id", "")), is_download)
+
+
+def is_image_struct(kind: pa.DataType) -> bool:
+    """Hugging Face's type for a file: its content, its path or both."""
+    return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
+
+
+def holds_bytes(kind: pa.DataType) -> bool:
+    return is_bytes(kind.value_type if pa.types.is_dictionary(kind) else kind)
+
+
+def _holds_images(column: pa.Field) -> bool:
+    is_named = column.name.strip().lower() in _IMAGE_NAMES
+    return is_image_struct(column.type) or (is_named and holds_bytes(column.type))
+
+
+def _implied(field: str, columns: list[str], given: Given) -> Given:
+    """`given`, with the column that the file's types suggest unless the entry names its own."""
+    columns = [column for column in columns if column not in given.values()]
+    if field in given or not columns:
+        return given
+    if len(columns) > 1:
+        raise DataError(
+            f"each of the columns {columns} could be the {field}. "
+            f"Choose one, as in `columns: {{{field}: NAME}}`."
+        )
+    return {**given, field: columns[0]}
+
+
+def _class_labels(schema: pa.Schema) -> dict[str, list[str]]:
+    """The class names of each of Hugging Face's ClassLabel columns."""
+    try:
+        notes = msgspec.json.decode((schema.metadata or {}).get(b"huggingface", b"{}"))
+        return {
+            column: [*map(str, msgspec.convert(feature["names"], list[str | int]))]
+            for column, feature in notes.get("info", {}).get("features", {}).items()
+            if column in schema.names
+            and isinstance(feature, dict)
+            and feature.get("_type") == "ClassLabel"
+        }
+    except (msgspec.DecodeError, UnicodeError, RecursionError, AttributeError, KeyError):
+        raise DataError("its Hugging Face metadata is damaged. Write the file again.") from None
+
+
+def parquet_cells(source: SourceFiles) -> Iterator[Cells]:
+    first: Layout | None = None
+    failures = 0
+    for number, path in enumerate(source.files):
+        with open_parquet(path) as file:
+            if not file.metadata.num_rows:  # Writers give such a file's columns any type.
+                continue
+            layout = layout_of(file.schema_arrow, source, first.kind if first else None)
+            first = first or layout
+            if layout.class_names != first.class_names:
+                raise DataError("its classes differ from the first file's. Give it its own entry.")
+            wanted = {*layout.columns.values(), *(["status"] if layout.is_download else [])}
+            image = layout.columns.get("image")
+            is_light = image is None or is_text(file.schema_arrow.field(image).type)
+            start = 0
+            for batch in checked_batches(file, ROWS if is_light else _IMAGE_ROWS, sorted(wanted)):
+                rows = np.arange(start, start := start + len(batch))
+                if layout.is_download:
+                    arrived = np.array([s == "success" for s in batch["status"].to_pylist()], bool)
+                    failures += len(batch) - int(arrived.sum())
+                    rows = rows[arrived]
+                    batch = _only(batch, arrived) if len(rows) else batch[:0]
+                if len(batch):
+                    yield _cells(path, number, rows.tolist(), batch, layout)
+    if failures:
+        _log.warning(
+            "%d row(s) give no record, since img2dataset failed to download their images.", failures
+        )
+
+
+def _only(batch: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
+    """`batch.filter(chosen)`, which pyarrow lacks for string and binary views."""
+    runs = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2).tolist()
+    columns = [pa.concat_arrays([column[a:b] for a, b in runs]) for column in batch.columns]
+    return pa.record_batch(columns, schema=batch.schema)
+
+
+def _cells(
+    path: Path, number: int, rows: list[int], batch: pa.RecordBatch, layout: Layout
+) -> Cells:
+    columns = {field: batch[name] for field, name in layout.columns.items()}
+    if "image" in columns and is_image_struct(columns["image"].type):
+        columns["image"] = _content_or_paths(columns["image"], rows)
+    # Further columns, such as scores, keep the type that the file gives them.
+    ready = {field: column for field, column in columns.items() if _is_ready(field, column.type)}
+    others = {field: column for field, column in columns.items() if field not in ready}
+    cells = Cells(path, "row", rows, layout.kind, others, ready)
+    if "image" not in ready:
+        return cells
+    ready = ready | {
+        "image": ready["image"].cast(pa.large_binary()),
+        FILE: pa.array([number] * len(rows), pa.int32()),
+        FILE_ROW: pa.array(rows, pa.int64()),
+    }
+    ids = columns["image_id"].to_pylist() if "image_id" in columns else [None] * len(rows)
+    identities = [
+        f"{id_} {hashlib.sha256(image.as_buffer()).hexdigest()}"
+        if image.is_valid and layout.kind is not LABELLED
+        else f"row {row} of {number}"
+        for row, id_, image in zip(rows, ids, ready["image"], strict=True)
+    ]
+    return replace(cells, ready=ready, identities=identities)
+
+
+def _is_ready(field: str, kind: pa.DataType) -> bool:
+    if field in FIELDS or field.endswith("_id"):
+        return field == "image" and holds_bytes(kind)
+    # An Arrow file cannot hold a dictionary that changes from one chunk to the next.
+    has_dictionary = any(map(pa.types.is_dictionary, inner_types(kind)))
+    return not (is_text(kind) or pa.types.is_integer(kind) or has_dictionary)
+
+
+def _content_or_paths(images: pa.StructArray, rows: list[int]) -> pa.Array:
+    content, paths = (pc.struct_field(images, name) for name in ("bytes", "path"))
+    only_named = pc.and_(content.is_null(), paths.is_valid())
+    if not only_named.true_count:
+        return content.cast(pa.large_binary())
+    if content.null_count == len(content):
+        return paths
+    raise DataError(
+        f"row {rows[pc.index(only_named, True).as_py()]} only names its image, while others hold "
+        "theirs. Write the file again, with all images embedded or with none."
+    )
+
+
+def read_parquet(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    return index_rows(parquet_cells(source), source)
+
+
+def _classes(source: SourceFiles) -> Classes | None:
+    with open_parquet(source.files[0]) as file:
+        if not file.metadata.num_rows and not file.schema_arrow.metadata:
+            return None
+        names = layout_of(file.schema_arrow, source).class_names
+    return Classes.named(names) if names else None
+
+
+PARQUET = Format(
+    read=read_parquet,
+    needs=("files",),
+    takes=("images", "features", "classes"),
+    options={},
+    find_classes=_classes,
+    names_fields=True,
+)

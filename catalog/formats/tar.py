@@ -1,0 +1,128 @@
+"""Lists the samples of a plain tar file, always reading forward and in bounded memory.
+
+tarfile decodes each header here, but TarFile does not walk them: it takes a damaged header or the
+file's end for the archive's, loops for ever on a negative size, and allocates any size it reads.
+"""
+
+import os
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from catalog.core.errors import DataError
+
+_BLOCK = tarfile.BLOCKSIZE
+_LARGEST_NOTE = 1 << 20
+# More than any writer pads with. A download that set its space aside and stopped has more.
+_MOST_PADDING = 1 << 21
+_PAX = (b"x", b"X")
+#: Members that describe the next one, or with "g" the archive.
+_NOTES = (*_PAX, b"g", tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
+_BODILESS = (
+    *(tarfile.DIRTYPE, tarfile.LNKTYPE, tarfile.SYMTYPE),
+    *(tarfile.CHRTYPE, tarfile.BLKTYPE, tarfile.FIFOTYPE),
+)
+
+
+_LARGEST_TEXT = 1 << 24
+
+
+def read_headers(file: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
+    """Each member, and where its content starts. Damage raises a TarError or a ValueError."""
+    end, at = file.seek(0, os.SEEK_END), file.seek(0)
+    notes: dict[bytes, bytes] = {}
+    while (block := file.read(_BLOCK)).strip(b"\0"):
+        info = tarfile.TarInfo.frombuf(block, "utf-8", "backslashreplace")
+        if info.type not in _NOTES:
+            _apply(notes, info)
+            notes = {}
+        size = 0 if info.type in _BODILESS else info.size
+        if not 0 <= size <= end - at - _BLOCK:
+            raise ValueError(f"the member at byte {at:,} does not end within the file")
+        if info.type in _NOTES:
+            notes |= _note(info, file)
+        else:
+            yield info, at + _BLOCK
+        at = file.seek(at + _BLOCK + size + -size % _BLOCK)
+    if notes or not _BLOCK <= end - at <= _MOST_PADDING or file.read().strip(b"\0"):
+        raise ValueError(f"no proper end at byte {at:,}")
+
+
+def _note(info: tarfile.TarInfo, file: BinaryIO) -> dict[bytes, bytes]:
+    if info.size > _LARGEST_NOTE:
+        raise ValueError(f"a header has {info.size:,} bytes")
+    content = file.read(info.size)
+    if info.type == tarfile.GNUTYPE_LONGNAME:
+        return {b"path": content.partition(b"\0")[0]}
+    return dict(_pax_records(content)) if info.type in _PAX else {}
+
+
+def _pax_records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each is its own length, a space, KEY=VALUE and a newline."""
+    at = 0
+    while at < len(content) and content[at]:
+        space = content.index(b" ", at)
+        end = at + int(content[at:space])
+        if not space < end <= len(content) or content[end - 1] != ord("\n"):
+            raise ValueError("a pax header is damaged")
+        key, _, value = content[space + 1 : end - 1].partition(b"=")
+        yield key, value
+        at = end
+
+
+def _apply(notes: dict[bytes, bytes], info: tarfile.TarInfo) -> None:
+    if name := notes.get(b"GNU.sparse.name") or notes.get(b"path"):
+        info.name = name.decode(errors="backslashreplace").rstrip("/")
+    if b"size" in notes:
+        info.size = int(notes[b"size"])
+    if any(key.startswith(b"GNU.sparse.") for key in notes):
+        info.type = tarfile.GNUTYPE_SPARSE
+
+
+class Member(NamedTuple):
+    name: str
+    offset: int
+    size: int
+
+    def content(self, file: BinaryIO) -> bytes:
+        if self.size > _LARGEST_TEXT:
+            raise DataError(f"{self.name!r} is too large for a text. Check the entry's `columns`.")
+        file.seek(self.offset)
+        return file.read(self.size)
+
+
+#: A sample's members, by all that follows the first dot of their file names, in lower case.
+Sample = dict[str, Member]
+
+
+def list_samples(file: BinaryIO, path: Path) -> dict[str, Sample]:
+    """By key, in the order of their first members. Unlike in WebDataset, those may lie apart."""
+    samples: dict[str, Sample] = {}
+    for info, offset in _entries(file, path):
+        name = info.name
+        folder, base = posixpath.split(name.removeprefix("./"))
+        stem, _, extension = base.partition(".")
+        if info.isdir() or not stem or not extension or "__MACOSX" in folder.split("/"):
+            continue
+        if not info.isfile() or info.type == tarfile.GNUTYPE_SPARSE:
+            raise DataError(
+                f"{path}: {name!r:.200} is a link or another special member. Write the archive "
+                "again with plain files, as `tar --dereference --hard-dereference` does."
+            )
+        sample = samples.setdefault(posixpath.join(folder, stem), {})
+        if extension.lower() in sample:
+            raise DataError(f"{path} holds {name!r:.200} twice. Give each sample its own key.")
+        sample[extension.lower()] = Member(name, offset, info.size)
+    return samples
+
+
+def _entries(file: BinaryIO, path: Path) -> Iterator[tuple[tarfile.TarInfo, int]]:
+    try:
+        yield from read_headers(file)
+    except (tarfile.TarError, ValueError) as error:
+        raise DataError(
+            f"cannot read {path} as one whole tar file: {error!s:.100}. Check `format`, and copy "
+            "the file again if it is cut short. If it is a Git LFS pointer, run `git lfs pull`."
+        ) from None

@@ -1,0 +1,167 @@
+"""The `webdataset` format: tar shards, indexed once so that any image is one slice away."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from catalog.core.errors import DataError, abridge, naming
+from catalog.core.progress import printable
+from catalog.formats.base import Format, SourceFiles
+from catalog.formats.tables.cells import Cells, cells_of
+from catalog.formats.tables.indexing import index_rows
+from catalog.formats.tables.roles import CAPTIONS, IMAGES, Kind, candidates, kind_of
+from catalog.formats.tables.text import captions_in, decode_text
+from catalog.formats.tar import Member, Sample, list_samples
+from catalog.parallel.process_pool import parallel_map, process_count
+from catalog.storage.archives import plain_tar
+from catalog.storage.image_tree import SUFFIXES
+from catalog.storage.shard import FILE, OFFSET, SIZE
+
+#: The members that give a field unless `columns` names another.
+_USUAL = {"caption": (".txt", ".text", ".caption"), "class_id": (".cls",), "image": SUFFIXES}
+
+
+_log = logging.getLogger("catalog")
+_IMAGE = "catalog.image"  # No key of a .json member may be taken for the image.
+_BYTES_A_PROCESS = 1 << 29
+
+
+def member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None:
+    if field in source.columns:
+        return sample.get((source.columns[field] or "").lower().lstrip("."))
+    taken = source.columns.values()
+    usual = _USUAL.get(field, ())
+    found = [name for name in sample if f".{name}".endswith(usual) and name not in taken]
+    if len(found) > 1:
+        raise DataError(
+            f"each of {[sample[name].name for name in found]} could be the {field}. "
+            f"Choose one, as in `columns: {{{field}: {found[0]}}}`."
+        )
+    return sample[found[0]] if found else None
+
+
+def row_of(key: str, sample: Sample, file: BinaryIO, source: SourceFiles) -> dict[str, Any]:
+    """The keys of its .json member, and the fields that other members give, which prevail."""
+    row = _json(sample["json"], file, source) if "json" in sample else {}
+    for field in dict.fromkeys(("caption", "class_id", *source.columns)):
+        if field != "image" and (member := member_for(field, sample, source)):
+            for rival in {[*row][n] for n in candidates(field, [*row], source.columns)}:
+                del row[rival]
+            row[source.columns.get(field) or field] = _value(field, member, file, source)
+    if "image_id" not in source.columns and not candidates("image_id", [*row], {}):
+        row["image_id"] = key
+    return row
+
+
+def _value(field: str, member: Member, file: BinaryIO, source: SourceFiles) -> Any:
+    text = decode_text(member.content(file), source.encoding, member.name)
+    if field == "caption":
+        return captions_in(text, by_line=source.options.get("lines", False))
+    return text.strip()
+
+
+def _json(member: Member, file: BinaryIO, source: SourceFiles) -> dict[str, Any]:
+    try:
+        row = json.loads(decode_text(member.content(file), source.encoding, member.name))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{member.name!r} is not JSON: {error}. Write it again.") from None
+    return row if isinstance(row, dict) else {"json": row}
+
+
+@dataclass(frozen=True)
+class _Listing:
+    path: Path
+    rows: list[dict[str, Any]]
+    images: list[Member]
+    imageless: list[str]  #: Keys.
+
+
+def read_webdataset(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    return index_rows(_all_cells(source), source)
+
+
+def _all_cells(source: SourceFiles) -> Iterator[Cells]:
+    processes = process_count(sum(p.stat().st_size for p in source.files), _BYTES_A_PROCESS)
+    listings = parallel_map(partial(_list, source), source.files, processes)
+    given = source.columns | {"image": _IMAGE}
+    first: Kind | None = None
+    for number, listing in enumerate(listings):
+        if listing.imageless:
+            keys = printable(abridge(listing.imageless))
+            _log.warning("%s: no image, and so no record, for %s.", printable(listing.path), keys)
+        if not listing.rows:
+            continue
+        kind = _kind(listing.rows, given)
+        if kind is not (first := first or kind):
+            raise DataError(
+                f"the samples of {listing.path} have other members than those before it. "
+                "Give it its own entry, or choose the members with `columns`."
+            )
+        if kind is CAPTIONS:
+            _mark_captionless(listing.rows, given)
+        for cells in cells_of([(listing.path, iter(listing.rows))], given, kind):
+            yield _located(cells, number, [listing.images[n - 1] for n in cells.numbers])
+
+
+def _list(source: SourceFiles, path: Path) -> _Listing:
+    listing = _Listing(path, [], [], [])
+    with plain_tar(path).open("rb") as file:
+        samples = list_samples(file, path)
+        with naming(path, DataError):
+            for key, sample in samples.items():
+                if image := member_for("image", sample, source):
+                    listing.images.append(image)
+                    listing.rows.append(row_of(key, sample, file, source) | {_IMAGE: "-"})
+                else:
+                    listing.imageless.append(key)
+    if samples and not listing.rows:
+        found = abridge(sorted({repr(name) for sample in samples.values() for name in sample}), 20)
+        raise DataError(
+            f"{path} holds no image, only members that end in {found}. "
+            "Name the right ending, as in `columns: {image: jpg}`."
+        )
+    return listing
+
+
+def _kind(rows: list[dict[str, Any]], given: dict[str, str | None]) -> Kind:
+    names = [*{name: None for row in rows for name in row}]
+    kind = kind_of(names, given)
+    is_bare = not given.get("caption") and not candidates("caption", names, given)
+    return IMAGES if kind is CAPTIONS and is_bare else kind
+
+
+def _mark_captionless(rows: list[dict[str, Any]], given: dict[str, str | None]) -> None:
+    """They then count as rows with a null caption, provided that any row has one."""
+    bare = {names for names in {*map(tuple, rows)} if not candidates("caption", names, given)}
+    captionless = [row for row in rows if tuple(row) in bare]
+    if len(captionless) < len(rows):
+        for row in captionless:
+            row[given.get("caption") or "caption"] = None
+
+
+def _located(cells: Cells, number: int, images: list[Member]) -> Cells:
+    names, offsets, sizes = zip(*images, strict=True)
+    ready = {
+        "image": pa.array(names, pa.string()),
+        FILE: pa.array([number] * len(images), pa.int32()),
+        OFFSET: pa.array(offsets, pa.int64()),
+        SIZE: pa.array(sizes, pa.int64()),
+    }
+    identities = [f"{number} {offset}" for offset in offsets]
+    return replace(cells, unit="sample", ready=ready, identities=identities)
+
+
+WEBDATASET = Format(
+    read=read_webdataset,
+    needs=("files",),
+    takes=("classes", "encoding"),
+    options={"lines": bool},
+    names_fields=True,
+    archive_of=plain_tar,
+)

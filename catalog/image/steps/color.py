@@ -1,0 +1,212 @@
+"""Colour jitter and lighting noise, and the colour operations that RandAugment shares with them.
+
+The arithmetic is Pillow's, and torchvision's for hue. A factor of 1 changes nothing; 0 gives black
+for brightness, flat grey for contrast, and a grey picture for saturation.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.config.schema import plain
+from catalog.core.rng import Stream
+from catalog.image.geometry import Size
+from catalog.image.options import Range, require_number, require_range, settle
+from catalog.image.steps.base import (
+    SKIP,
+    Schedule,
+    Values,
+    blank_like,
+    normal,
+    per_image,
+    run_schedule,
+    to_pixels,
+)
+
+#: ITU-R 601 luma, in sixteen binary places, which keeps the weighted sum exact.
+_RED, _GREEN, _BLUE = 19595 / 2**16, 38470 / 2**16, 7471 / 2**16
+
+_NEUTRAL = np.array([1.0, 1.0, 1.0, 0.0])
+
+
+#: The principal components of ImageNet's colours on the 0-1 scale, one in each column.
+_EIGENVALUES = np.array([0.2175, 0.0188, 0.0045])
+_EIGENVECTORS = np.array(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]
+)
+
+
+def brightness(images: Tensor, factors: Values) -> Tensor:
+    levels = images.float()
+    return to_pixels(levels.mul_(per_image(factors, levels)))
+
+
+def contrast(images: Tensor, factors: Values) -> Tensor:
+    levels, area = images.float(), images.shape[2:].numel()
+    total = _grey(levels).sum(3, keepdim=True).long().sum(2, keepdim=True)
+    return blend(levels, ((total + area // 2) // area).float(), factors)
+
+
+def saturation(images: Tensor, factors: Values) -> Tensor:
+    levels = images.float()
+    return blend(levels, _grey(levels), factors)
+
+
+def hue(images: Tensor, turns: Values) -> Tensor:
+    """Turns each pixel's hue by up to half a circle either way, keeping saturation and value.
+
+    Angles are measured so that a pixel's circle is six times its chroma long. They are then
+    whole numbers, and no division or choice of sector is needed.
+    """
+    levels = images.short()
+    red, green, blue = levels.split(1, dim=1)
+    most, least = levels.amax(1, keepdim=True), levels.amin(1, keepdim=True)
+    chroma = most - least
+    side = (green - blue).clamp_(-1, 0).bitwise_or_(1)  # 1 from red toward green, -1 toward blue.
+    angle = (chroma - red).add_(green).add_(blue).sub_(least).mul_(side)
+    shift = chroma.float()
+    angle += shift.mul_(per_image(6 * turns, shift)).round_().short()
+
+    third, half = 2 * chroma, 3 * chroma
+    apart = torch.cat([angle, angle - third, angle + third], dim=1).abs_()
+    around = apart.sub_(half).abs_().sub_(half).abs_()
+    # A channel is full within a sixth of the circle of its own hue, and fades over the next sixth.
+    faded = around.sub_(chroma).clamp_min_(0).clamp_max_(chroma)
+    return torch.sub(most, faded, out=faded).to(torch.uint8)
+
+
+def blend(levels: Tensor, base: Tensor, factors: Values) -> Tensor:
+    """Scales the distance of float `levels` from `base`. Overwrites `levels`."""
+    return to_pixels(levels.sub_(base).mul_(per_image(factors, levels)).add_(base))
+
+
+def _grey(levels: Tensor) -> Tensor:
+    red, green, blue = levels.split(1, dim=1)
+    return (red * _RED).add_(green, alpha=_GREEN).add_(blue, alpha=_BLUE).add_(0.5).floor_()
+
+
+def invert(images: Tensor, _: Values) -> Tensor:
+    return ~images
+
+
+def posterize(images: Tensor, bits: Values) -> Tensor:
+    """Keeps the highest bits."""
+    return images & per_image(256 - 2 ** (8 - bits.clip(0, 8).astype(np.int64)), images)
+
+
+def solarize(images: Tensor, thresholds: Values) -> Tensor:
+    """Inverts the levels from a threshold up. At 256, that is none."""
+    lowest = per_image(thresholds.clip(0, 255), images)
+    bright = torch.ge(images, lowest, out=torch.empty_like(images))
+    return bright.mul_(per_image(np.where(thresholds > 255, 0, 255), images)).bitwise_xor_(images)
+
+
+def solarize_add(images: Tensor, amounts: Values) -> Tensor:
+    """Adds up to 128 to the levels below 128."""
+    dark = torch.lt(images, 128, out=torch.empty_like(images))
+    return dark.mul_(per_image(amounts, images)).add_(images)
+
+
+def auto_contrast(images: Tensor, _: Values) -> Tensor:
+    """Stretches each channel to the full range, unless it is flat."""
+    least, most = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    flat = least == most
+    span = (most - least).masked_fill_(flat, 255).float()
+    return to_pixels((images - least.masked_fill_(flat, 0)).float().mul_(255).div_(span))
+
+
+def equalize(images: Tensor, _: Values) -> Tensor:
+    """Flattens each channel's histogram, unless it has too few pixels below its highest level."""
+    channels = images.flatten(2)
+    levels = channels.long()
+    # Not `bincount`, which waits for the device to learn the size of its result.
+    counts = levels.new_zeros((*levels.shape[:2], 256))
+    counts.scatter_add_(2, levels, levels.new_ones(()).expand_as(levels))
+    below = counts.cumsum(2).sub_(counts)
+    share = below.gather(2, channels.amax(2, keepdim=True).long()) // 255
+    spread = ((below + share // 2) // share.clamp_min(1)).clamp_max_(255)
+    table = torch.where(share > 0, spread, torch.arange(256, device=images.device))
+    return table.to(torch.uint8).gather(2, levels).view_as(images)
+
+
+_KERNELS = brightness, contrast, saturation, hue
+
+
+@dataclass(frozen=True)
+class ColorJitter:
+    """Change brightness, contrast, saturation and hue, in a random order for each image.
+
+    An option is the (least, most) of a uniform draw, or one number: how far the draw may stray
+    from no change. Hue is turned by a share of the circle, at most 0.5; the others are factors.
+    """
+
+    brightness: float | Range = 0.0
+    contrast: float | Range = 0.0
+    saturation: float | Range = 0.0
+    hue: float | Range = 0.0
+    normalized: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            brightness=_factors("color_jitter: brightness", self.brightness),
+            contrast=_factors("color_jitter: contrast", self.contrast),
+            saturation=_factors("color_jitter: saturation", self.saturation),
+            hue=_turns("color_jitter: hue", self.hue),
+        )
+
+    def draw(self, rng: Stream, size: Size) -> Schedule:
+        """The choices 0 to 3 stand for the options, in their order."""
+        least, most = np.array([self.brightness, self.contrast, self.saturation, self.hue]).T
+        amounts = least + (most - least) * rng.fork("amount").uniform(len(_KERNELS))
+        order = rng.fork("order").uniform(len(_KERNELS)).argsort(axis=1, kind="stable")
+        amounts = np.take_along_axis(amounts, order, axis=1)
+        return Schedule(np.where(amounts == _NEUTRAL[order], SKIP, order), amounts)
+
+    def apply(self, images: Tensor, schedule: Schedule) -> Tensor:
+        return run_schedule(images, schedule, _KERNELS)
+
+
+def _factors(name: str, option: object) -> Range:
+    if isinstance(plain(option), list):
+        return require_range(name, option, 0)
+    spread = require_number(name, option, 0)
+    return max(0.0, 1 - spread), 1 + spread
+
+
+def _turns(name: str, option: object) -> Range:
+    if isinstance(plain(option), list):
+        return require_range(name, option, -0.5, 0.5)
+    spread = require_number(name, option, 0, 0.5)
+    return -spread, spread
+
+
+@dataclass(frozen=True)
+class Lighting:
+    """Add one colour to all of an image's pixels, then round and clip.
+
+    The colour mixes ImageNet's principal components, with normal weights of deviation `std`.
+    """
+
+    std: float = 0.1
+    normalized: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        settle(self, std=require_number("lighting: std", self.std, 0))
+
+    def draw(self, rng: Stream, size: Size) -> Values:
+        """`[B, 3]` offsets on the 0-255 scale."""
+        weights = normal(rng, 3) * self.std * _EIGENVALUES
+        # Not a matrix product: BLAS rounds differently for different numbers of rows.
+        return 255 * (weights[:, None, :] * _EIGENVECTORS).sum(axis=2)
+
+    def apply(self, images: Tensor, offsets: Values) -> Tensor:
+        whole = np.rint(offsets).clip(-255, 255).astype(np.int64)
+        # Clipped beforehand, the sum fits uint8, in which adding 256 - n subtracts n.
+        least, most = (-whole).clip(0, 255), (255 - whole).clip(0, 255)
+        result = torch.maximum(images, per_image(least, images), out=blank_like(images))
+        torch.minimum(result, per_image(most, images), out=result)
+        return result.add_(per_image(whole % 256, images))

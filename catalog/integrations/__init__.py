@@ -1,0 +1,1 @@
+"""Adapters for other frameworks: detectron2's trainers, and published models."""

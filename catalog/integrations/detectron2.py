@@ -1,0 +1,261 @@
+"""A trainer for detectron2, with its configuration, its launcher and factories for LazyConfig."""
+
+import logging
+import os
+from argparse import Namespace
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from detectron2 import engine
+from detectron2.config import CfgNode
+from detectron2.engine import DefaultTrainer, defaults
+from detectron2.evaluation import DatasetEvaluator, print_csv_format
+from detectron2.utils import comm
+from torch import nn
+
+from catalog.api import build_evaluator, build_loader, run_evaluation
+from catalog.config.schema import plain
+from catalog.core.errors import ConfigError, require_count
+from catalog.loading import Loader
+from catalog.parallel.distributed import Ranks, place_in_world
+from catalog.records.registry import is_ours, metadata, register
+
+# Below detectron2's logger, which is the one that its scripts set up.
+_log = logging.getLogger("detectron2.catalog")
+
+
+def add_catalog_config(cfg: CfgNode) -> CfgNode:
+    """Add our defaults to `cfg`, before any file is merged into it, and return it."""
+    cfg.CATALOG = _defaults()
+    return cfg
+
+
+def loader_options(cfg: CfgNode, *, train: bool) -> dict[str, Any]:
+    """The arguments of `build_loader` that `cfg` decides. It need not have our node."""
+    node = node_of(cfg)
+    options = {
+        "device": cfg.MODEL.DEVICE,
+        "decode": node.DECODE,
+        "collate": node.COLLATE,
+        "workers": cfg.DATALOADER.NUM_WORKERS,
+        "worker_type": node.WORKER_TYPE,
+        "mapper": options_in(node.MAPPER),
+    }
+    if train:
+        # detectron2's -1 asks for a seed from the clock, on which the ranks would not agree.
+        return options | {"seed": max(cfg.SEED, 0), "max_bad": node.MAX_BAD}
+    return options | {"batch_size": node.TEST_BATCH_SIZE}
+
+
+def node_of(cfg: CfgNode) -> CfgNode:
+    return cfg.get("CATALOG") or _defaults()
+
+
+def options_in(node: CfgNode) -> dict[str, Any]:
+    """yacs configurations are written in capitals, and our options are not."""
+    return {key.lower(): plain(value) for key, value in node.items()}
+
+
+def _defaults() -> CfgNode:
+    node = CfgNode()
+    node.COLLATE = False  # detectron2's models take lists of dicts.
+    node.DECODE = "auto"
+    node.WORKER_TYPE = "thread"
+    node.MAX_BAD = 0
+    node.TEST_BATCH_SIZE = 64
+    node.MAPPER = CfgNode(new_allowed=True)
+    node.EVALUATOR = CfgNode(new_allowed=True)
+    return node
+
+
+def build_train_loader(
+    names: str | Sequence[str] | Mapping[str, str],
+    *,
+    total_batch_size: int | Mapping[str, int],
+    collate: bool = False,
+    **options: Any,
+) -> Loader:
+    """An endless training loader. A list of names is concatenated; a mapping is a joint loader.
+
+    Args:
+        total_batch_size: Over all ranks, as SOLVER.IMS_PER_BATCH is.
+        options: Options for `catalog.build_loader`.
+    """
+    _, ranks = place_in_world(options.get("rank"), options.get("world_size"))
+    batch_size: int | dict[str, int]
+    if isinstance(total_batch_size, Mapping):
+        batch_size = {key: _share(size, ranks) for key, size in total_batch_size.items()}
+    else:
+        batch_size = _share(total_batch_size, ranks)
+    options = {"train": True, "infinite": True} | _plain_options(options)
+    return build_loader(_one_name(names), batch_size=batch_size, collate=collate, **options)
+
+
+def build_test_loader(
+    name: str, *, batch_size: int = 64, collate: bool = False, **options: Any
+) -> Loader:
+    """This rank's share of `name`, in order and without augmentation."""
+    options = {"train": False} | _plain_options(options)
+    return build_loader(name, batch_size=batch_size, collate=collate, **options)
+
+
+def _one_name(names: str | Sequence[str] | Mapping[str, str]) -> str | Mapping[str, str]:
+    if isinstance(names, str | Mapping):
+        return names
+    if len(names) == 1:
+        return names[0]
+    register(name := "+".join(names), concat=names)
+    return name
+
+
+def _share(total: int, ranks: int) -> int:
+    if require_count("total_batch_size", total, 1) % ranks:
+        raise ConfigError(
+            f"a total batch of {total} cannot be split among {ranks} ranks. Change it."
+        )
+    return total // ranks
+
+
+def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
+    """LazyConfig hands over its own kinds of list and dict."""
+    return {key: value if callable(value) else plain(value) for key, value in options.items()}
+
+
+def launch(main: Callable[[Namespace], object], args: Namespace) -> None:
+    """Run `main(args)` on every rank. `args` comes from `default_argument_parser`.
+
+    detectron2's launcher insists on CUDA; torchrun also runs several ranks on the CPU.
+    """
+    # Clusters set WORLD_SIZE too, for launchers such as detectron2's own.
+    if not dist.is_torchelastic_launched():
+        machines = args.num_machines, args.machine_rank, args.dist_url
+        engine.launch(main, args.num_gpus, *machines, args=(args,))
+        return
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+    # detectron2 asks this group for the local rank, and only its own launcher sets it.
+    comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(int(os.environ["LOCAL_WORLD_SIZE"]))
+    main(args)
+    dist.destroy_process_group()
+
+
+class CatalogTrainer(DefaultTrainer):
+    """Its checkpoints hold the loader's state. Splits of others get detectron2's own loaders."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        self.check_datasets(cfg)
+        with _ddp_for(cfg.MODEL.DEVICE):
+            super().__init__(cfg)
+        if isinstance(self.data_loader, Loader):
+            self.checkpointer.add_checkpointable("data_loader", self.data_loader)
+        # detectron2 0.6 forgets the optimizer and AMP's loss scale. Later versions save both.
+        if "state_dict" not in vars(DefaultTrainer):
+            self.checkpointer.add_checkpointable("stepper", self._trainer)
+
+    def train(self) -> Any:
+        try:
+            return super().train()
+        finally:
+            if isinstance(self.data_loader, Loader):
+                self.data_loader.close()
+
+    @classmethod
+    def check_datasets(cls, cfg: CfgNode) -> None:
+        """Find now what would otherwise end the run at its first evaluation."""
+        _names(cfg, "TRAIN")
+        for name in filter(is_ours, _names(cfg, "TEST")):
+            cls.build_test_loader(cfg, name)
+            cls.build_evaluator(cfg, name)
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Any:
+        names = _names(cfg, "TRAIN")
+        if not any(map(is_ours, names)):
+            return super().build_train_loader(cfg)
+        if theirs := [name for name in names if not is_ours(name)]:
+            raise ConfigError(
+                f"DATASETS.TRAIN mixes catalog's splits with {', '.join(theirs)}, whose records "
+                "need another mapper. Train on one kind, or override build_train_loader."
+            )
+        options = loader_options(cfg, train=True)
+        return build_train_loader(names, total_batch_size=cfg.SOLVER.IMS_PER_BATCH, **options)
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Any:
+        if not is_ours(dataset_name):
+            return super().build_test_loader(cfg, dataset_name)
+        return build_test_loader(dataset_name, **loader_options(cfg, train=False))
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> Any:
+        if not is_ours(dataset_name):
+            return super().build_evaluator(cfg, dataset_name)
+        folder = Path(cfg.OUTPUT_DIR, "inference", dataset_name)
+        return build_evaluator(
+            dataset_name, output_dir=folder, **options_in(node_of(cfg).EVALUATOR)
+        )
+
+    @classmethod
+    def test(cls, cfg: CfgNode, model: nn.Module, evaluators: Any = None) -> Any:
+        """As DefaultTrainer's, but on our splits a failure of one rank reaches all the others."""
+        names = _names(cfg, "TEST")
+        if evaluators is None:
+            evaluators = [None] * len(names)
+        elif isinstance(evaluators, DatasetEvaluator):
+            evaluators = [evaluators]
+        if len(evaluators) != len(names):
+            raise ConfigError(
+                f"DATASETS.TEST has {len(names)} names, for {len(evaluators)} evaluators. "
+                "Give one for each."
+            )
+        results = OrderedDict()
+        for name, evaluator in zip(names, evaluators, strict=True):
+            if is_ours(name):
+                results[name] = cls._test_ours(cfg, model, name, evaluator)
+            else:
+                only = cfg.clone()
+                only.defrost()
+                only.DATASETS.TEST = (name,)
+                results[name] = super().test(only, model, evaluator and [evaluator])
+        return results[names[0]] if len(results) == 1 else results
+
+    @classmethod
+    def _test_ours(cls, cfg: CfgNode, model: nn.Module, name: str, evaluator: Any) -> Any:
+        ranks = Ranks(name)
+        with ranks.together():
+            loader = cls.build_test_loader(cfg, name)
+            evaluator = evaluator or cls.build_evaluator(cfg, name)
+        metrics = run_evaluation(name, model, loader, evaluator, ranks)
+        if not comm.is_main_process():
+            return {}
+        _log.info("Evaluation results for %s in csv format:", name)
+        print_csv_format(metrics)
+        return metrics
+
+
+def _names(cfg: CfgNode, key: str) -> list[str]:
+    names = cfg.DATASETS[key]
+    if isinstance(names, str):
+        raise ConfigError(f'DATASETS.{key} is a string. Write ("{names}",), with the comma.')
+    for name in names:
+        metadata(name)  # Refuses a mistyped name.
+    return list(names)
+
+
+@contextmanager
+def _ddp_for(device: str) -> Iterator[None]:
+    """DefaultTrainer always names a GPU to DistributedDataParallel, and offers no hook."""
+    original = defaults.create_ddp_model
+    if device == "cpu":
+        defaults.create_ddp_model = partial(original, device_ids=None)
+    try:
+        yield
+    finally:
+        defaults.create_ddp_model = original

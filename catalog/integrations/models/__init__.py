@@ -1,0 +1,1 @@
+"""Models that fit our batches and evaluators. `catalog.models` exports them."""

@@ -1,0 +1,266 @@
+"""Checks a loader's options, chooses where images are decoded, and puts the parts together."""
+
+import logging
+import multiprocessing
+import operator
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import metadata
+from numbers import Real
+
+import torch
+
+from catalog.core import native
+from catalog.core.errors import ConfigError, require_choice, require_count
+from catalog.image.pipeline import CPU, RecipePipeline, ResidentPixels, Target
+from catalog.loading.fetcher import Job
+from catalog.loading.joint import JointWork, SearchWork
+from catalog.loading.loader import Loader, Setup
+from catalog.loading.sampler import MixOrder, Order
+from catalog.loading.transfer import resolve_device
+from catalog.loading.workers import Workers
+from catalog.mappers.base import BatchMapper, Mapper
+from catalog.mappers.image import ImageMapper
+from catalog.parallel.distributed import default_workers, has_process_group, place_in_world
+from catalog.records.sequence import Records
+from catalog.records.views import MixView
+
+_log = logging.getLogger("catalog")
+
+#: `auto` stays on the CPU until `make test-gpu` has passed on real hardware.
+_AUTO_TAKES_GPU = False
+
+_GPU_FEEDERS = 2  # One prepares a batch while the other waits for the decoder.
+
+
+def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: bool) -> Target:
+    decode = require_choice("decode", decode, ("auto", "cpu", "gpu"))
+    if decode == "cpu" or (decode == "auto" and device.type != "cuda"):
+        return Target(device)
+    if decode == "auto" and not _AUTO_TAKES_GPU:
+        _announce('decode="gpu", since that path has not yet been tested on a GPU')
+        return Target(device)
+    obstacles = "; and ".join(_device_obstacles(device) + _job_obstacles(mapper, processes))
+    if decode == "auto":
+        _announce(obstacles)
+    elif obstacles:
+        raise ConfigError(f'decode="gpu" needs {obstacles}.')
+    return Target(device, decodes=not obstacles)
+
+
+def recipe_pipeline(mapper: Mapper) -> RecipePipeline | None:
+    """The pipeline that gets whole batches of images, if the mapper has one."""
+    pipeline = mapper.images if isinstance(mapper, ImageMapper) and mapper.maps_batches else None
+    return pipeline if isinstance(pipeline, RecipePipeline) else None
+
+
+@cache
+def _announce(obstacles: str) -> None:
+    if obstacles:
+        _log.warning("catalog: decoding on the CPU. Decoding on the GPU needs %s.", obstacles)
+    else:
+        _log.info("catalog: decoding on the GPU.")
+
+
+def _job_obstacles(mapper: Mapper, processes: bool) -> list[str]:
+    obstacles = ['worker_type="thread"'] if processes else []
+    if not (pipeline := recipe_pipeline(mapper)):
+        obstacles.append("a built-in image mapper with a recipe, not a transform or your own code")
+    elif pipeline.recipe.interpolation not in ("bilinear", "bicubic"):
+        obstacles.append("bilinear or bicubic interpolation")
+    return obstacles
+
+
+def _device_obstacles(device: torch.device) -> list[str]:
+    if device.type != "cuda":
+        return [f'device="cuda", not "{device}"']
+    return list(filter(None, [_library_obstacle(device)]))
+
+
+def _library_obstacle(device: torch.device) -> str | None:
+    """Tries decoder and kernel, or a missing nvJPEG would look like a dataset of refused files."""
+    try:
+        from catalog.image.gpu.render import check_device
+
+        check_device(device)
+    except Exception as error:  # Triton's compiler raises many kinds.
+        return f"{_missing_libraries()} ({error!r:.200})"
+    return None
+
+
+def _missing_libraries() -> str:
+    """What to install. With another CUDA, TorchCodec says only that its library does not load."""
+    torch_cuda = (torch.version.cuda or "").partition(".")[0]
+    codec_cuda = _torchcodec_cuda()
+    if torch_cuda and codec_cuda and torch_cuda != codec_cuda:
+        return (
+            f"torch and TorchCodec for the same CUDA, but torch is built for CUDA {torch_cuda} and "
+            f"TorchCodec for CUDA {codec_cuda}: install torch for CUDA {codec_cuda}, or build "
+            f"TorchCodec from source on CUDA {torch_cuda} with ENABLE_CUDA=1"
+        )
+    return 'Triton, a C compiler, and TorchCodec with nvJPEG on torch 2.11+: pip install ".[gpu]"'
+
+
+def _torchcodec_cuda() -> str | None:
+    """The major version of CUDA that the installed TorchCodec is built for, if it names one."""
+    # The file is read, since the import is what fails and PyPI's metadata drops the "+cu132".
+    try:
+        source = metadata.distribution("torchcodec").locate_file("torchcodec/version.py")
+        build = re.search(r"\+cu(\d\d)", source.read_text())
+    except (metadata.PackageNotFoundError, OSError):
+        return None
+    return build[1] if build else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoaderOptions:
+    """The arguments of `build_loader` for one dataset, as given."""
+
+    batch_size: int
+    device: str | int | torch.device
+    decode: str
+    resident_bytes: int
+    train: bool
+    shuffle: bool | None
+    drop_last: bool | None
+    seed: int
+    workers: int | None
+    worker_type: str
+    start_method: str | None
+    prefetch: int | None
+    timeout: float | None
+    rank: int | None
+    world_size: int | None
+    collate: bool
+    infinite: bool
+    max_bad: int
+
+
+def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Setup:
+    processes = (
+        require_choice("worker_type", options.worker_type, ("thread", "process")) != "thread"
+    )
+    target = choose_target(options.decode, resolve_device(options.device), mapper, processes)
+    if isinstance(mapper, ImageMapper) and isinstance(mapper.images, RecipePipeline):
+        native.warn_if_absent()
+    workers = _workers(target, processes, options)
+    max_bad = require_count("max_bad", options.max_bad, 0)
+    order = _order(records, options)
+    if isinstance(mapper, BatchMapper):
+        mapper.bind(records)
+    # Where it can, user code gets CPU tensors, whichever kind of worker runs it.
+    has_user_code = not (isinstance(mapper, BatchMapper) and mapper.collates_as_it_maps)
+    if processes or (has_user_code and not target.decodes):
+        target = CPU
+    job = Job(
+        records=records,
+        mapper=mapper,
+        order=order,
+        target=_with_resident(target, records, recipe_pipeline(mapper), options.resident_bytes),
+        collate=options.collate,
+        may_replace=options.train and max_bad > 0,
+        seeds_globals=processes,
+    )
+    return Setup(work=job, workers=workers, infinite=options.infinite, max_bad=max_bad)
+
+
+def join(setups: Mapping[str, Setup]) -> Loader:
+    """One loader for several datasets whose options differ at most in the batch size."""
+    jobs = {key: _job_of(setup) for key, setup in setups.items()}
+    if len({job.order.train for job in jobs.values()}) > 1:
+        raise ConfigError(
+            f"the datasets for {', '.join(jobs)} have different roles. Pass train=True or False."
+        )
+    work = JointWork(jobs).with_seed(next(iter(jobs.values())).order.seed)
+    return Loader(replace(max(setups.values(), key=lambda s: s.workers.count), work=work))
+
+
+def pair(train: Loader, valid: Loader) -> Loader:
+    """The search loader: `train`'s batches, with records of `valid` under `train`'s mapper."""
+    own, other = _job_of(train._setup), _job_of(valid._setup)
+    if isinstance(own.mapper, BatchMapper):
+        own.mapper.bind(other.records)
+    return Loader(replace(train._setup, work=SearchWork(own, replace(other, mapper=own.mapper))))
+
+
+def _job_of(setup: Setup) -> Job:
+    assert isinstance(setup.work, Job)
+    return setup.work
+
+
+def _with_resident(
+    target: Target, records: Records, pipeline: RecipePipeline | None, budget: int
+) -> Target:
+    budget = require_count("resident_bytes", budget, 0)
+    if target.device.type == "cpu" or not (
+        pipeline and pipeline.keeps_ready_pixels(records.shards)
+    ):
+        return target
+    if not ResidentPixels.fits(records.shards, budget):
+        return target
+    return target._replace(resident=ResidentPixels(records.shards, target.device))
+
+
+def _order(records: Records, options: LoaderOptions) -> Order:
+    rank, world_size = place_in_world(options.rank, options.world_size)
+    has_peers = int(options.world_size or os.environ.get("WORLD_SIZE", 1)) > 1
+    if has_peers and options.rank is None and not has_process_group():
+        _log.warning(
+            "%s: there is no process group, so every process loads the data of rank 0. "
+            "Call init_process_group before build_loader, or pass rank and world_size.",
+            records.name,
+        )
+    if not hasattr(options.seed, "__index__"):
+        raise ConfigError(f"seed must be a whole number, not {options.seed!r}.")
+    order = Order(
+        size=len(records),
+        batch_size=require_count("batch_size", options.batch_size, 1),
+        rank=rank,
+        world_size=world_size,
+        seed=operator.index(options.seed),
+        train=options.train,
+        shuffle=options.train if options.shuffle is None else bool(options.shuffle),
+        drop_last=options.train if options.drop_last is None else bool(options.drop_last),
+    )
+    if order.train and not order.steps:
+        remedy = (
+            "Lower batch_size, or pass drop_last=False" if order.drop_last else "Use fewer ranks"
+        )
+        raise ConfigError(
+            f"its {order.size:,} records do not fill one batch of {order.batch_size} "
+            f"for {world_size} rank(s). {remedy}."
+        )
+    if order.train and isinstance(records.view, MixView):
+        return MixOrder(**vars(order), mix=records.view)
+    return order
+
+
+def _workers(target: Target, processes: bool, options: LoaderOptions) -> Workers:
+    count = options.workers
+    if count is None:
+        count = min(default_workers(), _GPU_FEEDERS) if target.decodes else default_workers()
+    count = require_count("workers", count, 0)
+    method = options.start_method
+    if method is not None:
+        method = require_choice("start_method", method, multiprocessing.get_all_start_methods())
+    ahead = count + 2 if options.prefetch is None else options.prefetch
+    return Workers(
+        count=count,
+        processes=processes,
+        start_method=method,
+        prefetch=require_count("prefetch", ahead, 1),
+        timeout=_seconds(options.timeout),
+        device=target.device,
+    )
+
+
+def _seconds(timeout: object) -> float | None:
+    """0 means no limit, as in torch."""
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not float(timeout) >= 0:
+        raise ConfigError(f"timeout must be a number of seconds, or None; not {timeout!r}.")
+    return float(timeout) or None

@@ -1,0 +1,174 @@
+"""Makes one dataset's batch for an epoch and a step, replacing unreadable records if allowed."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from catalog.core.cancellation import checkpoint
+from catalog.core.errors import BadRecordError, ConfigError
+from catalog.core.rng import Indices, Stream
+from catalog.image.pipeline import Target
+from catalog.loading.base import Made, Step
+from catalog.loading.sampler import Order
+from catalog.loading.state import State
+from catalog.loading.transfer import move_tensors
+from catalog.mappers.base import BatchMapper, Mapper, takes_key
+from catalog.mappers.collation import Batch, Sample
+from catalog.parallel.retry import retrying
+from catalog.records.selection import Selection
+from catalog.records.sequence import Records
+
+#: With even half of all records unreadable, this many draws fail once in four billion times.
+_ATTEMPTS = 32
+
+
+_Rejected = dict[int, BadRecordError]
+
+
+def seed_global_generators(key: int) -> None:
+    random.seed(key)
+    np.random.seed(divmod(key, 2**32))
+    # torch keeps only the low 32 bits, and torch.manual_seed would reach the GPUs too.
+    torch.default_generator.manual_seed(key)
+
+
+@contextmanager
+def global_generators_restored() -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    records: Records
+    mapper: Mapper
+    order: Order
+    target: Target
+    collate: bool
+    may_replace: bool
+    #: Whether to seed the global generators for each record. Threads cannot: they share them.
+    seeds_globals: bool
+
+    @property
+    def batch_size(self) -> int:
+        return self.order.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.order.steps
+
+    def first_state(self) -> State:
+        return State(
+            dataset=self.records.name,
+            records=self.order.size,
+            fingerprint=self.records.fingerprint(),
+            global_batch=self.order.global_batch,
+            train=self.order.train,
+            shuffle=self.order.shuffle,
+            drop_last=self.order.drop_last,
+            seed=self.order.seed,
+            epoch=0,
+            step=0,
+        )
+
+    def require_not_overwritten(self) -> None:
+        for shard in self.records.shards:
+            shard.require_not_overwritten()
+
+    def with_seed(self, seed: int) -> Self:
+        return replace(self, order=replace(self.order, seed=seed))
+
+    def __call__(self, step: Step) -> Made:
+        return self.make(*self.order.batch(*step))
+
+    def make(self, indices: Indices, rng: Stream) -> Made:
+        selection, mapper = self.records.select(indices), self.mapper
+        if isinstance(mapper, BatchMapper) and mapper.maps_batches:
+            rejected: _Rejected = {}
+            selection.rejected = rejected
+            batch = mapper.map_batch(selection, rng, self.target)
+            batch = {"index": torch.from_numpy(indices)} | batch
+            if self.collate and mapper.collates_as_it_maps and not rejected:
+                return Made(batch, [])
+            samples = mapper.split(self._moved(batch), selection)
+        else:
+            samples, rejected = self._map_each(selection, rng)
+        for slot, error in sorted(rejected.items()):
+            samples[slot] = self._substitute(int(indices[slot]), rng[[slot]], error)
+        replaced = [rejected[slot] for slot in sorted(rejected)]
+        return Made(mapper.collate(samples) if self.collate else samples, replaced)
+
+    def _moved(self, batch: Batch) -> Batch:
+        """Moves a batch before it is split, so that each key costs one copy and not one a sample.
+
+        Tensors with one value for each record stay, since samples hold those as numbers.
+        """
+        if self.target.device.type == "cpu":
+            return batch
+        return {
+            key: value if _is_vector(value) else move_tensors(value, self.target.device)
+            for key, value in batch.items()
+        }
+
+    def _map_each(self, selection: Selection, rng: Stream) -> tuple[list[Sample], _Rejected]:
+        samples: list[Sample] = [{} for _ in selection.records]
+        rejected = {}
+        keyed = takes_key(self.mapper)
+
+        def map_one(slot: int, key: int) -> Any:
+            if self.seeds_globals:
+                seed_global_generators(key)
+            record = dict(selection.records[slot])
+            return self.mapper(record, key=key) if keyed else self.mapper(record)
+
+        with global_generators_restored() if self.seeds_globals else nullcontext():
+            for slot, key in enumerate(rng.keys.tolist()):
+                checkpoint(name := partial(selection.name, slot))
+                try:
+                    sample = retrying(partial(map_one, slot, key), name)
+                except BadRecordError as error:
+                    rejected[slot] = selection.error(slot, error.reason)
+                    continue
+                except Exception as error:
+                    error.add_note(f"While mapping {name()}")
+                    raise
+                if not isinstance(sample, Mapping):
+                    raise ConfigError(
+                        f"{name()}: the mapper returned {sample!r:.40}, not a dict. "
+                        "To reject a record, raise catalog.BadRecordError."
+                    )
+                samples[slot] = {**sample, "index": int(selection.indices[slot])}
+        return samples, rejected
+
+    def _substitute(self, index: int, rng: Stream, error: BadRecordError) -> Sample:
+        """A readable record that the unreadable one's key selects."""
+        if not self.may_replace:
+            more = (
+                "Training can substitute up to max_bad."
+                if self.order.train
+                else "Evaluation never substitutes."
+            )
+            raise error.with_advice(f"{error.advice} {more}")
+        strict = replace(self, collate=False, may_replace=False)
+        for attempt in range(_ATTEMPTS):
+            draw = rng.fork(f"substitute {attempt}")
+            with suppress(BadRecordError):
+                return strict.make(self.order.substitute(index, draw.fork("index")), draw).batch[0]
+        raise error.with_advice(
+            f"So are {_ATTEMPTS} other records drawn at random. Check the entry's paths and root."
+        )
+
+
+def _is_vector(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim == 1

@@ -1,0 +1,1 @@
+"""The `noun_prompts` mapper, with its nouns, entities and partners."""

@@ -1,0 +1,176 @@
+"""The `noun_prompts` mapper: OVSegmentor's captions with prompts, masked entities and partners."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+from catalog.core.errors import ConfigError, require_choice, require_count
+from catalog.core.rng import Stream
+from catalog.image.pipeline import Target
+from catalog.image.recipes import RecipeChoice
+from catalog.mappers.base import ADDRESS, require_flags
+from catalog.mappers.captions import CaptionReader, labels
+from catalog.mappers.collation import Batch, Sample, collate, join_fields
+from catalog.mappers.image import ImageMapper
+from catalog.mappers.noun_prompts.entities import VocabularyChoice, load_vocabulary
+from catalog.mappers.noun_prompts.nouns import WORD_TYPES, NounCache, Tagger, draw_prompts
+from catalog.mappers.noun_prompts.pairing import CrossImages
+from catalog.records.selection import Selection
+from catalog.records.sequence import Records
+from catalog.text.clip import ClipTokenizer
+from catalog.text.templates import template_set
+
+#: Columns that the mapper turns into other keys. Samples keep them; batches do not.
+_CONSUMED = ADDRESS | {"label", "entity", "pairindex", "pairentity"}
+_NOUN_KEYS = ("nouns", "noun_positions")
+_TOKEN_KEYS = ("question", "question_mask", "answer", "answer_mask")
+_ENTITY_KEYS = (*_TOKEN_KEYS, "raw_question", "raw_answer")
+_CROSS_KEYS = ("cross_image", "cross_caption", "cross_caption_mask", "cross_entity")
+#: OVSegmentor masks with CLIP's id 332, which is this word. The spaces keep it a word of its own.
+_CLIP_MASK = " m "
+
+
+class NounPromptsMapper(ImageMapper):
+    """An image and one caption; in training also what the options add to them.
+
+    Args:
+        multi_label: How many prompts, made of the caption's nouns, follow the caption.
+        word_type: "noun" (the default) or "noun_phrase". Naming it finds nouns without prompts too.
+        templates: For the prompts: "full", "subset", "simple", "identity", or your own.
+        use_entity: Add the caption with its entities masked, and an answer that names them.
+        use_distilbert: Leave those two as strings. False also gives CLIP's tokens.
+        entities: A list, a mapping with `entities` and `synonyms`, or a file of either.
+        cross_image: Add the image and caption of a record that shares an entity.
+        truncate: False makes a text that exceeds `max_length` a bad record.
+        reject_scripts: Unicode scripts, such as "Han", that make a caption a bad record.
+    """
+
+    def __init__(
+        self,
+        *,
+        multi_label: int = 0,
+        word_type: str | None = None,
+        templates: str | Sequence[str] = "full",
+        use_entity: bool = True,
+        use_distilbert: bool = True,
+        entities: VocabularyChoice = None,
+        cross_image: bool = False,
+        tokenizer: Any = "clip",
+        max_length: int | None = None,
+        truncate: bool = True,
+        reject_scripts: str | Sequence[str] = (),
+        recipe: RecipeChoice = "deit",
+        open_records: Callable[[], Records] | None = None,
+        **image_options: Any,
+    ) -> None:
+        super().__init__(recipe=recipe, **image_options)
+        require_flags(
+            use_entity=use_entity,
+            use_distilbert=use_distilbert,
+            cross_image=cross_image,
+            truncate=truncate,
+        )
+        self._captions = CaptionReader(tokenizer, max_length, truncate, reject_scripts)
+        self.tokenizer = self._captions.tokenizer
+        if use_entity and not use_distilbert and not isinstance(self.tokenizer, ClipTokenizer):
+            raise ConfigError(
+                "use_distilbert=False masks with one of CLIP's ids, so it needs that tokenizer. "
+                "With another, leave it on and tokenise raw_question and raw_answer."
+            )
+        self._count = require_count("multi_label", multi_label, 0)
+        self._templates, self._answer_templates = template_set(templates), template_set("full")
+        self._vocabulary = load_vocabulary(entities)
+        self._use_entity, self._use_distilbert = use_entity, use_distilbert
+
+        kind = require_choice("word_type", "noun" if word_type is None else word_type, WORD_TYPES)
+        tags = self.train and (self._count > 0 or word_type is not None)
+        self._nouns = NounCache(Tagger(), kind) if tags else None
+        pairs = self.train and cross_image
+        self._cross = CrossImages(self._vocabulary, open_records) if pairs else None
+
+    def bind(self, records: Records) -> None:
+        """Tags and indexes `records`, as far as the options need it and the cache lacks it."""
+        super().bind(records)
+        if self._cross:
+            self._cross.bind(records)
+        if self._nouns:
+            self._nouns = self._nouns.filled_with(records)
+
+    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+        captions = self._captions.choose(selection, rng.fork("caption") if self.train else None)
+        batch = join_fields(selection.fields(without=_CONSUMED))
+        batch |= self._image_fields(selection, rng, target) | {
+            "captions": [[caption] for caption in captions],
+            "raw_caption": captions,
+            "target": labels(selection),
+        }
+        if not self.train:
+            return batch | self._captions.tokens("caption", captions, selection)
+        batch |= self._prompts(selection, captions, rng.fork("prompts"))
+        if self._use_entity:
+            batch |= self._masked(selection, captions, rng.fork("answer"))
+        if self._cross:
+            batch |= self._crossed(self._cross, selection, captions, rng.fork("cross"), target)
+        return batch | self._absent()
+
+    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+        samples = super().split({k: v for k, v in batch.items() if v is not None}, selection)
+        as_strings = self.train and self._use_entity and self._use_distilbert
+        return [s | dict.fromkeys(_TOKEN_KEYS) for s in samples] if as_strings else samples
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        return collate(samples, without=_CONSUMED) | self._absent()
+
+    def _absent(self) -> dict[str, None]:
+        """A training batch has every key, with None for what the options leave out."""
+        is_absent = {
+            _NOUN_KEYS: not self._nouns,
+            _TOKEN_KEYS: self._use_distilbert,
+            _ENTITY_KEYS: not self._use_entity,
+            _CROSS_KEYS: not self._cross,
+        }
+        return {key: None for keys in is_absent if self.train and is_absent[keys] for key in keys}
+
+    def _prompts(self, selection: Selection, captions: list[str], rng: Stream) -> Batch:
+        batch: Batch = {"prompts": [[caption] for caption in captions]}
+        if self._nouns:
+            nouns, positions = map(list, zip(*self._nouns.nouns(captions), strict=True))
+            prompts = draw_prompts(captions, nouns, self._templates, self._count, rng)
+            batch = {"nouns": nouns, "noun_positions": positions, "prompts": prompts}
+        texts = [*chain.from_iterable(batch["prompts"])]
+        tokens = self._captions.tokens("caption", texts, selection)
+        if self._count:
+            tokens = {key: rows.unflatten(0, (len(captions), -1)) for key, rows in tokens.items()}
+        return batch | tokens
+
+    def _masked(self, selection: Selection, captions: list[str], rng: Stream) -> Batch:
+        mentions = [self._vocabulary.find(caption) for caption in captions]
+        templates = self._answer_templates
+        numbers = rng.integers(len(templates))[:, 0].tolist()
+        answers = [own.answer(templates[n]) for own, n in zip(mentions, numbers, strict=True)]
+        if self._use_distilbert:
+            return {"raw_question": [m.masked("[MASK]") for m in mentions], "raw_answer": answers}
+        return {
+            "raw_question": [own.named() for own in mentions],
+            "raw_answer": answers,
+            **self._captions.tokens(
+                "question", [m.masked(_CLIP_MASK) for m in mentions], selection
+            ),
+            **self._captions.tokens("answer", answers, selection),
+        }
+
+    def _crossed(
+        self,
+        source: CrossImages,
+        selection: Selection,
+        captions: list[str],
+        rng: Stream,
+        target: Target,
+    ) -> Batch:
+        with source.paired(selection, captions, rng) as cross:
+            theirs = self._captions.vetted(cross.selection, cross.captions)
+            return {
+                "cross_image": self.images.load(cross.selection, rng, target).pixels,
+                **self._captions.tokens("cross_caption", theirs, cross.selection),
+                "cross_entity": [f"A photo of {entity}" for entity in cross.entities],
+            }

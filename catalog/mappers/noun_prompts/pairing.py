@@ -1,0 +1,151 @@
+"""Pairs each record with another that shows the same entity, for the `cross_*` fields."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catalog.core.errors import BadRecordError, ConfigError
+from catalog.core.rng import Stream
+from catalog.mappers.noun_prompts.entities import Vocabulary
+from catalog.mappers.noun_prompts.partners import (
+    FIELDS,
+    EntityIndex,
+    ImageIdentity,
+    ListedPartners,
+    Partner,
+    entities_of,
+)
+from catalog.records.selection import Selection
+from catalog.records.sequence import Records
+
+
+class Partners:
+    """Partners come from `records` only, and show another image wherever one fits."""
+
+    def __init__(self, records: Records, vocabulary: Vocabulary) -> None:
+        self.records = records
+        self._vocabulary = vocabulary
+        self._images = ImageIdentity(records)
+        has_lists = any(field in shard.columns for shard in records.shards for field in FIELDS)
+        self._listed = ListedPartners(records) if has_lists else None
+        if not (self._listed and self._listed.suffice):
+            _ = self._index  # Now, and not in the middle of an epoch.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Partners, (self.records, self._vocabulary)
+
+    @cached_property
+    def _index(self) -> EntityIndex:
+        return EntityIndex(self.records, self._vocabulary)
+
+    def draw(self, selection: Selection, captions: Sequence[str], rng: Stream) -> list[Partner]:
+        """`captions` holds the one that each record shows. A malformed list rejects its record."""
+        images, draws = self._images(selection).tolist(), rng.uniform(2).tolist()
+        partners = []
+        for slot, record in enumerate(selection.records):
+            try:
+                options = self._listed.options(record) if self._listed else None
+            except BadRecordError as error:
+                selection.reject(slot, error.reason)
+                options = [Partner(None, "")]
+            if options:
+                partners.append(self._one_of(options, images[slot], draws[slot]))
+            else:
+                entities = entities_of(record, [captions[slot]], self._vocabulary)
+                partners.append(self._index.draw(record, images[slot], entities, draws[slot]))
+        return partners
+
+    def select(self, selection: Selection, partners: Sequence[Partner]) -> Selection:
+        """The partners' records, slot for slot."""
+        positions = [partner.position for partner in partners]
+        if all(position is None for position in positions):
+            return selection  # A hand-made record has no position.
+        own = selection.indices
+        return self.records.select(
+            np.array([own[slot] if n is None else n for slot, n in enumerate(positions)])
+        )
+
+    def caption(self, captions: Sequence[str], entity: str, draw: float) -> str:
+        """One of a partner's captions: if possible, one that mentions the shared entity."""
+        if len(captions) > 1:
+            wanted, find = set(self._vocabulary.canonical([entity])), self._vocabulary.find
+            captions = [c for c in captions if wanted.intersection(find(c).entities)] or captions
+        return captions[int(draw * len(captions))]
+
+    def _one_of(self, options: list[Partner], image: int, draws: Sequence[float]) -> Partner:
+        first = options[int(draws[0] * len(options))]
+        # The first draw nearly always fits, which spares reading the other options.
+        if first.position is None or self._other_images([first], image):
+            return first
+        options = self._other_images(options, image) or options
+        return options[int(draws[1] * len(options))]
+
+    def _other_images(self, options: list[Partner], image: int) -> list[Partner]:
+        images = self._images(self.records.select(np.array([o.position for o in options])))
+        return [option for option, other in zip(options, images, strict=True) if other != image]
+
+
+class Cross(NamedTuple):
+    selection: Selection
+    captions: list[str]
+    entities: list[str]
+
+
+class CrossImages:
+    """Pairs within the records of the loader, or else within those that `open_records` gives."""
+
+    def __init__(self, vocabulary: Vocabulary, open_records: Callable[[], Records] | None) -> None:
+        self._vocabulary = vocabulary
+        self._open_records = open_records
+        self._bound: Partners | None = None
+        self._opened: Partners | None = None
+
+    def bind(self, records: Records) -> None:
+        if self._bound and self._bound.records.fingerprint() != records.fingerprint():
+            raise ConfigError(
+                f"this mapper already takes its cross images from {self._bound.records.name}. "
+                "Build a mapper for each dataset."
+            )
+        self._bound = Partners(records, self._vocabulary)
+
+    @contextmanager
+    def paired(self, selection: Selection, captions: Sequence[str], rng: Stream) -> Iterator[Cross]:
+        """The partners of `selection`. One that the block rejects makes its record a bad one."""
+        source = self._partners()
+        partners = source.draw(selection, captions, rng.fork("partner"))
+        theirs = copy.copy(source.select(selection, partners))
+        theirs.rejected = None if selection.rejected is None else {}
+        draws = rng.fork("caption").uniform()[:, 0].tolist()
+        texts = [
+            own if position is None else source.caption(record.get("captions", [""]), entity, draw)
+            for (position, entity), record, own, draw in zip(
+                partners, theirs.records, captions, draws, strict=True
+            )
+        ]
+        try:
+            yield Cross(theirs, texts, [partner.entity for partner in partners])
+        except BadRecordError as error:  # From a single record, which collects nothing.
+            raise selection.error(0, _blame(error)) from None
+        for slot, failure in (theirs.rejected or {}).items():
+            if slot not in (selection.rejected or ()):
+                selection.reject(slot, _blame(failure))
+
+    def _partners(self) -> Partners:
+        if partners := self._bound or self._opened:
+            return partners
+        if self._open_records is None:
+            raise ConfigError(
+                "cross_image needs a dataset to take partners from. "
+                "Build the mapper with catalog.build_mapper, or call mapper.bind(records)."
+            )
+        # Threads that race here make equal objects, and the cache's lock lets only one build.
+        self._opened = Partners(self._open_records(), self._vocabulary)
+        return self._opened
+
+
+def _blame(error: BadRecordError) -> str:
+    return f"its partner, {error.record}, cannot be used: {error.reason}"

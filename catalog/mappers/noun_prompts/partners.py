@@ -1,0 +1,209 @@
+"""Where a record's partners are found: in its own list, or in an index of the entities."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from catalog.core.errors import BadRecordError
+from catalog.core.progress import progress
+from catalog.core.rng import Indices
+from catalog.mappers.noun_prompts.entities import Vocabulary
+from catalog.parallel.process_pool import parallel_map, process_count
+from catalog.records.derived import derived_table, runs, text_keys
+from catalog.records.selection import Selection
+from catalog.records.sequence import Records
+from catalog.storage.shard import Record, Shard
+
+_VERSION = 1  # Raise it when the rules for entities change.
+_INDEXED_AT_ONCE = 10_000
+_LEAST_FOR_A_PROCESS = 100_000
+_NUMBERS = pa.large_list(pa.int64())
+_SCHEMA = pa.schema([("entity", pa.string()), ("images", _NUMBERS), ("positions", _NUMBERS)])
+
+
+FIELDS = ("pairindex", "pairentity")
+_ABSENT = -1
+_LOCATED_AT_ONCE = 100_000
+
+
+class Partner(NamedTuple):
+    position: int | None  #: In the dataset. None makes a record its own partner.
+    entity: str  #: What the two share. Empty for a record without entities.
+
+
+class ImageIdentity:
+    """Numbers that are equal for records with the same image, wherever the dataset is copied.
+
+    A table may give one file a row for each caption, so files are told apart by their paths.
+    """
+
+    def __init__(self, records: Records) -> None:
+        folders = {f"{shard.images}/" for shard in records.shards if shard.images is not None}
+        self._folders = sorted(folders, key=len, reverse=True)
+
+    def __call__(self, selection: Selection) -> Indices:
+        keys = selection.image_keys().tolist()
+        return text_keys(
+            self._relative(str(record.get("file_name", key)))
+            for record, key in zip(selection.records, keys, strict=True)
+        )
+
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(next(filter(path.startswith, self._folders), ""))
+
+
+def entities_of(record: Record, captions: Sequence[str], vocabulary: Vocabulary) -> list[str]:
+    """Those that the record's `entity` lists, or else those that `captions` mention."""
+    listed = record.get("entity") or ()
+    names = listed.split(",") if isinstance(listed, str) else listed
+    if isinstance(names, Sequence) and (entities := vocabulary.canonical(map(str, names))):
+        return entities
+    return list(dict.fromkeys(e for text in captions for e in vocabulary.find(text).entities))
+
+
+class EntityIndex:
+    """An entity's records are sorted by image, so that a draw can step over one image's."""
+
+    def __init__(self, records: Records, vocabulary: Vocabulary) -> None:
+        self._records = records
+        key = ["entities", _VERSION, vocabulary.spellings]
+        table = derived_table(records, key, partial(_build_entity_index, records, vocabulary))
+        self._mentions: dict[str, tuple[Indices, Indices]] = {
+            names[0].as_py(): (images.values.to_numpy(), positions.values.to_numpy())
+            for names, images, positions in (batch.columns for batch in table.to_batches())
+        }
+
+    def draw(
+        self, record: Record, image: int, entities: list[str], draws: Sequence[float]
+    ) -> Partner:
+        """One of `entities`, then a record that shares it. Each step takes one of two `draws`."""
+        spans = {name: self._span(name, image) for name in entities if name in self._mentions}
+        if shared := [e for e, span in spans.items() if len(span) < len(self._mentions[e][1])]:
+            entity = shared[int(draws[0] * len(shared))]
+            positions, own = self._mentions[entity][1], spans[entity]
+            number = int(draws[1] * (len(positions) - len(own)))
+            number += len(own) if number >= own.start else 0
+            return Partner(int(positions[number]), entity)
+        # No other image shows any of them, but another caption of this one may.
+        options = [
+            Partner(position, entity)
+            for entity in spans
+            for position in self._other_captions(record, self._mentions[entity][1])
+        ] or [Partner(None, entity) for entity in entities or [""]]
+        return options[int(draws[0] * len(options))]
+
+    def _span(self, entity: str, image: int) -> range:
+        images = self._mentions[entity][0]
+        return range(images.searchsorted(image), images.searchsorted(image, side="right"))
+
+    def _other_captions(self, record: Record, positions: Indices) -> list[int]:
+        # By content, since a mix holds one record at several positions.
+        others = zip(positions.tolist(), self._records.select(positions).records, strict=True)
+        return [n for n, other in others if other.get("captions") != record["captions"]]
+
+
+def _build_entity_index(records: Records, vocabulary: Vocabulary) -> Iterator[pa.RecordBatch]:
+    """One batch for each entity. Memory holds 16 bytes for each mention, and no text."""
+    tasks = runs(range(len(records)), _INDEXED_AT_ONCE)
+    work = partial(_scan, records, vocabulary)
+    processes = process_count(len(records), _LEAST_FOR_A_PROCESS)
+    pieces: defaultdict[str, list[Indices]] = defaultdict(list)
+    with (
+        progress(f"Finding the entities of {records.name}", len(records), "records") as advance,
+        closing(parallel_map(work, tasks, processes)) as results,
+    ):
+        for task, found in zip(tasks, results, strict=True):
+            for entity, mentions in found.items():
+                pieces[entity].append(mentions)
+            advance(len(task))
+    for entity in sorted(pieces):
+        mentions = np.concatenate(pieces.pop(entity))
+        order = mentions[:, 0].argsort(kind="stable")
+        lists = (pa.LargeListArray.from_arrays([0, len(order)], c[order]) for c in mentions.T)
+        yield pa.record_batch([[entity], *lists], schema=_SCHEMA)
+
+
+def _scan(records: Records, vocabulary: Vocabulary, task: range) -> dict[str, Indices]:
+    """For each entity, `[N, 2]`: the image and position of each record that has it."""
+    selection = records.select(np.arange(task.start, task.stop))
+    images = ImageIdentity(records)(selection).tolist()
+    found = defaultdict(list)
+    for record, image, position in zip(selection.records, images, task, strict=True):
+        for entity in entities_of(record, record.get("captions", ()), vocabulary):
+            found[entity].append((image, position))
+    return {entity: np.array(mentions, np.int64) for entity, mentions in found.items()}
+
+
+class ListedPartners:
+    """Leads from the row numbers of a source to positions in a view, which may lack some rows."""
+
+    def __init__(self, records: Records) -> None:
+        shards = records.shards
+        # The rows of all sources are numbered through. A view may hold one source twice.
+        self._rows: dict[str, range] = {}
+        total = 0
+        for name, count in {s.dataset: s.first_row + s.table.num_rows for s in shards}.items():
+            self._rows[name] = range(total, total + count)
+            total += count
+        starts = [self._rows[shard.dataset].start + shard.first_row for shard in shards]
+        self._starts = {(s.dataset, s.number): n for s, n in zip(shards, starts, strict=True)}
+        table = derived_table(
+            records, ["rows", starts], partial(_build_row_positions, records, starts, total)
+        )
+        self._positions: Indices = table["position"].chunk(0).to_numpy()
+        self._has_all_rows = self._positions.min() != _ABSENT
+        #: Whether no record of the view needs a partner from beyond its list.
+        self.suffice = self._has_all_rows and all(_lists_for_all(s) for s in shards if s.columns)
+
+    def options(self, record: Record) -> list[Partner] | None:
+        """The other records that `record` lists; failing that, itself. None if it does not say."""
+        rows = self._rows.get(record.get("dataset", ""))
+        if rows is None or all(record.get(field) is None for field in FIELDS):
+            return None
+        pairs = [(rows[number], entity) for number, entity in _pairs(record, len(rows))]
+        start = self._starts.get((record["dataset"], record.get("arr_id", _ABSENT)))
+        own = None if start is None else start + record.get("cur_id", 0)
+        others = [Partner(int(self._positions[row]), e) for row, e in pairs if row != own]
+        if present := [partner for partner in others if partner.position != _ABSENT]:
+            return present
+        if not self._has_all_rows:
+            return None
+        return [Partner(None, entity) for _, entity in pairs] or [Partner(None, "")]
+
+
+def _pairs(record: Record, row_count: int) -> list[tuple[int, str]]:
+    listed = [record.get(field) for field in FIELDS]
+    try:
+        numbers, entities = msgspec.convert(listed, tuple[list[int], list[str]])
+    except (msgspec.ValidationError, UnicodeError):
+        raise BadRecordError(
+            "pairindex must be a list of row numbers and pairentity a list of words, "
+            f"not {listed[0]!r:.40} and {listed[1]!r:.40}"
+        ) from None
+    if len(numbers) != len(entities):
+        raise BadRecordError(f"pairindex has {len(numbers)} items, but pairentity {len(entities)}")
+    if beyond := [number for number in numbers if not 0 <= number < row_count]:
+        raise BadRecordError(
+            f"pairindex lists row {beyond[0]}, but the table's rows are 0 to {row_count - 1}"
+        )
+    return list(zip(numbers, entities, strict=True))
+
+
+def _lists_for_all(shard: Shard) -> bool:
+    return all(field in shard.columns and not shard.column(field).null_count for field in FIELDS)
+
+
+def _build_row_positions(records: Records, starts: list[int], total: int) -> pa.Table:
+    """For each row, the last position that holds it."""
+    positions = np.full(total, _ABSENT)
+    for task in runs(range(len(records)), _LOCATED_AT_ONCE):
+        indices = np.arange(task.start, task.stop)
+        shards, rows, _ = records.view.locate(indices).T
+        np.maximum.at(positions, np.array(starts)[shards] + rows, indices)
+    return pa.table({"position": positions})

@@ -1,0 +1,1 @@
+"""Thread and process pools, retries, and the ranks of torch.distributed."""

@@ -1,0 +1,173 @@
+"""This process's place among the ranks of torch.distributed, and the messages between them.
+
+Everything passes through the main rank, by send and receive. gloo runs its collectives on threads
+that free their tensors afterwards, which aborts a program that is by then exiting.
+"""
+
+import os
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.distributed as dist
+
+from catalog.core.errors import CatalogError, ConfigError, portable, require_count
+from catalog.parallel.cores import usable_cores
+
+_MOST_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.
+
+
+_Item = TypeVar("_Item")
+
+_MAIN = 0
+#: Ranks wait for the slowest one and for the scoring. A dead rank needs no waiting.
+_PATIENCE = timedelta(hours=2)
+#: Items in one message. Pickling makes copies, so whole shares would double the memory.
+_PARCEL = 1024
+
+_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+def has_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The rank and world size that are given, else those of torch.distributed, else 0 and 1."""
+    joined = has_process_group()
+    if world_size is None:
+        world_size = dist.get_world_size() if joined else 1
+    world_size = require_count("world_size", world_size, 1)
+    if rank is None:
+        rank = dist.get_rank() if joined and world_size > 1 else 0
+    rank = require_count("rank", rank, 0)
+    if rank >= world_size:
+        raise ConfigError(f"rank is {rank}, but must be below world_size, which is {world_size}.")
+    return rank, world_size
+
+
+def default_workers() -> int:
+    return max(1, min(usable_cores() // _local_ranks(), _MOST_DEFAULT_WORKERS))
+
+
+def _local_ranks() -> int:
+    if ranks := os.environ.get("LOCAL_WORLD_SIZE"):  # Set by torchrun.
+        return int(ranks)
+    _, world_size = place_in_world(None, None)
+    # detectron2's launcher sets no variable, but starts one rank a GPU.
+    return (
+        world_size if world_size == 1 else min(world_size, torch.cuda.device_count() or world_size)
+    )
+
+
+class _LostRankError(CatalogError):
+    """Another rank has ended, or has not answered for hours."""
+
+
+class Ranks:
+    """All processes of torch.distributed, or this one alone. All must call the same methods."""
+
+    def __init__(self, dataset: str, distributed: bool = True) -> None:
+        self._dataset = dataset
+        self.rank, self.count = place_in_world(None, None) if distributed else (_MAIN, 1)
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == _MAIN
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that fails on every rank if it fails on one."""
+        if self.count > 1:
+            with self._reaching("a rank"):
+                _group()  # Made first, since making it waits for ranks that may die in the block.
+        try:
+            yield
+        except Exception as error:
+            with suppress(_LostRankError):
+                self._first_failure(portable(error, f"on rank {self.rank}"))
+            raise
+        if (failure := self._first_failure(None)) is not None:
+            raise failure
+
+    def gather(self, items: list[_Item]) -> list[_Item]:
+        """On the main rank, every rank's items in the order of the ranks. Elsewhere, none."""
+        if not self.is_main:
+            for start in range(0, len(items), _PARCEL):
+                self._send(items[start : start + _PARCEL], _MAIN)
+            self._send([], _MAIN)
+        gathered, lost = list(items) if self.is_main else [], None
+        for sender in self._followers():
+            try:
+                while parcel := self._receive(sender):
+                    gathered += parcel
+            except _LostRankError as error:  # The others are still sending.
+                lost = error
+        if (failure := self._tell(lost)) is not None:
+            raise failure
+        return gathered
+
+    def share(self, value: _Item) -> _Item:
+        """The main rank's `value`."""
+        if self.count == 1:
+            return value
+        with self.together():
+            pickled = pickle.dumps(value) if self.is_main else b""
+        shared: _Item = pickle.loads(self._tell(pickled))
+        return shared
+
+    def _first_failure(self, own: Exception | None) -> Exception | None:
+        if not self.is_main:
+            self._send(own, _MAIN)
+        failures = [own]
+        for sender in self._followers():
+            try:
+                failures.append(self._receive(sender))
+            except _LostRankError as error:
+                failures.append(error)
+        return self._tell(next((one for one in failures if one is not None), None))
+
+    def _tell(self, value: _Item) -> _Item:
+        """The main rank's `value`, on every rank that is left."""
+        for receiver in self._followers():
+            with suppress(_LostRankError):
+                self._send(value, receiver)
+        return value if self.is_main else self._receive(_MAIN)
+
+    def _followers(self) -> range:
+        return range(1, self.count if self.is_main else 0)
+
+    def _send(self, value: object, receiver: int) -> None:
+        with self._reaching(f"rank {receiver}"):
+            dist.send_object_list([value], dst=receiver, group=_group())
+
+    def _receive(self, sender: int) -> Any:
+        message = [None]
+        with self._reaching(f"rank {sender}"):
+            dist.recv_object_list(message, src=sender, group=_group())
+        return message[0]
+
+    @contextmanager
+    def _reaching(self, whom: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise _LostRankError(
+                f"{self._dataset}: {whom} has ended, or cannot be reached, so there is no "
+                f"result. Its own output has the cause; a silent end means a kill. ({error})"
+            ) from None
+
+
+def _group() -> Any:
+    """A gloo group of our own, whichever backend the job uses.
+
+    NCCL would move objects through GPU memory and time out while the main rank scores. On a
+    shared group, a failure's report could be taken for a message of the model's.
+    """
+    if (world := dist.group.WORLD) not in _groups:
+        _groups[world] = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    return _groups[world]

@@ -1,0 +1,218 @@
+"""Worker processes, for user code that holds the GIL. A loader thread drives each.
+
+Batches travel through a socket. Unlike torch's queues it needs no shared memory, which containers
+ration, and it leaves no helper thread or file behind.
+"""
+
+import io
+import multiprocessing
+import os
+import pickle
+import queue
+import signal
+import socket
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from catalog.core.cancellation import StopEvent, Watch, checkpoint
+from catalog.core.errors import CatalogError, ConfigError, portable
+
+_LENGTH = struct.Struct("<Q")
+
+
+_Function = Callable[[Any], Any]
+
+_POLL_SECONDS = 0.05
+_SOCKET_BUFFER = 4 << 20
+_ANSWER_SECONDS = 5
+_DYING_SECONDS = 30  # A read that hangs in the kernel can outlast even a kill.
+
+_CAUSES = {
+    -signal.SIGKILL: "That usually means too little memory: use fewer workers",
+    -signal.SIGBUS: "A file was cut short while in use, or its disk has failed: check the files",
+}
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not Tensor or not value.numel() or value.layout != torch.strided:
+            return NotImplemented
+        # As a NumPy array, its bytes bypass the pickle, and a view leaves its base behind.
+        raw = value.detach().contiguous().as_strided([value.numel()], [1]).view(torch.uint8).numpy()
+        return _tensor, (raw, value.dtype, tuple(value.shape))
+
+
+def _tensor(raw: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(raw).view(dtype).view(shape)
+
+
+def pack(message: object) -> list[memoryview]:
+    head, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    _Pickler(head, protocol=5, buffer_callback=buffers.append).dump(message)
+    return [head.getbuffer(), *(buffer.raw() for buffer in buffers)]
+
+
+def send(channel: socket.socket, parts: list[memoryview]) -> None:
+    channel.sendall(struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
+    for part in parts:
+        channel.sendall(part)
+
+
+def receive(channel: socket.socket, wait: Callable[[], None]) -> Any:
+    """The next message, or EOFError. `wait` returns once there is something to read."""
+
+    def read(size: int) -> np.ndarray:
+        data = np.empty(size, np.uint8)
+        rest = data.data
+        while rest:
+            wait()
+            if not (count := channel.recv_into(rest)):
+                raise EOFError
+            rest = rest[count:]
+        return data
+
+    [count] = read(_LENGTH.size).view("<u8").tolist()
+    head, *buffers = map(read, read(count * _LENGTH.size).view("<u8").tolist())
+    return pickle.loads(head.data, buffers=buffers)
+
+
+@contextmanager
+def worker_processes(
+    job: _Function, dataset: str, count: int, start_method: str | None
+) -> Iterator[_Function]:
+    """Yields a function that makes a batch in a free process. `count` threads may call it."""
+    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+
+    def make(task: Any) -> Any:
+        worker = idle.get()
+        try:
+            return worker.make(task)
+        finally:
+            idle.put(worker)
+
+    with ExitStack() as stack:
+        for _ in range(count):
+            try:
+                worker = _Worker(job, dataset, start_method)
+            except OSError as error:
+                raise CatalogError(
+                    f"{dataset}: cannot start a worker process: {error}. Use fewer workers."
+                ) from error
+            stack.callback(worker.close)
+            idle.put(worker)
+        yield make
+
+
+class _Parcel:
+    """A forked process inherits the job, and a spawned one gets it through its channel.
+
+    multiprocessing would wait for ever to hand a large one to a process that has died.
+    """
+
+    def __init__(self, job: _Function | None = None) -> None:
+        self.job = job
+        self.pickled = b""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickled now all the same: locks and shared values allow it only during a spawn.
+        self.pickled = bytes(ForkingPickler.dumps(self.job))
+        return _Parcel, ()
+
+
+class _Worker:
+    def __init__(self, job: _Function, dataset: str, start_method: str | None) -> None:
+        self._dataset, self._parcel = dataset, _Parcel(job)
+        self._channel, theirs = socket.socketpair()
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+        self._questions, asked = multiprocessing.Pipe()
+        context: Any = multiprocessing.get_context(start_method)
+        self._process = context.Process(
+            target=_serve, args=(self._parcel, theirs, asked), daemon=True
+        )
+        try:
+            with theirs, asked:
+                self._process.start()
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            self._channel.close()
+            self._questions.close()
+            raise ConfigError(
+                f"{self._dataset}: the mapper cannot be sent to a worker process: {error}. "
+                'Define it at the top level of a module, or pass start_method="fork".'
+            ) from error
+
+    def make(self, task: Any) -> Any:
+        checkpoint(self._latest)
+        pickled, self._parcel.pickled = self._parcel.pickled, b""
+        try:
+            send(self._channel, pack((task, pickled)))
+            result = receive(self._channel, self._wait)
+        except (EOFError, ConnectionError):
+            self._process.join(_ANSWER_SECONDS)
+            code = self._process.exitcode
+            cause = _CAUSES.get(code, "Run with workers=0 to see the cause")
+            raise CatalogError(
+                f"{self._dataset}: a worker process ended with code {code}. {cause}."
+            ) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def close(self) -> None:
+        # A worker holds nothing worth saving, and user code may ignore a gentler signal.
+        self._process.kill()
+        self._process.join(_DYING_SECONDS)
+        self._channel.close()
+        self._questions.close()
+
+    def _latest(self) -> str:
+        """The record that the process began last, if it can still say."""
+        with suppress(EOFError, OSError):
+            self._questions.send(None)
+            if self._questions.poll(_ANSWER_SECONDS):
+                return str(self._questions.recv())
+        return ""
+
+    def _wait(self) -> None:
+        while not (ready := wait([self._channel, self._process.sentinel], _POLL_SECONDS)):
+            checkpoint()
+        if self._channel not in ready:
+            raise EOFError
+
+
+def _serve(parcel: _Parcel, channel: socket.socket, questions: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
+    watch = Watch(StopEvent())
+    watch.attach()
+    threading.Thread(target=_attend_parent, args=(questions, watch), daemon=True).start()
+    torch.set_num_threads(1)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            task, pickled = receive(channel, lambda: None)
+            parcel.pickled = parcel.pickled or pickled
+            try:
+                parcel.job = parcel.job or pickle.loads(parcel.pickled)
+                reply = pack(parcel.job(task))
+            except Exception as error:
+                reply = pack(portable(error, "in a worker process"))
+            send(channel, reply)
+
+
+def _attend_parent(questions: Connection, watch: Watch) -> None:
+    """Tells the parent what we are reading, whenever it asks, and ends us when it ends."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    with suppress(EOFError, ConnectionError):
+        while parent.sentinel not in wait([parent.sentinel, questions]):
+            questions.recv()
+            questions.send(watch.latest())
+    os._exit(1)

@@ -1,0 +1,190 @@
+"""Registers entries in the catalogs, and looks them and their shards up by name."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from catalog.config.declarations import Declaration, Layer, layer_of_one, read_layer, yaml_files
+from catalog.config.entry import Entry, Source
+from catalog.config.linking import link
+from catalog.config.plugins import EVALUATORS, FORMATS, MAPPERS
+from catalog.config.schema import RootSpec
+from catalog.core.errors import ConfigError, UnknownNameError, abridge, suggest
+from catalog.records.catalogs import DatasetCatalog, Metadata, MetadataCatalog
+from catalog.records.metadata import EntryMetadata, metadata_of
+from catalog.records.opened import Opener, opened_shards, shards_by_dataset, shards_of
+
+if TYPE_CHECKING:
+    from catalog.records.sequence import Records
+    from catalog.storage.shard import Record, Shard
+
+
+_roots: dict[str, RootSpec] = {}
+_declared: dict[str, Declaration] = {}
+#: Every linked entry, also one that yielded its name, since others may derive from it.
+linked: dict[str, Entry] = {}
+
+
+def is_ours(name: str) -> bool:
+    return name in DatasetCatalog and isinstance(DatasetCatalog[name], Opener)
+
+
+def add_layers(layers: Iterable[Layer], *, at_import: bool = False) -> None:
+    """At import, a name that other code holds stays theirs, and no plug-in is known yet."""
+    roots, declared = dict(_roots), dict(_declared)
+    added: dict[str, Declaration] = {}
+    yielded = []
+    for layer in layers:
+        _add_roots(layer, roots)
+        for new in layer.entries:
+            old = declared.get(new.name) if new.name in added or is_ours(new.name) else None
+            is_theirs = new.name in DatasetCatalog and not is_ours(new.name)
+            if is_theirs and at_import and not new.spec.override:
+                yielded.append(new.name)
+            elif (is_theirs or old not in (None, new)) and not new.spec.override:
+                raise ConfigError(
+                    f"{new.where}: the name is already registered by "
+                    f"{old.origin if old else 'other code'}. "
+                    "Choose another, or replace that one with `override: true`."
+                )
+            else:
+                added[new.name] = new
+            declared[new.name] = new
+
+    entries = link(declared, roots)
+    if not at_import:
+        for name in added:
+            check_plugins(entries[name])
+
+    _roots.update(roots)
+    _declared.update(declared)
+    linked.update(entries)
+    for name, entry in entries.items():
+        if name in added or is_ours(name):
+            _publish(entry)
+    if yielded:
+        warnings.warn(
+            f"catalog: other code has already registered {abridge(yielded, 10)}; keeping theirs.",
+            stacklevel=2,
+        )
+
+
+def check_plugins(entry: Entry) -> None:
+    """Refuse an entry that names a format, mapper or evaluator which nobody has registered."""
+    if isinstance(entry.data, Source):
+        FORMATS.check(entry.data.format, entry.where)
+    if "type" in entry.mapper:
+        MAPPERS.check(entry.mapper["type"], entry.where)
+    if entry.evaluator:
+        EVALUATORS.check(entry.evaluator, entry.where)
+
+
+def _add_roots(layer: Layer, roots: dict[str, RootSpec]) -> None:
+    for name, root in layer.roots.items():
+        old = roots.get(name, root)
+        if (old.env, old.default) != (root.env, root.default) and not root.override:
+            raise ConfigError(
+                f'{layer.origin}: the root "{name}" is already defined otherwise, and all files '
+                "share root names. Choose another, or replace it with `override: true`."
+            )
+        roots[name] = root
+
+
+def _publish(entry: Entry) -> None:
+    name, opener = entry.name, Opener(entry)
+    known = MetadataCatalog.data.get(name)
+    if DatasetCatalog.data.get(name) == opener and isinstance(known, EntryMetadata):
+        return
+    metadata = metadata_of(entry)
+    # detectron2 users may set facts before they register a name.
+    if known is not None and name not in DatasetCatalog and not isinstance(known, EntryMetadata):
+        metadata.set(**{k: v for k, v in known.as_dict().items() if not hasattr(metadata, k)})
+    DatasetCatalog[name] = opener
+    MetadataCatalog[name] = metadata
+
+
+def names() -> list[str]:
+    """The sorted names from YAML files and `register`."""
+    return sorted(filter(is_ours, DatasetCatalog))
+
+
+def get(name: str) -> Records:
+    """The records of `name`: a lazy sequence of dicts that opens at once, whatever its size."""
+    _require_registered(name)
+    records: Records = DatasetCatalog.get(name)
+    return records
+
+
+def metadata(name: str) -> Metadata:
+    """`MetadataCatalog.get(name)`, except that a mistyped name is an error."""
+    _require_registered(name)
+    return MetadataCatalog.get(name)
+
+
+def load_yaml(path: str | os.PathLike[str]) -> list[str]:
+    """Register all entries of a YAML file, or none, and return their names."""
+    layer = read_layer(Path(path))
+    add_layers([layer])
+    return [declaration.name for declaration in layer.entries]
+
+
+def register(name: str, **keys: Any) -> None:
+    """Register one entry, with the keys that it would have in YAML."""
+    add_layers([layer_of_one(name, keys)])
+
+
+def entry_of(name: str) -> Entry:
+    _require_registered(name)
+    if not is_ours(name):
+        raise ConfigError(
+            f'"{name}" was put into DatasetCatalog by other code, so it has no entry here. '
+            "Use that code's loader, or describe the data with catalog.register."
+        )
+    return linked[name]
+
+
+def register_discovered() -> None:
+    add_layers(map(read_layer, yaml_files()), at_import=True)
+
+
+def _require_registered(name: str) -> None:
+    if not isinstance(name, str):
+        raise ConfigError(f"A dataset's name is one string, not {name!r}.")
+    if name not in DatasetCatalog:
+        raise UnknownNameError(f'There is no dataset "{name}". {suggest(name, DatasetCatalog)}')
+
+
+class ShardFinder:
+    """It pickles with the registry's entries, so that a spawned worker needs no registration."""
+
+    def __init__(self) -> None:
+        self._shards: dict[str, Sequence[Shard]] = {}
+        self._entries: dict[str, Entry] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        entries = {name: entry.bare() for name, entry in linked.items()}
+        opened = {name: s for name, entry in linked.items() if (s := opened_shards(entry))}
+        return {"_shards": opened | self._shards, "_entries": entries | self._entries}
+
+    def remember(self, shards: Sequence[Shard]) -> None:
+        self._shards.update(shards_by_dataset(shards))
+
+    def find(self, record: Record) -> Shard | None:
+        """None for a record that names only a file."""
+        if not record.keys() >= {"dataset", "arr_id", "cur_id"}:
+            if "file_name" in record:
+                return None
+            raise ConfigError(
+                f"a record with the keys {', '.join(record)} does not lead to an image. "
+                "Pass one from catalog.get, or one with a file_name."
+            )
+        name = record["dataset"]
+        # What the registry gives is not kept, since the name may be registered anew.
+        shards = self._shards.get(name) or shards_of(
+            self._entries.get(name) or linked.get(name) or entry_of(name)
+        )
+        return shards[int(record["arr_id"])]

@@ -1,0 +1,161 @@
+"""Views map a position to where its record is stored: concats, subsets and mixes of others."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.core.columnar import Bins, group_equal
+from catalog.core.errors import ConfigError
+from catalog.core.rng import Indices, derive, permute
+from catalog.storage.shard import Shard
+
+#: `[N, 3]`: for each record its shard (in `View.shards`), row, and caption or ALL_CAPTIONS.
+Places = NDArray[np.int64]
+
+
+_LONGEST = 10**15  # Positions run on through the epochs, and must fit 64 bits.
+
+
+class View(Protocol):
+    @property
+    def shards(self) -> Sequence[Shard]: ...
+
+    def __len__(self) -> int: ...
+
+    def locate(self, positions: Indices) -> Places:
+        """Where the records at `positions` are stored. Each must be in range."""
+
+    def describe(self) -> object:
+        """Plain data that differs between views of different records.
+
+        Saved loader states hold its hash, so its form must never change.
+        """
+
+
+class ConcatView:
+    def __init__(self, members: Sequence[View]) -> None:
+        self.members = members
+        self.shards = [shard for member in members for shard in member.shards]
+        self._starts = np.cumsum([0, *map(len, members)])
+        self._bins = Bins([self._starts[:-1]])
+        self._first_shards = np.cumsum([0, *(len(member.shards) for member in members)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def locate(self, positions: Indices) -> Places:
+        places = np.empty((len(positions), 3), np.int64)
+        shards, rows, captions = places.T
+        members, positions = self._bins.find(positions)
+        for member, slots in group_equal(members):
+            own = self.members[member].locate(positions[slots])
+            shards[slots] = own[:, 0] + self._first_shards[member]
+            rows[slots], captions[slots] = own[:, 1], own[:, 2]
+        return places
+
+    def describe(self) -> object:
+        return {"concat": [member.describe() for member in self.members]}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`count` of `total` positions, drawn without replacement. It holds every smaller sample."""
+
+    total: int
+    count: int
+    seed: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, positions: Indices) -> Indices:
+        return permute(positions, self.total, derive(self.seed, "subset"))
+
+
+@dataclass(frozen=True, eq=False)
+class SubsetView:
+    parent: View
+    chosen: range | Sample | Indices
+
+    @property
+    def shards(self) -> Sequence[Shard]:
+        return self.parent.shards
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def locate(self, positions: Indices) -> Places:
+        if isinstance(self.chosen, range):
+            return self.parent.locate(self.chosen.start + positions * self.chosen.step)
+        return self.parent.locate(self.chosen[positions])
+
+    def describe(self) -> object:
+        chosen: object
+        if isinstance(self.chosen, range):
+            chosen = [self.chosen.start, self.chosen.stop, self.chosen.step]
+        elif isinstance(self.chosen, Sample):
+            chosen = {"count": self.chosen.count, "seed": self.chosen.seed}
+        else:
+            chosen = hashlib.blake2b(np.asarray(self.chosen, "<i8").tobytes()).hexdigest()
+        return {"subset": chosen, "of": self.parent.describe()}
+
+
+class MixView:
+    """Lasts until every member has been seen whole; the others start again meanwhile.
+
+    Each member takes evenly spaced turns among those that earlier members leave, as the pixels
+    of a line do in Bresenham's algorithm. Any `sum(weights)` consecutive positions therefore
+    hold exactly `weights[m]` records of member m.
+    """
+
+    def __init__(self, members: Sequence[View], weights: Sequence[int]) -> None:
+        self._together = ConcatView(members)
+        self.shards = self._together.shards
+        self.sizes = np.array([*map(len, members)])
+        self._weights = weights
+        self._totals = [*accumulate(reversed(weights))][::-1]  # Of each member and all later ones.
+        self._length = sum(weights) * int((-(-self.sizes // weights)).max())
+        if self._length > _LONGEST:
+            raise ConfigError(
+                f"showing every member whole would take {self._length:,} records, more than "
+                f"{_LONGEST:,}. Bring its weights closer to its members' sizes."
+            )
+
+    def __len__(self) -> int:
+        return self._length
+
+    def turns(self, positions: Indices) -> tuple[Indices, Indices]:
+        """For each position, however large: its member, and how many turns that has had."""
+        members, turns = np.full(len(positions), -1), np.zeros_like(positions)
+        for member, (weight, total) in enumerate(zip(self._weights, self._totals, strict=True)):
+            before = _scaled(positions, weight, total)
+            is_own = (members < 0) & (_scaled(positions + 1, weight, total) > before)
+            members[is_own], turns[is_own] = member, before[is_own]
+            positions = positions - before
+        return members, turns
+
+    def position(self, member: int, turns: Indices) -> Indices:
+        """The inverse of `turns`."""
+        positions = -_scaled(-turns - 1, self._totals[member], self._weights[member]) - 1
+        for earlier in reversed(range(member)):
+            positions = _scaled(positions, self._totals[earlier], self._totals[earlier + 1])
+        return positions
+
+    def locate(self, positions: Indices) -> Places:
+        members, turns = self.turns(positions)
+        starts = self.sizes.cumsum() - self.sizes
+        return self._together.locate(starts[members] + turns % self.sizes[members])
+
+    def describe(self) -> object:
+        return {"mix": list(self._weights), "of": self._together.describe()}
+
+
+def _scaled(values: Indices, times: int, over: int) -> Indices:
+    """values * times // over, without overflow."""
+    whole, rest = np.divmod(values, over)
+    return whole * times + rest * times // over

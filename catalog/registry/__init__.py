@@ -1,1 +1,0 @@
-"""Names and their entries, on the two global catalogs."""

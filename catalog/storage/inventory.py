@@ -1,0 +1,149 @@
+"""Lists and deletes what we have put into the cache. Other files there are never touched."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from catalog.storage.cache import TITLES, cache_folder, claim, titles_of
+from catalog.storage.remote.mirror import (
+    DOWNLOADS,
+    Mirror,
+    Note,
+    Want,
+    editing_notes,
+    keyed,
+    sizes_of,
+)
+
+#: By the verb of a title. What any other verb made is "derived".
+_KINDS = {"Indexing": "index", "Decompressing": "copy"}
+#: Stands in for a note that cannot be read, which may have covered any file of its mirror.
+_DAMAGED = Note("", Want("folder", "", ("",)))
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str  #: download, index, copy, derived or listing.
+    users: tuple[str, ...]  #: Datasets or, for a copy, the name of the file.
+    source: str | None  #: A download's URL.
+    path: Path  #: The file whose lease protects it.
+    sizes: dict[str, int] = field(repr=False)  #: By path, since downloads may share files.
+    is_complete: bool = True
+
+
+def inventory() -> list[Item]:
+    downloads = [_download(m, *pair) for m in _mirrors() for pair in _notes(m).items()]
+    # A companion that the root lacks leaves only a note.
+    downloads = [item for item in downloads if item.sizes or not item.is_complete]
+    return [*downloads, *_titled(), *_listings()]
+
+
+def total_size(items: list[Item]) -> int:
+    return sum({path: size for item in items for path, size in item.sizes.items()}.values())
+
+
+def clear(is_chosen: Callable[[Item], bool]) -> tuple[int, list[Item]]:
+    """Delete the chosen items. Returns the bytes freed, and the items that a process still uses."""
+    freed, busy = 0, []
+    for item in filter(is_chosen, [*_titled(), *_listings()]):
+        with claim(item.path) as is_free:
+            if not is_free:
+                busy.append(item)
+                continue
+            for path in item.sizes:
+                Path(path).unlink(missing_ok=True)
+            freed += total_size([item])
+    for mirror in _mirrors():
+        freed += _clear_mirror(mirror, is_chosen, busy)
+    return freed, busy
+
+
+def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[Item]) -> int:
+    with ExitStack() as locks:
+        locks.enter_context(editing_notes())
+        notes = _notes(mirror)
+        gone: set[Path] = set()
+        for item in filter(is_chosen, (_download(mirror, *pair) for pair in notes.items())):
+            if locks.enter_context(claim(item.path)):
+                gone.add(item.path)
+            elif item.sizes:
+                busy.append(item)
+        if not gone:
+            return 0
+
+        kept = notes.keys() - gone
+        names = {name for path in gone for name in mirror.held(notes[path].want)}
+        names -= {name for path in kept for name in mirror.held(notes[path].want)}
+        freed = sum(mirror.sizes(names).values()) + _clear_drafts(mirror)
+        # An empty note is a damaged one, so what an interrupt leaves is never taken for whole.
+        # Unlike any other change to a note, this one works on a full disk.
+        for path in gone:
+            path.unlink()  # Were it a link, writing would empty its target.
+            path.touch()
+        mirror.remove(names)
+        for path in gone:
+            path.unlink()
+        if not kept:
+            shutil.rmtree(mirror.folder)
+        return freed
+
+
+def _clear_drafts(mirror: Mirror) -> int:
+    """Unless a transfer is running, they are those of a killed process."""
+    from filelock import FileLock, Timeout
+
+    with suppress(Timeout), FileLock(mirror.transfer_lock, timeout=0):
+        size = sum(sizes_of(mirror.drafts.glob("*")).values())
+        shutil.rmtree(mirror.drafts, ignore_errors=True)
+        return size
+    return 0
+
+
+def _mirrors() -> list[Mirror]:
+    paths = keyed(cache_folder(), DOWNLOADS, "")
+    return [Mirror(path) for path in paths if not path.is_symlink()]
+
+
+def _notes(mirror: Mirror) -> dict[Path, Note]:
+    return {path: note or _DAMAGED for path, note in mirror.notes().items()}
+
+
+def _download(mirror: Mirror, path: Path, note: Note) -> Item:
+    is_complete = mirror.is_complete(note.want) and note is not _DAMAGED
+    drafts = () if is_complete else mirror.drafts.glob("*")
+    return Item(
+        kind="download",
+        users=tuple(note.datasets),
+        source=f"{note.root}/{note.want.text}" if note.root else "unknown",
+        path=path,
+        sizes=mirror.sizes(mirror.held(note.want)) | sizes_of(drafts),
+        is_complete=is_complete,
+    )
+
+
+def _titled() -> Iterator[Item]:
+    """A key's files are its titles, its data, a lock, and perhaps a killed writer's draft."""
+    for folder, labels in groupby(keyed(cache_folder(), "*", TITLES), lambda label: label.parent):
+        by_key: dict[str, list[Path]] = {}
+        for path in folder.iterdir():
+            by_key.setdefault(path.name.lstrip(".").partition(".")[0], []).append(path)
+        for label in labels:
+            paths = by_key.get(label.stem, [])
+            titles = [title.partition(" ") for title in titles_of(label)]  # None, if damaged.
+            yield Item(
+                kind=_KINDS.get(titles[0][0], "derived") if titles else "derived",
+                users=tuple(sorted({subject for _, _, subject in titles})),
+                source=None,
+                path=folder / label.stem,
+                # The titles come last, so that an interrupted clearing leaves no orphan.
+                sizes=sizes_of(sorted(paths, key=lambda path: path.suffix == TITLES)),
+                is_complete=any(p.suffix not in (TITLES, ".lock", ".partial") for p in paths),
+            )
+
+
+def _listings() -> Iterator[Item]:
+    for path in keyed(cache_folder(), "folders", ".msgpack"):
+        yield Item("listing", (), None, path, sizes_of([path]))

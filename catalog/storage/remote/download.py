@@ -1,0 +1,133 @@
+"""Brings remote files into a mirror: in parallel, retried, checked, and whole or not at all."""
+
+import logging
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from catalog.core.errors import DataError, abridge
+from catalog.core.progress import printable, progress
+from catalog.parallel.unordered import for_each
+from catalog.storage.atomic import write_atomically
+from catalog.storage.cache import cache_folder, key_name
+from catalog.storage.remote.mirror import Mirror
+from catalog.storage.remote.server import RemoteFile, Server, with_retries
+
+_log = logging.getLogger("catalog")
+_MB = 10**6
+
+
+def outdated(mirror: Mirror, files: Iterable[RemoteFile]) -> list[RemoteFile]:
+    return [file for file in files if not _is_current(mirror.files / file.name, file)]
+
+
+def transfer(
+    server: Server, mirror: Mirror, files: list[RemoteFile], title: str, workers: int
+) -> None:
+    """The caller holds the mirror's transfer lock, so any draft is that of a killed process."""
+    shutil.rmtree(mirror.drafts, ignore_errors=True)
+    mirror.drafts.mkdir(parents=True)
+    _require_space(server, mirror, files)
+    for folder in (file for file in files if file.name.endswith("/")):
+        (mirror.files / folder.name).mkdir(parents=True, exist_ok=True)
+    files = [file for file in files if not file.name.endswith("/")]
+    if not files:
+        return
+    total = sum(file.size or 0 for file in files)
+    _log.info("%s: %s file(s), %s.", printable(title), f"{len(files):,}", spell_size(total))
+
+    with progress(title, total // _MB or None, "MB") as advance:
+        meter = _Meter(advance)
+        try:
+            for_each(files, partial(_fetch, server, mirror, meter), workers, meter.stop)
+        finally:  # Without its draft, a thread that is still waiting can commit nothing.
+            shutil.rmtree(mirror.drafts, ignore_errors=True)
+
+
+def spell_size(size: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(size)
+
+
+class _Meter:
+    """Turns the threads' bytes into megabytes, and ends their transfers once one has failed."""
+
+    def __init__(self, advance: Callable[[int], None]) -> None:
+        self.stop = threading.Event()
+        self._advance = advance
+        self._lock = threading.Lock()
+        self._bytes = 0
+
+    def add(self, count: int) -> None:
+        if self.stop.is_set():
+            raise DataError("the transfer was stopped.")
+        with self._lock:
+            megabytes, self._bytes = divmod(self._bytes + count, _MB)
+            self._advance(megabytes)
+
+
+def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> None:
+    path = mirror.files / file.name
+    received, is_repeat = 0, False
+
+    def count(size: int) -> None:
+        nonlocal received
+        received += size
+        meter.add(size)
+        if file.size is not None and received > file.size:  # It might go on until the disk is full.
+            raise OSError(f"more bytes arrived than the {file.size:,} that the server lists")
+
+    def attempt() -> None:
+        nonlocal file, is_repeat
+        count(-received)
+        if is_repeat:  # It may have been replaced since it was listed.
+            file = server.describe(file.name) or file
+        is_repeat = True
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path, drafts=mirror.drafts) as draft:
+            server.download(file.name, draft.name, count)
+            size = os.fstat(draft.fileno()).st_size
+            if file.size not in (None, size):
+                raise OSError(f"{size:,} bytes arrived, but the server lists {file.size:,}")
+            # A file that is overwritten while it is sent may arrive as part of each version.
+            if size > _MB and server.describe(file.name) != file:
+                raise OSError("it changed during the transfer")
+            os.utime(draft.name, (_mark(file), _mark(file)))
+
+    with_retries(server.url, file.name, attempt)
+
+
+def _mark(file: RemoteFile) -> int:
+    """A hash of the version, as a modification time that any file system can keep.
+
+    So one rename commits content and version together, and no manifest can disagree with a file.
+    """
+    return 2 * (int(key_name(file.version), 16) % (8 * 10**8))
+
+
+def _is_current(path: Path, file: RemoteFile) -> bool:
+    if file.name.endswith("/"):
+        return path.is_dir()
+    try:
+        status = path.stat()
+    except OSError:
+        return False
+    # Without a version, nothing proves a copy current.
+    is_same_version = bool(file.version) and status.st_mtime == _mark(file)
+    return is_same_version and file.size in (None, status.st_size)
+
+
+def _require_space(server: Server, mirror: Mirror, files: list[RemoteFile]) -> None:
+    block = 4096  # Even a small file takes up a whole one.
+    needed = sum(-(-(file.size or 0) // block) * block for file in files)
+    if needed > (free := shutil.disk_usage(mirror.folder).free):
+        listed = abridge([file.name for file in files if file.size])
+        raise DataError(
+            f"fetching {listed} from {server.url.public()} needs {spell_size(needed)}, but "
+            f"{cache_folder()} has {spell_size(free)} free. Set CATALOG_CACHE to a larger disk, "
+            "or make room with `catalog cache --clear`."
+        )

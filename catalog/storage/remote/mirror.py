@@ -1,0 +1,167 @@
+"""The local copy of one remote root, and the notes on what it holds. Nothing here connects.
+
+downloads/KEY/files/   the root's files, under their own names
+downloads/KEY/notes/   one note for each thing that a dataset has asked for
+downloads/KEY/drafts/  transfers in progress
+"""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from catalog.core.url import Url
+from catalog.storage.atomic import write_atomically
+from catalog.storage.cache import cache_folder, cache_path, key_name
+
+DOWNLOADS = "downloads"
+
+
+class Want(msgspec.Struct, frozen=True):
+    """One path or pattern of an entry. Its names are normalised, and lie below the root."""
+
+    #: "files" may be globs. An "optional" name is fetched only if it is a file.
+    kind: Literal["files", "folder", "optional"]
+    text: str  #: As the entry spells it.
+    names: tuple[str, ...]  #: With braces expanded.
+
+    def is_glob(self, name: str) -> bool:
+        return self.kind == "files" and has_wildcard(name)
+
+
+class Note(msgspec.Struct):
+    root: str
+    want: Want
+    datasets: list[str] = []
+    #: When the check began that the copy last passed, in ns. None while the copy is incomplete.
+    checked: int | None = None
+    is_large: bool = False
+    extent: tuple[int, int] | None = None  #: `Mirror.extent` after that check.
+
+
+@dataclass(frozen=True)
+class Mirror:
+    folder: Path
+
+    @classmethod
+    def of(cls, url: Url) -> "Mirror":
+        return cls(cache_path(DOWNLOADS, url.public(), ""))
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "files"
+
+    @property
+    def drafts(self) -> Path:
+        return self.folder / "drafts"
+
+    @property
+    def transfer_lock(self) -> Path:
+        return self.folder / "transfer.lock"
+
+    def note_path(self, want: Want) -> Path:
+        return self.folder / "notes" / f"{key_name([want.kind, want.names])}.json"
+
+    def note(self, want: Want) -> Note | None:
+        return self._read(self.note_path(want))
+
+    def notes(self) -> dict[Path, Note | None]:
+        """None stands for a damaged one."""
+        return {path: self._read(path) for path in keyed(self.folder, "notes", ".json")}
+
+    def write(self, note: Note) -> None:
+        """Call this under `editing_notes`."""
+        path = self.note_path(note.want)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path) as file:
+            file.write(msgspec.json.encode(note))
+
+    def is_complete(self, want: Want) -> bool:
+        """Whether the copy passed its last check, and has lost or gained nothing since."""
+        note = self.note(want)
+        return note is not None and note.checked is not None and note.extent == self.extent(note)
+
+    def extent(self, note: Note) -> tuple[int, int]:
+        """The number of files and their bytes. A large folder is only looked for, to open fast."""
+        if note.is_large and note.want.kind == "folder":
+            return sum((self.files / name).is_dir() for name in note.want.names), 0
+        sizes = self.sizes(self.held(note.want))
+        return len(sizes), sum(sizes.values())
+
+    def sizes(self, names: Iterable[str]) -> dict[str, int]:
+        return sizes_of(f"{self.files}/{name}" for name in names if not name.endswith("/"))
+
+    def held(self, want: Want) -> Iterator[str]:
+        """The names of the local files that `want` covers, and of its folders, with a final "/"."""
+        for name in want.names:
+            if os.path.isfile(self.files / name):  # noqa: PTH113 (Path's raises for a long name.)
+                yield name
+            elif want.is_glob(name):
+                matches = glob.glob(name, root_dir=self.files, recursive=True, include_hidden=True)  # noqa: PTH207
+                yield from (match for match in matches if (self.files / match).is_file())
+            elif want.kind != "optional":
+                yield from self._below(name)
+
+    def remove(self, names: set[str]) -> None:
+        """Delete these files, and those of these folders that are then empty."""
+        for name in sorted(names, reverse=True):  # A folder sorts before its content.
+            path = self.files / name
+            if not name.endswith("/"):
+                path.unlink(missing_ok=True)
+            elif path.is_dir() and not any(path.iterdir()):
+                path.rmdir()
+
+    def _read(self, path: Path) -> Note | None:
+        try:
+            note = msgspec.json.decode(path.read_bytes(), type=Note)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+            return None
+        # Clearing deletes what these names cover.
+        is_safe = all(map(is_inside, filter(None, note.want.names)))
+        return note if is_safe and path == self.note_path(note.want) else None
+
+    def _below(self, name: str) -> Iterator[str]:
+        for folder, _, files in os.walk(self.files / name):
+            start = f"{Path(folder).relative_to(self.files).as_posix()}/".removeprefix("./")
+            yield from filter(None, [start, *(start + file for file in files)])
+
+
+@contextmanager
+def editing_notes() -> Iterator[None]:
+    """Clearing holds this lock too, so it knows of every file that somebody is about to use."""
+    from filelock import FileLock
+
+    (cache_folder() / DOWNLOADS).mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_folder() / DOWNLOADS / "vl-catalog.lock"):
+        yield
+
+
+def keyed(folder: Path, kind: str, suffix: str) -> list[Path]:
+    """Those of the paths `kind/*suffix` whose names we could have made."""
+    paths = sorted(folder.glob(f"{kind}/*{suffix}"))
+    return [path for path in paths if re.fullmatch("[0-9a-f]{32}", path.name.removesuffix(suffix))]
+
+
+def sizes_of(paths: Iterable[Path | str]) -> dict[str, int]:
+    sizes = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            sizes[os.fspath(path)] = os.lstat(path).st_size
+    return sizes
+
+
+def has_wildcard(name: str) -> bool:
+    return re.search(r"[*?[]", name) is not None
+
+
+def is_inside(name: str) -> bool:
+    """Whether `name`, from a server or a note, can only be a path inside the mirror."""
+    parts = name.removesuffix("/").split("/")
+    forbidden = r"[\0\\:]" if os.name == "nt" else r"\0"
+    return not ({"", ".", ".."} & set(parts) or re.search(forbidden, name))

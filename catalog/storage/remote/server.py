@@ -1,0 +1,243 @@
+"""Talks to a remote root through fsspec: connecting, retrying, and listing its files."""
+
+import errno
+import math
+import posixpath
+import re
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from catalog.core.errors import CatalogError, ConfigError, DataError
+from catalog.core.extras import MissingExtraError, import_extra
+from catalog.core.url import Url
+from catalog.storage.remote.mirror import Want, has_wildcard, is_inside
+
+PATIENCE = 30  #: Seconds of silence that end a request.
+MOST_CONNECTIONS = 100  #: aiohttp's own limit.
+
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
+
+# After a fork, fsspec forgets its file systems. A child that then collected one would take the
+# parent's sockets out of their shared epoll set, and the parent's next request would hang.
+_never_collected: dict[int, Any] = {}
+
+
+PAUSES = (0.5, 1.0, 4.0)  #: Seconds before each further attempt.
+
+_Result = TypeVar("_Result")
+_LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+_NAME_FAULTS = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+
+#: What fsspec's back ends call a file's version, best first. It promises none of them.
+_VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime")
+#: Their `find` is one flat listing. Any other walks, and skips the folders that it fails to list.
+_BUCKETS = ("s3", "gs")
+
+
+def connect(url: Url) -> tuple[Any, str]:
+    """The file system for the calling thread, and the root's path in it. This sends nothing."""
+    purpose = f"The root {url.public()}"
+    fsspec = import_extra("fsspec", extra="remote", purpose=purpose)
+    package = import_extra(_PACKAGES.get(url.scheme, "fsspec"), extra="remote", purpose=purpose)
+    try:
+        if url.is_http:
+            system, top = fsspec.filesystem(url.scheme, **_http_options(fsspec, package)), ""
+        elif url.scheme == "s3":
+            system, top = fsspec.core.url_to_fs(url.private(), **_s3_options(fsspec))
+            # Its further attempts would resume a body, which may by then be another version's.
+            system.retries = 1
+        else:
+            system, top = fsspec.core.url_to_fs(url.private(), use_listings_cache=False)
+    except ImportError as error:
+        raise MissingExtraError(f"{purpose} needs another package: {error}") from None
+    except Exception as error:
+        raise ConfigError(
+            f"cannot use {url.public()}: {url.redact(str(error))}. "
+            "Correct the root, or fsspec's configuration."
+        ) from None
+    if system.async_impl:
+        _never_collected[id(system)] = system
+    return system, top.rstrip("/")
+
+
+def _http_options(fsspec: Any, aiohttp: Any) -> dict[str, Any]:
+    configured = fsspec.config.conf.get("http", {}) | fsspec.config.conf.get("https", {})
+    # By default, aiohttp ends any transfer after five minutes.
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=PATIENCE, sock_read=PATIENCE)
+    return {"client_kwargs": {"timeout": timeout} | configured.get("client_kwargs", {})}
+
+
+def _s3_options(fsspec: Any) -> dict[str, Any]:
+    configured = fsspec.config.conf.get("s3", {})
+    botocore = {
+        "connect_timeout": PATIENCE,
+        "read_timeout": PATIENCE,
+        "retries": {"mode": "standard", "total_max_attempts": 2},  # Each of ours multiplies them.
+        "max_pool_connections": MOST_CONNECTIONS,
+    }
+    return {
+        "use_listings_cache": False,
+        # By default, s3fs holds ten ranges of 50 MB in memory for each file in transfer.
+        "max_concurrency": configured.get("max_concurrency", 1),
+        "config_kwargs": botocore | configured.get("config_kwargs", {}),
+    }
+
+
+class RefusedError(DataError):
+    """The server denies access."""
+
+
+def with_retries(url: Url, name: str, request: Callable[[], _Result]) -> _Result:
+    """What `request` returns. It concerns the file or folder `name` below `url`."""
+    pauses = iter(PAUSES)
+    while True:
+        try:
+            return request()
+        except CatalogError:
+            raise
+        except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
+            failure = _explain(url, name, error)
+            if _is_final(error) or (pause := next(pauses, None)) is None:
+                raise failure from None  # The cause may quote a signed URL.
+        time.sleep(pause)
+
+
+def _is_refusal(error: Exception) -> bool:
+    is_remote = isinstance(error, PermissionError) and error.filename is None
+    return is_remote or getattr(error, "status", None) in (401, 403)
+
+
+def _is_final(error: Exception) -> bool:
+    is_local = getattr(error, "errno", None) in _LOCAL_FAULTS + _NAME_FAULTS
+    return is_local or _is_refusal(error)
+
+
+def _explain(url: Url, name: str, error: Exception) -> DataError:
+    cause = url.redact(str(error)).rstrip(".") or type(error).__name__
+    if isinstance(error, TimeoutError):
+        cause = "the server has stopped answering"
+    elif isinstance(error, FileNotFoundError) and error.filename is None:
+        cause = "it has gone since it was listed"
+    start = f"cannot fetch {url.public(name)}: {cause}."
+    if _is_refusal(error):
+        return RefusedError(f"{start} Check your credentials, and that they may read and list it.")
+    if getattr(error, "errno", None) in _LOCAL_FAULTS:
+        return DataError(f"{start} CATALOG_CACHE must name a writable folder with free space.")
+    if getattr(error, "errno", None) in _NAME_FAULTS:
+        return DataError(f"{start} A local file cannot have this name. Rename it at the source.")
+    return DataError(
+        f"{start} Check the address, the connection and your credentials, and try again: whole "
+        "files are kept. To use an earlier copy without checking it, set CATALOG_OFFLINE=1."
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteFile:
+    name: str  #: Below the root. A folder's ends in "/".
+    size: int | None  #: HTTP servers need not tell.
+    version: str  #: Empty if the server tells none.
+
+
+class Server(threading.local):
+    """Each thread connects for itself, since only fsspec's asynchronous back ends may be shared."""
+
+    def __init__(self, url: Url) -> None:
+        self.url = url
+        self._fs, self._top = connect(url)
+
+    def look_up(self, want: Want, name: str) -> list[RemoteFile]:
+        """All that one of `want`'s names covers. Nothing, if it does not exist."""
+        if want.is_glob(name):
+            return self._matches(name)
+        if want.kind == "folder":
+            return self._below(name)
+        file = with_retries(self.url, name, lambda: self.describe(name))
+        if file and file.name.endswith("/"):
+            return [] if want.kind == "optional" else self._below(name)
+        return [file] if file else []
+
+    def describe(self, name: str) -> RemoteFile | None:
+        try:
+            facts = self._fs.info(self._address(name))
+        except FileNotFoundError as error:
+            # Over HTTP, fsspec reports every failure like this, even a refused connection.
+            cause = error.__cause__
+            if self.url.is_http and cause and getattr(cause, "status", None) not in (404, 410):
+                raise cause from None
+            return None
+        is_index_page = self.url.is_http and facts.get("url", "").partition("?")[0].endswith("/")
+        return _file(name, facts | {"type": "directory"} if is_index_page else facts)
+
+    def download(self, name: str, target: str, advance: Callable[[int], None]) -> None:
+        from fsspec.callbacks import Callback
+
+        callback = Callback()
+        callback.relative_update = advance
+        self._fs.get_file(self._address(name), target, callback=callback)
+
+    def _address(self, name: str) -> str:
+        return self.url.private(name) if self.url.is_http else f"{self._top}/{name}".rstrip("/")
+
+    def _matches(self, pattern: str) -> list[RemoteFile]:
+        """fsspec's own glob would take brackets in the root's name for part of the pattern."""
+        from fsspec.utils import glob_translate
+
+        parts = [p if p == "**" else re.sub(r"\*+", "*", p) for p in pattern.split("/")]
+        fixed = list(takewhile(lambda part: not has_wildcard(part), parts))
+        depth = math.inf if "**" in parts else len(parts) - len(fixed)
+        matches = re.compile(glob_translate("/".join(parts))).match
+        return self._below(
+            "/".join(fixed),
+            depth,
+            lambda name: name == pattern or (not name.endswith("/") and bool(matches(name))),
+        )
+
+    def _below(
+        self, folder: str, depth: float = math.inf, keep: Callable[[str], bool] = bool
+    ) -> list[RemoteFile]:
+        files = []
+        start = posixpath.join(folder, "")
+        listing = with_retries(self.url, folder, lambda: self._list(self._address(folder), depth))
+        for path, facts in listing.items():
+            file = _file(f"{path}/".removeprefix(f"{self._top}/")[:-1], facts)
+            if file.name.startswith(start) and file.name != "/" and keep(file.name):
+                if not is_inside(file.name):
+                    raise DataError(
+                        f"{self.url.public()} holds {file.name!r}, which cannot be a path inside "
+                        "the cache. Rename or remove it there."
+                    )
+                files.append(file)
+        return files
+
+    def _list(self, path: str, depth: float) -> dict[str, dict[str, Any]]:
+        try:
+            if depth == math.inf and self.url.scheme in _BUCKETS:
+                return self._fs.find(path, withdirs=True, detail=True)
+            listing = {facts["name"]: facts for facts in self._fs.ls(path, detail=True)}
+        except FileNotFoundError:
+            return {}
+        for name, facts in list(listing.items()):
+            if depth > 1 and facts["type"] == "directory" and name.rstrip("/") != path:
+                listing |= self._list(name, depth - 1)
+        return listing
+
+
+def require_listable(url: Url, want: Want) -> None:
+    if url.is_http and (want.kind == "folder" or any(map(want.is_glob, want.names))):
+        raise ConfigError(
+            f"{url.public(want.text)} must be listed, which HTTP cannot do. Name each file, as in "
+            '"part_{0..9}.arrow", and put images into the files with `catalog pack`; '
+            "or use a bucket's own URL."
+        )
+
+
+def _file(name: str, facts: dict[str, Any]) -> RemoteFile:
+    if facts["type"] == "directory" or name.endswith("/"):
+        return RemoteFile(f"{name.removesuffix('/')}/", 0, "")
+    version = next(filter(None, map(facts.get, _VERSION_KEYS)), "")
+    return RemoteFile(name, facts["size"], str(version))

@@ -1,0 +1,201 @@
+"""The prompts, answers and tokens of instruction tuning."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from catalog.core.errors import ConfigError, require_count, suggest
+from catalog.text.tokenizers import Encoder, Ids, padding_token
+from catalog.text.validation import fault_in
+
+_TASK = (
+    "Below is an instruction that describes a task. "
+    "Write a response that appropriately completes the request.\n\n"
+    "### Image:\n{image}\n\n### Instruction:\n{question}\n\n"
+)
+_PLAIN = _TASK + "### Response:\n"
+_WITH_OPTIONS = _TASK + "### Input:\n{options}\n\n### Response:\n"
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+def answers_in(field: object) -> list[str]:
+    """A string is one answer and a null is none. Raises ValueError for an unusable one."""
+    values = field if isinstance(field, list | tuple) else [field]
+    answers: list[Any] = [value for value in values if value is not None]
+    if fault := fault_in(answers, "answer"):
+        raise ValueError(fault)
+    return answers
+
+
+def vote(answers: list[str]) -> tuple[str, list[str]]:
+    """The most frequent answer, the earliest of any that tie; and all distinct ones, in order."""
+    counts = dict.fromkeys(answers, 0)
+    for answer in answers:
+        counts[answer] += 1
+    return max(counts, key=counts.__getitem__), list(counts)
+
+
+class _Template:
+    """Text with placeholders. Unlike `str.format`, it looks up no attribute and no index."""
+
+    def __init__(self, option: str, text: object, required: Sequence[str]) -> None:
+        if not isinstance(text, str):
+            raise ConfigError(f"{option} must be text with {{question}} in it, not {text!r}.")
+        #: Fixed text and the names of placeholders, in turns.
+        self._parts = _PLACEHOLDER.split(text)
+        names = self._parts[1::2]
+        for name in names:
+            if name == "options" and name not in required:
+                raise ConfigError(f"{option} cannot have {{options}}. Use `options_template`.")
+            if name not in (known := ("image", *required)):
+                raise ConfigError(f"{option} has an unknown {{{name}}}. {suggest(name, known)}")
+        for name in required:
+            if name not in names:
+                raise ConfigError(f"{option} has no {{{name}}}. Add it where that text belongs.")
+        if names.count("image") > 1:
+            raise ConfigError(f"{option} has {{image}} twice, but a record has one image.")
+        self.has_image = "image" in names
+        #: What precedes the image, if that is the same for every question.
+        self.preamble = self._parts[0] if names[0] == "image" else ""
+        self.last_line = self._parts[-1].strip().rpartition("\n")[2].strip()
+
+    def fill(self, values: dict[str, str]) -> str:
+        parts = self._parts.copy()
+        parts[1::2] = map(values.__getitem__, parts[1::2])
+        return "".join(parts)
+
+
+class InstructionPrompts:
+    """A user's `template` is never mixed with ours: without its twin, it offers no options."""
+
+    def __init__(
+        self,
+        template: str | None,
+        options_template: str | None,
+        image_token: str,
+        response_marker: str | None,
+    ) -> None:
+        if not (isinstance(image_token, str) and image_token):
+            raise ConfigError(f'image_token must be text such as "<image>", not {image_token!r}.')
+        if not isinstance(response_marker, str | None):
+            raise ConfigError(f"response_marker must be text, not {response_marker!r}.")
+        if template is None:
+            template = _PLAIN
+            options_template = _WITH_OPTIONS if options_template is None else options_template
+        self._plain = self._with_options = _Template("template", template, ["question"])
+        if options_template is not None:
+            required = ["question", "options"]
+            self._with_options = _Template("options_template", options_template, required)
+        if self._plain.has_image != self._with_options.has_image:
+            raise ConfigError("only one template has {image}. Put it in both, or in neither.")
+        if fault := fault_in([template, options_template or "", image_token], "prompt"):
+            raise ConfigError(f"{fault}.")
+        self._marker = self._plain.last_line if response_marker is None else response_marker
+        self._image_token = image_token
+
+    @property
+    def image_token(self) -> str | None:
+        """None if the prompts have no slot for the image."""
+        return self._image_token if self._plain.has_image else None
+
+    @property
+    def preamble(self) -> str:
+        """The text before the image token, if all prompts share it."""
+        return self._plain.preamble if self._plain.preamble == self._with_options.preamble else ""
+
+    def write(self, question: str, options: Sequence[str] = ()) -> str:
+        values = {"image": self._image_token, "question": question, "options": ", ".join(options)}
+        return (self._with_options if options else self._plain).fill(values)
+
+    def reply(self, text: str) -> str:
+        return (text.rpartition(self._marker)[2] if self._marker else text).strip()
+
+
+class Row(NamedTuple):
+    ids: Ids
+    answer_start: int
+    fault: str | None  #: Why the row cannot be used.
+
+
+class InstructionTokenizer:
+    """Takes the prompts that `prompts` writes."""
+
+    def __init__(
+        self, tokenizer: Any, prompts: InstructionPrompts, max_length: int, *, add_eos: bool
+    ) -> None:
+        self._max_length = require_count("max_length", max_length, 2)
+        self._encode = Encoder(tokenizer)
+        self._image_token = prompts.image_token
+        self.image_id = self._find_image_id(tokenizer)
+        self.pad_id: int = tokenizer.convert_tokens_to_ids(padding_token(tokenizer))
+        self._opening, self._closing = self._encode.frame()
+        if add_eos and tokenizer.eos_token_id is None:
+            raise ConfigError(
+                "the tokenizer has no end token. Set its eos_token, or add_eos=False."
+            )
+        if add_eos and self._closing[-1:] != [tokenizer.eos_token_id]:
+            self._closing.append(tokenizer.eos_token_id)
+
+        # Most of a prompt is its fixed preamble, which can be tokenised once and for all.
+        self._skipped = 0
+        if self.image_id is not None and self._encode.always_cuts_at(self.image_id):
+            self._skipped = len(prompts.preamble)
+            self._opening += self._encode([f"{prompts.preamble}{self._image_token}"])[0][:-1]
+
+    def for_training(self, prompts: list[str], answers: list[str]) -> list[Row]:
+        # A token may span the boundary, so the answer cannot be tokenised on its own.
+        wholes = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
+        encoded = self._encode([text[self._skipped :] for text in prompts + wholes])
+        return [*map(self._training_row, encoded[: len(prompts)], encoded[len(prompts) :])]
+
+    def for_generation(self, prompts: list[str]) -> list[Row]:
+        """Without the closing tokens, after which a model would have nothing to say."""
+        rows = []
+        for body in self._encode([text[self._skipped :] for text in prompts]):
+            ids = self._opening + body
+            fault = self._too_long(len(ids)) if len(ids) > self._max_length else None
+            rows.append(Row(ids[: self._max_length], len(ids), fault or self._image_fault(ids)))
+        return rows
+
+    def _training_row(self, prompt: Ids, whole: Ids) -> Row:
+        ids = self._opening + whole
+        if whole[-1:] != self._closing[-1:]:
+            ids += self._closing
+        # Nothing predicts the first token, so it never counts as part of the answer.
+        start = max(1, len(self._opening) + _common_length(prompt, whole))
+        fault = self._image_fault(ids)
+        if start >= self._max_length:
+            fault = self._too_long(start)
+        elif start >= len(ids):
+            fault = "its answer has no token to learn from"
+        return Row(ids[: self._max_length], start, fault)
+
+    def _too_long(self, length: int) -> str:
+        return (
+            f"its prompt takes {length} tokens, which leaves no room for an answer "
+            f"within max_length={self._max_length}"
+        )
+
+    def _image_fault(self, ids: Ids) -> str | None:
+        if self.image_id is None or (count := ids.count(self.image_id)) == 1:
+            return None
+        return f'its text holds "{self._image_token}" {count} times, but there is one image'
+
+    def _find_image_id(self, tokenizer: Any) -> int | None:
+        if (token := self._image_token) is None:
+            return None
+        [ids] = self._encode([token])
+        if len(ids) == 1 and (ids[0] != tokenizer.unk_token_id or token == tokenizer.unk_token):
+            return ids[0]
+        raise ConfigError(
+            f'the tokenizer has no single token for "{token}". Name your model\'s own with '
+            "`image_token`; or set add_image_token=True and call "
+            "model.resize_token_embeddings(len(mapper.tokenizer))."
+        )
+
+
+def _common_length(prompt: Ids, whole: Ids) -> int:
+    if whole[: len(prompt)] == prompt:  # Nearly always, and quickly seen.
+        return len(prompt)
+    pairs = enumerate(zip(prompt, whole, strict=False))
+    return next((n for n, (one, other) in pairs if one != other), len(whole))

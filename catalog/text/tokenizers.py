@@ -1,0 +1,192 @@
+"""Builds a tokenizer from a mapper's options, and makes Hugging Face's safe for threads."""
+
+import copy
+import os
+import threading
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from catalog.core.errors import ConfigError, require_count
+from catalog.core.extras import import_extra
+from catalog.text.clip import ClipTokenizer
+
+_KEYS = ("input_ids", "attention_mask")
+
+# One for all, so that a fork can wait for it. A child would inherit a held lock for ever.
+_lock = threading.Lock()
+
+
+Ids = list[int]
+
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+class HuggingFaceTokenizer:
+    """Pads and cuts to `max_length`, with the tokenizer's own padding token and side."""
+
+    def __init__(self, tokenizer: Any, max_length: int) -> None:
+        self.original = tokenizer
+        self.max_length = require_count("max_length", max_length, 2)
+        # A call changes a fast tokenizer's padding state, so we guard a copy of our own.
+        self._own = copy.deepcopy(tokenizer)
+        self._own.pad_token = padding_token(tokenizer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.original, self.max_length)
+
+    def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
+        if not texts:
+            return {key: torch.zeros(0, self.max_length, dtype=torch.int64) for key in _KEYS}
+        with _lock:
+            encoded = self._own(
+                list(texts),
+                padding="max_length",
+                truncation=True,
+                max_length=self.max_length,
+                return_attention_mask=True,
+            )
+        return {key: torch.from_numpy(np.array(encoded[key], np.int64)) for key in _KEYS}
+
+
+def padding_token(tokenizer: Any) -> str:
+    """Its own, or else its end token."""
+    for token in (tokenizer.pad_token, tokenizer.eos_token):
+        if token is not None:
+            return token
+    raise ConfigError("the tokenizer has nothing to pad with. Set its pad_token.")
+
+
+def load_tokenizer(tokenizer: Any, *, use_fast: bool = True) -> Any:
+    """The tokenizer with that name on the hub or in that folder; an object stays as it is."""
+    if not isinstance(tokenizer, str | os.PathLike):
+        if isinstance(tokenizer, type) or not (
+            callable(tokenizer) and hasattr(tokenizer, "pad_token")
+        ):
+            raise ConfigError(
+                'tokenizer must be "clip", or the name, folder or object of a tokenizer from '
+                f"transformers; not {type(tokenizer).__name__}."
+            )
+        return tokenizer
+    transformers = import_extra("transformers", extra="hf", purpose=f'The tokenizer "{tokenizer}"')
+    try:
+        loaded = transformers.AutoTokenizer.from_pretrained(
+            tokenizer, use_fast=use_fast, trust_remote_code=False
+        )
+    except Exception as error:  # For a damaged file, `tokenizers` raises a bare Exception.
+        raise _cannot_load(tokenizer, error) from error
+    # Given only a model's configuration, transformers 5 makes one that knows no word.
+    if len(loaded) <= len(loaded.added_tokens_decoder) + 1:
+        raise _cannot_load(tokenizer, "It has no vocabulary.")
+    return loaded
+
+
+def _cannot_load(tokenizer: object, reason: object) -> ConfigError:
+    return ConfigError(
+        f'cannot load the tokenizer "{tokenizer}". Give "clip", a name on the Hugging Face '
+        f"hub, or a folder written by save_pretrained.\n{reason}"
+    )
+
+
+class Encoder:
+    """Encodes without special tokens, padding or cuts. Threads share one without a lock.
+
+    A fast tokenizer's Python wrapper costs more than its work, and changes the backend's state on
+    a call. So this class calls a copy of the backend, which is set up once and then only read.
+    """
+
+    def __init__(self, tokenizer: Any) -> None:
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        self._is_fast = backend is not None
+        self._own = copy.deepcopy(tokenizer if backend is None else backend)
+        self._splits_special_tokens = getattr(tokenizer, "split_special_tokens", False)
+        self._set_up()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._set_up()  # A backend does not pickle all of its settings.
+
+    def __call__(self, texts: list[str]) -> list[Ids]:
+        return self._encode(texts, framed=False) if texts else []
+
+    def frame(self) -> tuple[Ids, Ids]:
+        """The special tokens that the tokenizer would put before and after a text."""
+        [bare], [framed] = self(["a"]), self._encode(["a"], framed=True)
+        for start in range(len(framed) - len(bare) + 1):
+            if framed[start : start + len(bare)] == bare:
+                return framed[:start], framed[start + len(bare) :]
+        raise ConfigError("the tokenizer puts special tokens inside a text. Use another tokenizer.")
+
+    def always_cuts_at(self, token_id: int) -> bool:
+        """Whether this token is cut out first, so that no text affects the ids across it."""
+        added = self._own.get_added_tokens_decoder().get(token_id) if self._is_fast else None
+        return added is not None and not added.normalized and not added.single_word
+
+    def _set_up(self) -> None:
+        if self._is_fast:
+            self._own.no_padding()
+            self._own.no_truncation()
+            self._own.encode_special_tokens = self._splits_special_tokens
+
+    def _encode(self, texts: list[str], *, framed: bool) -> list[Ids]:
+        if self._is_fast:
+            return [
+                one.ids for one in self._own.encode_batch_fast(texts, add_special_tokens=framed)
+            ]
+        return self._own(texts, add_special_tokens=framed, verbose=False)["input_ids"]
+
+
+def pad(
+    rows: Sequence[Sequence[int]], fill: int, *, width: int | None = None, side: str = "right"
+) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The ids, and where they are real. No row may exceed `width`, by default the longest's."""
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))[:, None]
+    width = int(lengths.max()) if width is None else width
+    # The padding id may also be a real token, so the mask comes from lengths, not from the ids.
+    real = np.arange(width) < lengths if side == "right" else np.arange(width) >= width - lengths
+    ids = np.full(real.shape, fill, np.int64)
+    ids[real] = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
+    return ids, real
+
+
+Tokenizer = ClipTokenizer | HuggingFaceTokenizer
+
+
+def build_tokenizer(tokenizer: Any, max_length: int | None) -> Tokenizer:
+    if isinstance(tokenizer, ClipTokenizer):
+        length = tokenizer.max_length if max_length is None else max_length
+        return ClipTokenizer(length, truncate=tokenizer.truncate)
+    length = 77 if max_length is None else max_length
+    if _is_clip(tokenizer):
+        return ClipTokenizer(length)
+    return HuggingFaceTokenizer(load_tokenizer(tokenizer), length)
+
+
+def public_face(tokenizer: Tokenizer) -> Any:
+    """What a mapper shows as its `tokenizer`: the object that the user knows."""
+    return tokenizer.original if isinstance(tokenizer, HuggingFaceTokenizer) else tokenizer
+
+
+def require_hugging_face(tokenizer: Any, mapper: str, *, use_fast: bool = True) -> Any:
+    """The tokenizer for a mapper that needs special tokens which CLIP's does not have."""
+    if tokenizer is None or _is_clip(tokenizer):
+        raise ConfigError(
+            f"the {mapper} mapper needs your language model's tokenizer. Set `tokenizer` to its "
+            "name on the Hugging Face hub, its folder, or the object."
+        )
+    return load_tokenizer(tokenizer, use_fast=use_fast)
+
+
+def _is_clip(tokenizer: Any) -> bool:
+    if isinstance(tokenizer, str):
+        return tokenizer.lower() == "clip"
+    return isinstance(tokenizer, ClipTokenizer)

@@ -1,3 +1,0 @@
-from catalog.registry.catalogs import HAS_DETECTRON2
-
-collect_ignore_glob = [] if HAS_DETECTRON2 else ["test_*.py"]
