@@ -15,7 +15,7 @@ from catalog.config.linking import merge_mapper
 from catalog.config.plugins import DEFAULT_MAPPERS, EVALUATORS, MAPPERS, construct
 from catalog.config.roots import Root, RootedPath
 from catalog.core.cancellation import TIMEOUT
-from catalog.core.errors import ConfigError, DataError, naming, require_choice, suggest
+from catalog.core.errors import ConfigError, DataError, error_context, require_choice, suggest
 from catalog.core.progress import progress
 from catalog.records.opened import Opener
 from catalog.records.registry import check_plugins, entry_of, metadata
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import torch
 
     from catalog.loading import Loader
-    from catalog.loading.loader import Setup
+    from catalog.loading.loader import LoaderConfig
     from catalog.mappers import Mapper
     from catalog.parallel.distributed import Ranks
 
@@ -98,7 +98,7 @@ def build_loader(
     from catalog.loading import Loader
     from catalog.loading.factory import LoaderOptions, assemble, join
 
-    def set_up(one: str | Entry, size: Any, choice: MapperChoice) -> Setup:
+    def set_up(one: str | Entry, size: Any, choice: MapperChoice) -> LoaderConfig:
         entry = one if isinstance(one, Entry) else entry_of(one)
         options = LoaderOptions(
             batch_size=size,
@@ -122,7 +122,7 @@ def build_loader(
         )
         built = _mapper(entry, options.train, choice, overrides, also_valid=vars(options))
         records = Opener(entry)()
-        with naming(entry.name, ConfigError):
+        with error_context(entry.name, ConfigError):
             return assemble(records, built, options)
 
     if not isinstance(name, Mapping):
@@ -178,7 +178,7 @@ def _mapper(
     from catalog.mappers.base import FunctionMapper
 
     check_plugins(entry)
-    with naming(entry.name, ConfigError):
+    with error_context(entry.name, ConfigError):
         if choice is None or isinstance(choice, str | Mapping):
             given = merge_mapper(merge_mapper({}, choice), overrides)
             _warn_of_surprises(entry, given)
@@ -241,7 +241,7 @@ def build_evaluator(
         "output_dir": output_dir,
         "distributed": distributed,
     }
-    with naming(name, ConfigError):
+    with error_context(name, ConfigError):
         evaluator: Evaluator = construct(factory, options, context)
     return evaluator
 

@@ -15,7 +15,7 @@ import catalog
 from catalog.cli import app
 from catalog.config import plugins, schema
 from catalog.core import limits
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.formats.base import Format
 from catalog.image.presets import PRESETS
 from catalog.image.steps import STEPS
@@ -59,7 +59,7 @@ def documented_members():
     members = {
         "mapper": (catalog.mappers.InstructionMapper, "bind reply"),
         "evaluator": (plugins.EVALUATORS.get("retrieval", ""), "reset process evaluate"),
-        "rng": (Stream, "fork integers uniform"),
+        "rng": (KeyedRng, "fork integers uniform"),
         "tokenizer": (catalog.text.ClipTokenizer, "__call__ decode"),
     }
     for owner, (kind, names) in members.items():

@@ -12,7 +12,7 @@ from catalog.core.errors import ConfigError
 from catalog.core.progress import printable
 from catalog.formats.base import require_image_folder
 from catalog.records.registry import entry_of
-from catalog.storage.paths import Need, fetch_needs, needs_of
+from catalog.storage.paths import RequiredPath, fetch_needs, needs_of
 from catalog.storage.remote.download import spell_size
 from catalog.storage.remote.server import MOST_CONNECTIONS
 from catalog.storage.remote.sync import WORKERS, is_offline
@@ -57,6 +57,6 @@ def _outcome(result: dict[str, Any]) -> str:
     return "up to date" if result["remote"] else "has no remote root"
 
 
-def _metadata_needs(entry: Entry) -> list[Need]:
+def _metadata_needs(entry: Entry) -> list[RequiredPath]:
     paths = (value for value in entry.metadata.values() if isinstance(value, RootedPath))
-    return [Need("optional", path.root, path.path) for path in paths]
+    return [RequiredPath("optional", path.root, path.path) for path in paths]

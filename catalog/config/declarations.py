@@ -11,7 +11,7 @@ from typing import Any
 from catalog.config.roots import at_home
 from catalog.config.schema import VERSION, EntrySpec, FileSpec, RootSpec, convert, plain
 from catalog.config.yaml_text import read_yaml
-from catalog.core.errors import ConfigError, naming
+from catalog.core.errors import ConfigError, error_context
 
 _CLASS_LISTS = ("thing_classes", "stuff_classes", "class_names")
 
@@ -64,7 +64,7 @@ def read_layer(path: Path) -> Layer:
 
 def layer_of_one(name: str, keys: dict[str, Any]) -> Layer:
     origin = "catalog.register"
-    with naming(f'{origin}: entry "{name}"', ConfigError):
+    with error_context(f'{origin}: entry "{name}"', ConfigError):
         data = plain(keys)
     return Layer(origin, {}, [_declare(name, data, Path.cwd(), origin)])
 

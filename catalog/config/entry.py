@@ -7,7 +7,7 @@ from typing import Any
 
 from catalog.config.roots import Root, RootedPath
 from catalog.config.schema import Per, Role
-from catalog.core.errors import ConfigError, naming, reading
+from catalog.core.errors import ConfigError, error_context, reading
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def members_of(data: Data) -> tuple[Entry, ...]:
 
 
 @contextmanager
-def naming_entry(entry: Entry) -> Iterator[None]:
+def entry_context(entry: Entry) -> Iterator[None]:
     """Adds the dataset to errors from code that knows only its files."""
-    with reading(entry.name), naming(entry.where, ConfigError):
+    with reading(entry.name), error_context(entry.where, ConfigError):
         yield

@@ -27,9 +27,9 @@ class Root:
 
     def remote_name(self, relative: str) -> str | None:
         """`relative` as a plain name below the URL. None if it, or the root, is local."""
-        if not (url := self.url) or at_home(portable(relative)).is_absolute():
+        if not (url := self.url) or at_home(to_posix(relative)).is_absolute():
             return None
-        name = posixpath.normpath(portable(relative))
+        name = posixpath.normpath(to_posix(relative))
         if name.partition("/")[0] == "..":
             raise ConfigError(
                 f'"{relative}" lies outside the root "{self.name}", {url.public()}. '
@@ -47,7 +47,7 @@ class Root:
             return Mirror.of(url).files / name
         if self.value is None:
             raise MissingDataError(f'the root "{self.name}" has no default. Set {self.env}.')
-        return at_home(self.value).absolute() / at_home(portable(relative))
+        return at_home(self.value).absolute() / at_home(to_posix(relative))
 
     def explain(self) -> str:
         """Where the root is, why, and how to move it."""
@@ -77,6 +77,6 @@ def at_home(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def portable(path: str) -> str:
+def to_posix(path: str) -> str:
     """`path` with forward slashes, so that one typed on Windows works everywhere."""
     return path.replace("\\", "/")

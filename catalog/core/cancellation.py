@@ -11,11 +11,11 @@ TIMEOUT = 300
 _thread = threading.local()
 
 
-class Stopped(BaseException):
+class Cancelled(BaseException):
     """Unwinds a worker. Not an Exception, so that no handler takes it for a bad record."""
 
 
-class StopEvent(threading.Event):
+class CancelEvent(threading.Event):
     """An event that native code can poll without the GIL, through `flag`."""
 
     def __init__(self) -> None:
@@ -28,35 +28,35 @@ class StopEvent(threading.Event):
 
 
 @dataclass
-class Watch:
+class CancelToken:
     """What one task and its owner share."""
 
-    stop: StopEvent
+    stop: CancelEvent
     #: Names the record that was begun last. A function, since the name is seldom needed.
     latest: Callable[[], str] = str
 
     def attach(self) -> None:
-        """Make `checkpoint` and `pause` in the calling thread obey this."""
+        """Make `raise_if_cancelled` and `cancellable_sleep` in the calling thread obey this."""
         _thread.watch = self
 
 
-def checkpoint(beginning: Callable[[], str] | None = None) -> None:
+def raise_if_cancelled(beginning: Callable[[], str] | None = None) -> None:
     """Call between slow pieces of work, with what names the next one."""
     if watch := getattr(_thread, "watch", None):
         if watch.stop.is_set():
-            raise Stopped
+            raise Cancelled
         if beginning:
             watch.latest = beginning
 
 
-def stop_flag() -> bytearray:
+def cancel_flag() -> bytearray:
     """A byte that becomes 1 once the calling thread's work is to stop."""
     watch = getattr(_thread, "watch", None)
     return watch.stop.flag if watch else bytearray(1)
 
 
-def pause(seconds: float) -> None:
+def cancellable_sleep(seconds: float) -> None:
     """Sleep, unless the work is stopped meanwhile."""
     watch = getattr(_thread, "watch", None)
     (watch.stop.wait if watch else time.sleep)(seconds)
-    checkpoint()
+    raise_if_cancelled()

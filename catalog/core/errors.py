@@ -60,7 +60,7 @@ class StateError(CatalogError, ValueError):
 
 
 @contextmanager
-def naming(subject: object, *kinds: type[CatalogError]) -> Iterator[None]:
+def error_context(subject: object, *kinds: type[CatalogError]) -> Iterator[None]:
     """Lower layers know what is wrong, but not with what. This puts that before their message."""
     try:
         yield
@@ -74,7 +74,7 @@ def naming(subject: object, *kinds: type[CatalogError]) -> Iterator[None]:
 def reading(dataset: str) -> Iterator[None]:
     """For code that knows only files: its errors, and the system's, get the dataset's name."""
     try:
-        with naming(dataset, DataError):
+        with error_context(dataset, DataError):
             yield
     except OSError as error:
         if isinstance(error, DataError):
@@ -87,7 +87,7 @@ def machine_fault(subject: str, error: OSError) -> DataError:
     return DataError(f"{subject}: {error}. Check the disk or mount, and the permissions.")
 
 
-def portable(error: Exception, where: str) -> Exception:
+def picklable_error(error: Exception, where: str) -> Exception:
     """A copy of `error` for another process, of the same type where that survives pickling."""
     copy: Exception = CatalogError(f"{type(error).__name__}: {error}")
     with suppress(Exception):  # Many exceptions pickle, and then fail to unpickle.

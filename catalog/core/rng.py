@@ -47,7 +47,7 @@ def scramble(keys: Keys) -> Keys:
 
 
 @dataclass(frozen=True)
-class Stream:
+class KeyedRng:
     """Random numbers for a batch: one key, and so one row of draws, for each record.
 
     A stream has no position. Equal calls give equal numbers; `fork` makes independent ones.
@@ -56,22 +56,22 @@ class Stream:
     keys: Keys
 
     @classmethod
-    def of_records(cls, seed: int, epoch: int, indices: ArrayLike) -> "Stream":
+    def of_records(cls, seed: int, epoch: int, indices: ArrayLike) -> "KeyedRng":
         steps = np.asarray(indices).astype(np.uint64) * _GOLDEN
         return cls(scramble(steps + np.uint64(derive(seed, epoch, "records"))))
 
     @classmethod
-    def of_key(cls, key: int) -> "Stream":
+    def of_key(cls, key: int) -> "KeyedRng":
         return cls(np.array([key % 2**64], np.uint64))
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, rows: slice | list[int] | NDArray[np.int64]) -> "Stream":
-        return Stream(self.keys[rows])
+    def __getitem__(self, rows: slice | list[int] | NDArray[np.int64]) -> "KeyedRng":
+        return KeyedRng(self.keys[rows])
 
-    def fork(self, name: str | int) -> "Stream":
-        return Stream(scramble(self.keys ^ np.uint64(derive(name))))
+    def fork(self, name: str | int) -> "KeyedRng":
+        return KeyedRng(scramble(self.keys ^ np.uint64(derive(name))))
 
     def uniform(self, count: int = 1) -> NDArray[np.float64]:
         """`[B, count]` draws from [0, 1)."""

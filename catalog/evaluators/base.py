@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
-from catalog.core.errors import DataError, PredictionError, naming
+from catalog.core.errors import DataError, PredictionError, error_context
 from catalog.evaluators.samples import (
     Fields,
     Prediction,
@@ -57,7 +57,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         """
         if self._failure is None:
             try:
-                with naming(self._name, *_FAULTS):
+                with error_context(self._name, *_FAULTS):
                     self._samples += self._read_batch([] if inputs is None else inputs, outputs)
             except Exception as error:
                 self._failure = error
@@ -72,7 +72,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
                 raise self._failure
         samples = ranks.gather(self._samples)
         metrics = {}
-        with ranks.together(), naming(self._name, *_FAULTS):
+        with ranks.together(), error_context(self._name, *_FAULTS):
             if samples:
                 metrics = self._score(distinct(samples, self._alike))
             elif ranks.is_main:
@@ -91,7 +91,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         read = []
         for sample, output in zip(samples, outputs, strict=True):
             identity = identify(sample, self._id_in(output))
-            with naming(identity, *_FAULTS):
+            with error_context(identity, *_FAULTS):
                 read.append(Scored(identity, self._read(sample, output)))
         return read
 

@@ -23,7 +23,7 @@ _TIE = 2.0**-23
 _BLOCK = {"cpu": 1024, "cuda": 4096}
 
 
-class Rivals(NamedTuple):
+class Ranking(NamedTuple):
     """How many wrong candidates score at least as high as the best right one."""
 
     of_queries: Tensor
@@ -32,7 +32,7 @@ class Rivals(NamedTuple):
 
 def count_rivals(
     queries: Sequence[Sequence[Floats]], gallery: Sequence[Floats], device: torch.device
-) -> Rivals:
+) -> Ranking:
     """`queries[i]` are the `[n, D]` arrays that belong to `gallery[i]`.
 
     That is `[views, D]`, and scores as the mean over its views. Only the gallery is held whole.
@@ -62,7 +62,7 @@ def count_rivals(
             scores = block @ items[columns].T
             of_queries[rows] += (scores >= query_bar[rows, None]).sum(dim=1, dtype=torch.int16)
             of_gallery[columns] += (scores >= item_bar[columns]).sum(dim=0, dtype=torch.int16)
-    return Rivals(of_queries.cpu(), of_gallery.cpu())
+    return Ranking(of_queries.cpu(), of_gallery.cpu())
 
 
 def unit(vectors: Floats) -> Floats:

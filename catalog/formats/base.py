@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from catalog.config.entry import Entry, Source, members_of, naming_entry
+from catalog.config.entry import Entry, Source, entry_context, members_of
 from catalog.config.plugins import FORMATS
 from catalog.core.errors import ConfigError, suggest
 from catalog.formats.classes import Classes, declared_classes
@@ -124,11 +124,11 @@ def _of_source(entry: Entry, source: Source) -> list[str] | None:
     classes = declared_classes(entry, source)
     kind = FORMATS.get(source.format, entry.where)
     if classes is None and getattr(kind, "find_classes", None):
-        with naming_entry(entry):
+        with entry_context(entry):
             kind.check(source)
         if source.images and not source.files:
             require_path(entry, source.root, source.images)
         files = resolve(entry, source)
-        with naming_entry(entry):
+        with entry_context(entry):
             classes = kind.classes_of(files)
     return list(classes.names) if classes else None

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
-from catalog.config.entry import Entry, Source, naming_entry
+from catalog.config.entry import Entry, Source, entry_context
 from catalog.config.roots import RootedPath
 from catalog.core.errors import DataError
 from catalog.storage.paths import require_path
@@ -45,7 +45,7 @@ def declared_classes(entry: Entry, source: Source) -> Classes | None:
         return Classes(tuple(source.classes), tuple(source.classes.values()))
     if isinstance(source.classes, RootedPath):
         path = require_path(entry, source.root, source.classes.path)
-        with naming_entry(entry):
+        with entry_context(entry):
             return read_classes(path)
     return Classes.named(source.classes)
 

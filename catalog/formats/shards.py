@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from catalog.config.entry import Entry, Source, naming_entry
+from catalog.config.entry import Entry, Source, entry_context
 from catalog.config.plugins import FORMATS
-from catalog.core.errors import ConfigError, DataError, naming
+from catalog.core.errors import ConfigError, DataError, error_context
 from catalog.core.rng import derive
 from catalog.formats.arrow import SIZE_COLUMNS, read_label
 from catalog.formats.base import Format, SourceFiles, resolve
@@ -26,7 +26,7 @@ from catalog.storage.shard import FIRST_ROW, Shard
 def open_shards(entry: Entry, source: Source) -> list[Shard]:
     plugin = FORMATS.get(source.format, entry.where)
     kind = plugin if isinstance(plugin, Format) else Format(read=plugin)
-    with naming_entry(entry):
+    with entry_context(entry):
         kind.check(source)
     if source.images and kind.survey:
         require_path(entry, source.root, source.images)
@@ -37,7 +37,7 @@ def open_shards(entry: Entry, source: Source) -> list[Shard]:
             return _open_in_place(entry.name, source, files, plugin)
         return [_open_indexed(entry.name, source, files, kind)]
 
-    with naming_entry(entry):
+    with entry_context(entry):
         return retrying(open_files, lambda: entry.name)
 
 
@@ -101,7 +101,7 @@ class _Shards:
     def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
         table = file.table()
         in_place = self.source.format == "arrow"
-        with naming(f"cannot use {next(iter(origins), 'its table')}", DataError):
+        with error_context(f"cannot use {next(iter(origins), 'its table')}", DataError):
             label = read_label(table.schema)
             given = {name: name for name in (label.fields if label else ())} | self.columns
             needed = ("image",) if "class_id" in given else ("image", "caption")

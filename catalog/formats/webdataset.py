@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from catalog.core.errors import DataError, abridge, naming
+from catalog.core.errors import DataError, abridge, error_context
 from catalog.core.progress import printable
 from catalog.formats.base import Format, SourceFiles
 from catalog.formats.tables.cells import Cells, cells_of
@@ -113,7 +113,7 @@ def _list(source: SourceFiles, path: Path) -> _Listing:
     listing = _Listing(path, [], [], [])
     with plain_tar(path).open("rb") as file:
         samples = list_samples(file, path)
-        with naming(path, DataError):
+        with error_context(path, DataError):
             for key, sample in samples.items():
                 if image := member_for("image", sample, source):
                     listing.images.append(image)

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from catalog.core import native
-from catalog.core.cancellation import checkpoint
+from catalog.core.cancellation import raise_if_cancelled
 from catalog.core.columnar import arange, table_of
-from catalog.core.rng import Indices, Stream
+from catalog.core.rng import Indices, KeyedRng
 from catalog.image import kernel
 from catalog.image.decode import decode, read_header, read_headers
 from catalog.image.geometry import Size, Window, Windows, is_identity, window_at, window_of
@@ -24,14 +24,14 @@ from catalog.image.recipes import Recipe
 from catalog.image.resize import render
 from catalog.image.steps import Flip
 from catalog.records.image_groups import ImageGroup, image_groups
-from catalog.records.selection import Selection, StoredImage
+from catalog.records.selection import RecordSelection, StoredImage
 
 #: Images that Pillow has decoded are resized together once they have this many pixels.
 _OPENED_PIXELS = 1_000_000
 
 
 class Plan:
-    def __init__(self, selection: Selection, recipe: Recipe, rng: Stream) -> None:
+    def __init__(self, selection: RecordSelection, recipe: Recipe, rng: KeyedRng) -> None:
         self.selection = selection
         self.interpolation = recipe.interpolation
         self.size = recipe.geometry.size
@@ -164,7 +164,7 @@ def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[
     opened, held = [], 0
     for position in positions:
         slot, image = int(group.slots[position]), group.image(position)
-        checkpoint(partial(plan.selection.name, slot))
+        raise_if_cancelled(partial(plan.selection.name, slot))
         try:
             image, size = _open(image, plan.interpolation)
         except ValueError as reason:
@@ -217,7 +217,7 @@ def _render_one(
         """Pillow may find another size in a damaged JPEG than its header gave."""
         return window if size == one.size else plan.window(one.slot, *size)
 
-    checkpoint(partial(plan.selection.name, one.slot))
+    raise_if_cancelled(partial(plan.selection.name, one.slot))
     try:
         pixels = render(one.image, place, plan.interpolation)
     except ValueError as reason:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catalog.core.columnar import SMALL, arange, table_of
-from catalog.core.rng import Indices, Stream
+from catalog.core.rng import Indices, KeyedRng
 
 Size = tuple[int, int]  #: Height and width.
 #: `[10, N]`: for each image, the fields of its rows' `Span` and then those of its columns'.
@@ -37,14 +37,14 @@ class Geometry(Protocol):
     @property
     def size(self) -> Size: ...
 
-    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+    def windows(self, rng: KeyedRng, heights: Indices, widths: Indices) -> Windows:
         """The windows of upright images with these sizes. `rng` has a key for each."""
 
 
-def window_of(geometry: Geometry, height: int, width: int, rng: Stream | None = None) -> Window:
+def window_of(geometry: Geometry, height: int, width: int, rng: KeyedRng | None = None) -> Window:
     """The window of one image. Only a random geometry needs `rng`."""
     sizes = np.array([height]), np.array([width])
-    return window_at(geometry.windows(rng or Stream.of_key(0), *sizes), 0)
+    return window_at(geometry.windows(rng or KeyedRng.of_key(0), *sizes), 0)
 
 
 def window_at(windows: Windows, position: int) -> Window:
@@ -66,7 +66,7 @@ class Stretch:
     size: Size
     is_random: ClassVar[bool] = False
 
-    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+    def windows(self, rng: KeyedRng, heights: Indices, widths: Indices) -> Windows:
         return _boxes(0, 0, heights, widths, self.size)
 
 
@@ -78,7 +78,7 @@ class CenterCrop:
     resize: int
     is_random: ClassVar[bool] = False
 
-    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+    def windows(self, rng: KeyedRng, heights: Indices, widths: Indices) -> Windows:
         def span(lengths: Indices, kept: int) -> list[Indices | int]:
             resized = self.resize * lengths // np.minimum(heights, widths)
             return [0, lengths, resized, _rounded((resized - kept) / 2), kept]
@@ -99,7 +99,7 @@ class RandomResizedCrop:
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     is_random: ClassVar[bool] = True
 
-    def windows(self, rng: Stream, heights: Indices, widths: Indices) -> Windows:
+    def windows(self, rng: KeyedRng, heights: Indices, widths: Indices) -> Windows:
         rows, columns = self._first_fits(rng, heights, widths)
         tops = (rng.uniform_at(0) * (heights - rows + 1)).astype(np.int64)
         lefts = (rng.uniform_at(1) * (widths - columns + 1)).astype(np.int64)
@@ -114,7 +114,7 @@ class RandomResizedCrop:
         return _boxes(tops, lefts, rows, columns, self.size)
 
     def _first_fits(
-        self, rng: Stream, heights: Indices, widths: Indices
+        self, rng: KeyedRng, heights: Indices, widths: Indices
     ) -> tuple[Indices, Indices]:
         """The sides of each image's first attempt that fits into it, or zeros."""
         (least, most), (narrowest, widest) = self.scale, self.ratio

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from catalog.core.errors import ConfigError
-from catalog.core.rng import Indices, Stream
+from catalog.core.rng import Indices, KeyedRng
 from catalog.image.batch import Plan, gather, render_on_cpu
 from catalog.image.decode import decode
 from catalog.image.geometry import is_identity
@@ -19,7 +19,7 @@ from catalog.image.memory import empty, upload
 from catalog.image.normalize import Normalize
 from catalog.image.recipes import Recipe
 from catalog.image.steps import Flip
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.storage.row_batch import ShardList
 
 _UPLOAD_BYTES = 64 << 20  # At a time, which bounds the host's memory.
@@ -41,7 +41,7 @@ class ResidentPixels:
             owners = self._starts.searchsorted(positions, side="right") - 1
             staged = empty(piece.shape, torch.uint8)
             places = np.stack([owners, positions - self._starts[owners], 0 * owners], axis=1)
-            gather(Selection("", shards, places, positions).pixel_addresses(), staged)
+            gather(RecordSelection("", shards, places, positions).pixel_addresses(), staged)
             piece.copy_(staged)  # Blocks, so that any stream may read it afterwards.
 
     @staticmethod
@@ -51,7 +51,7 @@ class ResidentPixels:
         height, width = shards.pixel_size
         return 3 * height * width * sum(shard.table.num_rows for shard in shards) <= budget
 
-    def take(self, selection: Selection) -> Tensor:
+    def take(self, selection: RecordSelection) -> Tensor:
         rows = self._starts[selection.places[:, 0]] + selection.places[:, 1]
         return self._pixels.index_select(0, upload(rows, self._pixels.device, torch.int64))
 
@@ -80,7 +80,7 @@ class RecipePipeline:
         geometry = self.recipe.geometry
         return shards.pixel_size == geometry.size and is_identity(geometry)
 
-    def load(self, selection: Selection, rng: Stream, target: Target) -> Images:
+    def load(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Images:
         """Slots that `selection` collects as rejected hold arbitrary pixels."""
         plan = Plan(selection, self.recipe, rng)
         # Normalising costs least while resizing, unless a step still needs the uint8 pixels.
@@ -100,7 +100,7 @@ class RecipePipeline:
             pixels = pixels.to(target.device, non_blocking=True)
         return Images(self.finish(pixels, rng), plan.original_sizes())
 
-    def finish(self, pixels: Tensor, rng: Stream) -> Tensor:
+    def finish(self, pixels: Tensor, rng: KeyedRng) -> Tensor:
         """Apply the recipe's steps to resized pixels, and normalise them if that is still due."""
         for number, step in enumerate(self.recipe.steps):
             pixels = self._normalized(pixels) if step.normalized else pixels
@@ -121,7 +121,7 @@ class TransformPipeline:
     transform: Transform
     normalize: Normalize | None
 
-    def load(self, selection: Selection, rng: Stream, target: Target) -> Images:
+    def load(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Images:
         [(slot, image)] = selection.images()
         try:
             pixels = image if isinstance(image, np.ndarray) else decode(image)

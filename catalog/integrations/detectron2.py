@@ -23,7 +23,7 @@ from catalog.api import build_evaluator, build_loader, run_evaluation
 from catalog.config.schema import plain
 from catalog.core.errors import ConfigError, require_count
 from catalog.loading import Loader
-from catalog.parallel.distributed import Ranks, place_in_world
+from catalog.parallel.distributed import Ranks, rank_and_world_size
 from catalog.records.registry import is_ours, metadata, register
 
 # Below detectron2's logger, which is the one that its scripts set up.
@@ -87,7 +87,7 @@ def build_train_loader(
         total_batch_size: Over all ranks, as SOLVER.IMS_PER_BATCH is.
         options: Options for `catalog.build_loader`.
     """
-    _, ranks = place_in_world(options.get("rank"), options.get("world_size"))
+    _, ranks = rank_and_world_size(options.get("rank"), options.get("world_size"))
     batch_size: int | dict[str, int]
     if isinstance(total_batch_size, Mapping):
         batch_size = {key: _share(size, ranks) for key, size in total_batch_size.items()}

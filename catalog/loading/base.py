@@ -6,17 +6,17 @@ from catalog.core.errors import BadRecordError
 from catalog.loading.state import State
 
 
-class Step(NamedTuple):
+class Position(NamedTuple):
     epoch: int
     step: int
 
 
-class Made(NamedTuple):
+class FetchResult(NamedTuple):
     batch: Any
     replaced: list[BadRecordError]
 
 
-class Work(Protocol):
+class Fetcher(Protocol):
     """Keeps no state, so any worker can make any batch."""
 
     @property
@@ -28,7 +28,7 @@ class Work(Protocol):
     @property
     def steps(self) -> int: ...
 
-    def __call__(self, step: Step) -> Made: ...
+    def __call__(self, step: Position) -> FetchResult: ...
 
     def first_state(self) -> State:
         """The state of a loader that has delivered nothing yet."""

@@ -16,15 +16,15 @@ import torch
 from catalog.core import native
 from catalog.core.errors import ConfigError, require_choice, require_count
 from catalog.image.pipeline import CPU, RecipePipeline, ResidentPixels, Target
-from catalog.loading.fetcher import Job
-from catalog.loading.joint import JointWork, SearchWork
-from catalog.loading.loader import Loader, Setup
-from catalog.loading.sampler import MixOrder, Order
+from catalog.loading.fetcher import BatchFetcher
+from catalog.loading.joint import JointFetcher, SearchFetcher
+from catalog.loading.loader import Loader, LoaderConfig
+from catalog.loading.sampler import BatchSampler, MixSampler
 from catalog.loading.transfer import resolve_device
 from catalog.loading.workers import Workers
 from catalog.mappers.base import BatchMapper, Mapper
 from catalog.mappers.image import ImageMapper
-from catalog.parallel.distributed import default_workers, has_process_group, place_in_world
+from catalog.parallel.distributed import default_workers, has_process_group, rank_and_world_size
 from catalog.records.sequence import Records
 from catalog.records.views import MixView
 
@@ -139,7 +139,7 @@ class LoaderOptions:
     max_bad: int
 
 
-def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Setup:
+def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> LoaderConfig:
     processes = (
         require_choice("worker_type", options.worker_type, ("thread", "process")) != "thread"
     )
@@ -155,7 +155,7 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Setup:
     has_user_code = not (isinstance(mapper, BatchMapper) and mapper.collates_as_it_maps)
     if processes or (has_user_code and not target.decodes):
         target = CPU
-    job = Job(
+    job = BatchFetcher(
         records=records,
         mapper=mapper,
         order=order,
@@ -164,17 +164,17 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Setup:
         may_replace=options.train and max_bad > 0,
         seeds_globals=processes,
     )
-    return Setup(work=job, workers=workers, infinite=options.infinite, max_bad=max_bad)
+    return LoaderConfig(work=job, workers=workers, infinite=options.infinite, max_bad=max_bad)
 
 
-def join(setups: Mapping[str, Setup]) -> Loader:
+def join(setups: Mapping[str, LoaderConfig]) -> Loader:
     """One loader for several datasets whose options differ at most in the batch size."""
     jobs = {key: _job_of(setup) for key, setup in setups.items()}
     if len({job.order.train for job in jobs.values()}) > 1:
         raise ConfigError(
             f"the datasets for {', '.join(jobs)} have different roles. Pass train=True or False."
         )
-    work = JointWork(jobs).with_seed(next(iter(jobs.values())).order.seed)
+    work = JointFetcher(jobs).with_seed(next(iter(jobs.values())).order.seed)
     return Loader(replace(max(setups.values(), key=lambda s: s.workers.count), work=work))
 
 
@@ -183,11 +183,11 @@ def pair(train: Loader, valid: Loader) -> Loader:
     own, other = _job_of(train._setup), _job_of(valid._setup)
     if isinstance(own.mapper, BatchMapper):
         own.mapper.bind(other.records)
-    return Loader(replace(train._setup, work=SearchWork(own, replace(other, mapper=own.mapper))))
+    return Loader(replace(train._setup, work=SearchFetcher(own, replace(other, mapper=own.mapper))))
 
 
-def _job_of(setup: Setup) -> Job:
-    assert isinstance(setup.work, Job)
+def _job_of(setup: LoaderConfig) -> BatchFetcher:
+    assert isinstance(setup.work, BatchFetcher)
     return setup.work
 
 
@@ -204,8 +204,8 @@ def _with_resident(
     return target._replace(resident=ResidentPixels(records.shards, target.device))
 
 
-def _order(records: Records, options: LoaderOptions) -> Order:
-    rank, world_size = place_in_world(options.rank, options.world_size)
+def _order(records: Records, options: LoaderOptions) -> BatchSampler:
+    rank, world_size = rank_and_world_size(options.rank, options.world_size)
     has_peers = int(options.world_size or os.environ.get("WORLD_SIZE", 1)) > 1
     if has_peers and options.rank is None and not has_process_group():
         _log.warning(
@@ -215,7 +215,7 @@ def _order(records: Records, options: LoaderOptions) -> Order:
         )
     if not hasattr(options.seed, "__index__"):
         raise ConfigError(f"seed must be a whole number, not {options.seed!r}.")
-    order = Order(
+    order = BatchSampler(
         size=len(records),
         batch_size=require_count("batch_size", options.batch_size, 1),
         rank=rank,
@@ -234,7 +234,7 @@ def _order(records: Records, options: LoaderOptions) -> Order:
             f"for {world_size} rank(s). {remedy}."
         )
     if order.train and isinstance(records.view, MixView):
-        return MixOrder(**vars(order), mix=records.view)
+        return MixSampler(**vars(order), mix=records.view)
     return order
 
 

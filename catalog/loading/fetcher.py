@@ -10,18 +10,18 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from catalog.core.cancellation import checkpoint
+from catalog.core.cancellation import raise_if_cancelled
 from catalog.core.errors import BadRecordError, ConfigError
-from catalog.core.rng import Indices, Stream
+from catalog.core.rng import Indices, KeyedRng
 from catalog.image.pipeline import Target
-from catalog.loading.base import Made, Step
-from catalog.loading.sampler import Order
+from catalog.loading.base import FetchResult, Position
+from catalog.loading.sampler import BatchSampler
 from catalog.loading.state import State
 from catalog.loading.transfer import move_tensors
 from catalog.mappers.base import BatchMapper, Mapper, takes_key
 from catalog.mappers.collation import Batch, Sample
 from catalog.parallel.retry import retrying
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 
 #: With even half of all records unreadable, this many draws fail once in four billion times.
@@ -50,10 +50,10 @@ def global_generators_restored() -> Iterator[None]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class BatchFetcher:
     records: Records
     mapper: Mapper
-    order: Order
+    order: BatchSampler
     target: Target
     collate: bool
     may_replace: bool
@@ -89,10 +89,10 @@ class Job:
     def with_seed(self, seed: int) -> Self:
         return replace(self, order=replace(self.order, seed=seed))
 
-    def __call__(self, step: Step) -> Made:
+    def __call__(self, step: Position) -> FetchResult:
         return self.make(*self.order.batch(*step))
 
-    def make(self, indices: Indices, rng: Stream) -> Made:
+    def make(self, indices: Indices, rng: KeyedRng) -> FetchResult:
         selection, mapper = self.records.select(indices), self.mapper
         if isinstance(mapper, BatchMapper) and mapper.maps_batches:
             rejected: _Rejected = {}
@@ -100,14 +100,14 @@ class Job:
             batch = mapper.map_batch(selection, rng, self.target)
             batch = {"index": torch.from_numpy(indices)} | batch
             if self.collate and mapper.collates_as_it_maps and not rejected:
-                return Made(batch, [])
+                return FetchResult(batch, [])
             samples = mapper.split(self._moved(batch), selection)
         else:
             samples, rejected = self._map_each(selection, rng)
         for slot, error in sorted(rejected.items()):
             samples[slot] = self._substitute(int(indices[slot]), rng[[slot]], error)
         replaced = [rejected[slot] for slot in sorted(rejected)]
-        return Made(mapper.collate(samples) if self.collate else samples, replaced)
+        return FetchResult(mapper.collate(samples) if self.collate else samples, replaced)
 
     def _moved(self, batch: Batch) -> Batch:
         """Moves a batch before it is split, so that each key costs one copy and not one a sample.
@@ -121,7 +121,9 @@ class Job:
             for key, value in batch.items()
         }
 
-    def _map_each(self, selection: Selection, rng: Stream) -> tuple[list[Sample], _Rejected]:
+    def _map_each(
+        self, selection: RecordSelection, rng: KeyedRng
+    ) -> tuple[list[Sample], _Rejected]:
         samples: list[Sample] = [{} for _ in selection.records]
         rejected = {}
         keyed = takes_key(self.mapper)
@@ -134,7 +136,7 @@ class Job:
 
         with global_generators_restored() if self.seeds_globals else nullcontext():
             for slot, key in enumerate(rng.keys.tolist()):
-                checkpoint(name := partial(selection.name, slot))
+                raise_if_cancelled(name := partial(selection.name, slot))
                 try:
                     sample = retrying(partial(map_one, slot, key), name)
                 except BadRecordError as error:
@@ -151,7 +153,7 @@ class Job:
                 samples[slot] = {**sample, "index": int(selection.indices[slot])}
         return samples, rejected
 
-    def _substitute(self, index: int, rng: Stream, error: BadRecordError) -> Sample:
+    def _substitute(self, index: int, rng: KeyedRng, error: BadRecordError) -> Sample:
         """A readable record that the unreadable one's key selects."""
         if not self.may_replace:
             more = (

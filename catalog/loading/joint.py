@@ -6,20 +6,20 @@ from typing import Any, Self
 import msgspec
 
 from catalog.core.rng import derive
-from catalog.loading.base import Made, Step
-from catalog.loading.fetcher import Job
+from catalog.loading.base import FetchResult, Position
+from catalog.loading.fetcher import BatchFetcher
 from catalog.loading.state import State
 
 
 @dataclass(frozen=True)
-class JointWork:
+class JointFetcher:
     """An epoch lasts as long as the longest member's.
 
     In training, shorter members run on through their own epochs. In evaluation they drop out of
     the dict once they have ended, so that no record counts twice.
     """
 
-    jobs: dict[str, Job]
+    jobs: dict[str, BatchFetcher]
 
     @property
     def records(self) -> dict[str, Any]:
@@ -37,15 +37,15 @@ class JointWork:
     def steps(self) -> int:
         return max(job.steps for job in self.jobs.values())
 
-    def __call__(self, step: Step) -> Made:
+    def __call__(self, step: Position) -> FetchResult:
         made = {}
         for key, job in self.jobs.items():
             if job.order.train:
-                made[key] = job(Step(*divmod(step.epoch * self.steps + step.step, job.steps)))
+                made[key] = job(Position(*divmod(step.epoch * self.steps + step.step, job.steps)))
             elif step.step < job.steps:
                 made[key] = job(step)
         replaced = [error for own in made.values() for error in own.replaced]
-        return Made({key: own.batch for key, own in made.items()}, replaced)
+        return FetchResult({key: own.batch for key, own in made.items()}, replaced)
 
     def first_state(self) -> State:
         return joint_state({key: job.first_state() for key, job in self.jobs.items()})
@@ -55,7 +55,7 @@ class JointWork:
             job.require_not_overwritten()
 
     def with_seed(self, seed: int) -> Self:
-        jobs: dict[str, Job] = {}
+        jobs: dict[str, BatchFetcher] = {}
         for key, job in self.jobs.items():
             # Each member's batches are its own loader's, unless that would only repeat another.
             is_repeat = any(job.records.name == other.records.name for other in jobs.values())
@@ -71,11 +71,11 @@ def joint_state(states: dict[str, State]) -> State:
 
 
 @dataclass(frozen=True)
-class SearchWork:
+class SearchFetcher:
     """The training half follows its order. The other is drawn with replacement, by its keys."""
 
-    train: Job
-    valid: Job
+    train: BatchFetcher
+    valid: BatchFetcher
 
     @property
     def records(self) -> Any:
@@ -93,13 +93,13 @@ class SearchWork:
     def steps(self) -> int:
         return self.train.steps
 
-    def __call__(self, step: Step) -> Made:
+    def __call__(self, step: Position) -> FetchResult:
         indices, rng = self.train.order.batch(*step)
         partners = rng.fork("partner").integers(len(self.valid.records))[:, 0]
         own, other = self.train.make(indices, rng), self.valid.make(partners, rng.fork("valid"))
         if self.train.collate:
-            return Made(_paired(own.batch, other.batch), own.replaced + other.replaced)
-        return Made([*map(_paired, own.batch, other.batch)], own.replaced + other.replaced)
+            return FetchResult(_paired(own.batch, other.batch), own.replaced + other.replaced)
+        return FetchResult([*map(_paired, own.batch, other.batch)], own.replaced + other.replaced)
 
     def first_state(self) -> State:
         return joint_state({"train": self.train.first_state(), "valid": self.valid.first_state()})

@@ -12,7 +12,7 @@ import msgspec
 
 from catalog.core.errors import BadRecordError, CatalogError, require_count
 from catalog.core.progress import printable
-from catalog.loading.base import Step, Work
+from catalog.loading.base import Fetcher, Position
 from catalog.loading.state import read_state
 from catalog.loading.workers import Workers
 
@@ -21,8 +21,8 @@ _Generators = weakref.WeakSet[Generator[Any, None, None]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
-    work: Work
+class LoaderConfig:
+    work: Fetcher
     workers: Workers
     infinite: bool
     max_bad: int
@@ -34,11 +34,11 @@ class Loader:
     Workers live only while a `for` loop runs. Build one with `catalog.build_loader`.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: LoaderConfig) -> None:
         self._setup = setup
         # Taken now, so that it describes the files that are mapped even if they are replaced.
         self._first = setup.work.first_state()
-        self._next = Step(0, 0)
+        self._next = Position(0, 0)
         self._epoch_was_set = False
         self._moves = self._loops = 0
         self._replaced = 0
@@ -96,7 +96,7 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. If it is the current one, stay, so that a resume holds."""
         if (epoch := require_count("epoch", epoch, 0)) != self._next.epoch:
-            self._move_to(Step(epoch, 0))
+            self._move_to(Position(epoch, 0))
         self._epoch_was_set = True
 
     def state_dict(self) -> dict[str, Any]:
@@ -111,9 +111,9 @@ class Loader:
             self._setup = replace(self._setup, work=self._setup.work.with_seed(saved.seed))
             self._first = msgspec.structs.replace(self._first, seed=saved.seed)
         # A last partial batch that fed fewer ranks may not exist for this many.
-        self._move_to(Step(saved.epoch, min(saved.step, len(self)) if saved.train else 0))
+        self._move_to(Position(saved.epoch, min(saved.step, len(self)) if saved.train else 0))
 
-    def _move_to(self, step: Step) -> None:
+    def _move_to(self, step: Position) -> None:
         """Iterators follow, since trainers make theirs before they load a checkpoint."""
         self._end_runs()
         self._next, self._replaced, self._epoch_was_set = step, 0, False
@@ -135,10 +135,10 @@ class Loader:
                 "has one position. For a second loop, build a second loader."
             )
 
-    def _resumption(self) -> Step:
+    def _resumption(self) -> Position:
         """Some trainers take len(loader) batches and never ask for the end of the epoch."""
         if self._first.train and self._next.step == len(self) and not self._epoch_was_set:
-            return Step(self._next.epoch + 1, 0)
+            return Position(self._next.epoch + 1, 0)
         return self._next
 
     def _run(self) -> Generator[Any, None, None]:
@@ -149,12 +149,12 @@ class Loader:
             for step, (batch, replaced) in results:
                 if train:
                     self._count(step, replaced)
-                    self._next, self._epoch_was_set = Step(step.epoch, step.step + 1), False
+                    self._next, self._epoch_was_set = Position(step.epoch, step.step + 1), False
                 yield batch
         if train:
-            self._next, self._epoch_was_set = Step(self._next.epoch + 1, 0), False
+            self._next, self._epoch_was_set = Position(self._next.epoch + 1, 0), False
 
-    def _count(self, step: Step, replaced: list[BadRecordError]) -> None:
+    def _count(self, step: Position, replaced: list[BadRecordError]) -> None:
         """Counted on delivery, so that the budget runs out at the same batch in every run."""
         before, budget = self._replaced if step.step else 0, self._setup.max_bad
         if before + len(replaced) > budget:
@@ -168,10 +168,10 @@ class Loader:
         self._replaced = before + len(replaced)
 
 
-def _steps(first: Step, per_epoch: int, infinite: bool) -> Iterator[Step]:
+def _steps(first: Position, per_epoch: int, infinite: bool) -> Iterator[Position]:
     epoch, start = first
     while True:
-        yield from (Step(epoch, step) for step in range(start, per_epoch))
+        yield from (Position(epoch, step) for step in range(start, per_epoch))
         if not infinite or not per_epoch:
             return
         epoch, start = epoch + 1, 0

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from catalog.core.columnar import arange, group_equal
-from catalog.core.rng import Indices, Stream, derive, permute
+from catalog.core.rng import Indices, KeyedRng, derive, permute
 from catalog.records.views import MixView
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class BatchSampler:
     """In training, ranks slice each global batch. In evaluation, they slice the epoch."""
 
     size: int
@@ -35,14 +35,14 @@ class Order:
         whole, rest = divmod(len(self._share(range(self.size))), self.batch_size)
         return whole + (rest > 0 and not self.drop_last)
 
-    def batch(self, epoch: int, step: int) -> tuple[Indices, Stream]:
+    def batch(self, epoch: int, step: int) -> tuple[Indices, KeyedRng]:
         """The record indexes of one batch, and their random keys."""
         indices = self._positions(step)
         if self.shuffle:
             indices = permute(indices, self.size, derive(self.seed, epoch, "order"))
-        return indices, Stream.of_records(self.seed, epoch, indices)
+        return indices, KeyedRng.of_records(self.seed, epoch, indices)
 
-    def substitute(self, index: int, rng: Stream) -> Indices:
+    def substitute(self, index: int, rng: KeyedRng) -> Indices:
         """One record that may stand in for the one at `index`."""
         return rng.integers(self.size)[0]
 
@@ -61,7 +61,7 @@ class Order:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MixOrder(Order):
+class MixSampler(BatchSampler):
     """Training on a mix. Members take their turns without regard to where an epoch ends.
 
     Each passes through all its records, in a new order and with new keys, before it repeats one.
@@ -69,7 +69,7 @@ class MixOrder(Order):
 
     mix: MixView
 
-    def batch(self, epoch: int, step: int) -> tuple[Indices, Stream]:
+    def batch(self, epoch: int, step: int) -> tuple[Indices, KeyedRng]:
         per_epoch = self.size - self.size % self.global_batch * self.drop_last
         members, turns = self.mix.turns(epoch * per_epoch + self._positions(step))
         passes, records = np.divmod(turns, self.mix.sizes[members])
@@ -81,10 +81,10 @@ class MixOrder(Order):
                 key = derive(self.seed, number, member, "order")
                 own = permute(own, int(self.mix.sizes[member]), key)
             indices[slots] = self.mix.position(member, own)
-            keys[slots] = Stream.of_records(self.seed, number, indices[slots]).keys
-        return indices, Stream(keys)
+            keys[slots] = KeyedRng.of_records(self.seed, number, indices[slots]).keys
+        return indices, KeyedRng(keys)
 
-    def substitute(self, index: int, rng: Stream) -> Indices:
+    def substitute(self, index: int, rng: KeyedRng) -> Indices:
         """From the same member, which keeps the proportions."""
         [member], _ = self.mix.turns(np.array([index]))
         return self.mix.position(member, rng.integers(self.mix.sizes[member])[0])

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from catalog.core.errors import ConfigError
-from catalog.loading.base import Made
+from catalog.loading.base import FetchResult
 
 #: A batch on its way, and the event that marks its arrival.
-Sent = tuple[Made, torch.cuda.Event | None]
+Sent = tuple[FetchResult, torch.cuda.Event | None]
 
 _PLAIN = {str, bytes, bool, int, float, type(None)}
 #: Reused by all loaders, since torch keeps freed memory apart for each stream that it has seen.
@@ -61,7 +61,7 @@ class Transfer:
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def send(self, make: Callable[[], Made]) -> Sent:
+    def send(self, make: Callable[[], FetchResult]) -> Sent:
         """In a worker: make a batch and start its copy."""
         if self._device.type != "cuda":
             return self._moved(make()), None
@@ -76,7 +76,7 @@ class Transfer:
         finally:
             idle.append(stream)
 
-    def receive(self, sent: Sent) -> Made:
+    def receive(self, sent: Sent) -> FetchResult:
         """In the consumer: make its stream wait for the batch, without blocking the host."""
         made, arrival = sent
         if arrival is not None:
@@ -87,7 +87,7 @@ class Transfer:
                 tensor.record_stream(stream)
         return made
 
-    def _moved(self, made: Made) -> Made:
+    def _moved(self, made: FetchResult) -> FetchResult:
         if self._device.type == "cpu":
             return made
         return made._replace(batch=move_tensors(made.batch, self._device))

@@ -9,7 +9,7 @@ from operator import call
 
 import torch
 
-from catalog.loading.base import Made, Step, Work
+from catalog.loading.base import Fetcher, FetchResult, Position
 from catalog.loading.transfer import Sent, Transfer
 from catalog.parallel.threads import prefetch
 from catalog.parallel.worker_processes import worker_processes
@@ -25,14 +25,14 @@ class Workers:
     device: torch.device
 
     def run(
-        self, job: Work, steps: Iterable[Step], name: str
-    ) -> Generator[tuple[Step, Made], None, None]:
+        self, job: Fetcher, steps: Iterable[Position], name: str
+    ) -> Generator[tuple[Position, FetchResult], None, None]:
         """Each step with its batch, in order. Closing the generator ends every worker."""
         transfer, steps = Transfer(self.device), self._checking_files(job, steps, name)
         steps = chain([*islice(steps, 1)], steps)  # The first check comes before any process.
         with self._maker(job, name) as make:
 
-            def work(step: Step) -> tuple[Step, Sent]:
+            def work(step: Position) -> tuple[Position, Sent]:
                 return step, transfer.send(partial(make, step))
 
             results = prefetch(
@@ -47,7 +47,9 @@ class Workers:
                 for step, sent in results:
                     yield step, transfer.receive(sent)
 
-    def _checking_files(self, job: Work, steps: Iterable[Step], name: str) -> Iterator[Step]:
+    def _checking_files(
+        self, job: Fetcher, steps: Iterable[Position], name: str
+    ) -> Iterator[Position]:
         """Before each epoch, and on a thread, since looking at files can hang too."""
         for _, own in groupby(steps, lambda step: step.epoch):
             check, threads = [job.require_not_overwritten], min(self.count, 1)
@@ -56,7 +58,9 @@ class Workers:
             )
             yield from own
 
-    def _maker(self, job: Work, name: str) -> AbstractContextManager[Callable[[Step], Made]]:
+    def _maker(
+        self, job: Fetcher, name: str
+    ) -> AbstractContextManager[Callable[[Position], FetchResult]]:
         if self.processes and self.count:
             return worker_processes(job, name, self.count, self.start_method)
         return nullcontext(job)

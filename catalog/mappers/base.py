@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import torch
 
 from catalog.core.errors import ConfigError, DataError
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import CPU, Target
 from catalog.mappers.collation import Batch, Sample, collate, rows_of
 from catalog.records.registry import ShardFinder
-from catalog.records.selection import OneRecord, Selection
+from catalog.records.selection import OneRecord, RecordSelection
 from catalog.records.sequence import Records
 from catalog.storage.shard import Record
 
@@ -39,7 +39,7 @@ class BatchMapper(Mapper):
         self.finder = ShardFinder()
 
     @abstractmethod
-    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
         """Any tensor may already be on the target's device; the loader moves the others."""
 
     def bind(self, records: Records) -> None:
@@ -61,9 +61,9 @@ class BatchMapper(Mapper):
             # From torch, which its DataLoader seeds anew for each worker and epoch.
             key = int(torch.randint(2**63 - 1, (), device="cpu")) if self.train else 0
         selection = OneRecord(record, self.finder.find(record))
-        return self.split(self.map_batch(selection, Stream.of_key(key), CPU), selection)[0]
+        return self.split(self.map_batch(selection, KeyedRng.of_key(key), CPU), selection)[0]
 
-    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
         """Each record, with its part of `batch` added."""
         parts = rows_of(batch, len(selection))
         return [record | part for record, part in zip(selection.records, parts, strict=True)]
@@ -79,7 +79,9 @@ def require_flags(**flags: object) -> None:
             raise ConfigError(f"{name} must be true or false, not {value!r}.")
 
 
-def require_field(batch: Batch, key: str, selection: Selection, *, mapper: str, holds: str) -> None:
+def require_field(
+    batch: Batch, key: str, selection: RecordSelection, *, mapper: str, holds: str
+) -> None:
     if key not in batch:
         raise DataError(
             f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "

@@ -10,23 +10,23 @@ import torch
 from torch import Tensor
 
 from catalog.core.errors import ConfigError, DataError
-from catalog.core.rng import Stream
-from catalog.records.selection import Selection
+from catalog.core.rng import KeyedRng
+from catalog.records.selection import RecordSelection
 from catalog.text.clip import ClipTokenizer
 from catalog.text.tokenizers import build_tokenizer, public_face
-from catalog.text.validation import Scripts, fault_in
+from catalog.text.validation import Scripts, validate_text
 
 _NO_LABEL = -1
 
 
-def listed_captions(selection: Selection, slot: int) -> Sequence[Any]:
+def listed_captions(selection: RecordSelection, slot: int) -> Sequence[Any]:
     own = selection.records[slot].get("captions")
     if not isinstance(own, list | tuple):  # A string would be taken letter by letter.
         raise _no_captions(selection, slot)
     return own
 
 
-def caption_lists(selection: Selection) -> list[Sequence[Any]]:
+def caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
     """`listed_captions` for every slot."""
     captions = selection.field("captions")
     if set(map(type, captions)) == {list}:
@@ -34,18 +34,18 @@ def caption_lists(selection: Selection) -> list[Sequence[Any]]:
     return [listed_captions(selection, slot) for slot in range(len(selection))]
 
 
-def usable_captions(selection: Selection) -> list[Sequence[str]]:
+def usable_captions(selection: RecordSelection) -> list[Sequence[str]]:
     """Each record's captions. A record with one that is unusable is rejected, and has none."""
     captions = caption_lists(selection)
-    if fault_in(chain.from_iterable(captions)):
+    if validate_text(chain.from_iterable(captions)):
         for slot, own in enumerate(captions):
-            if fault := fault_in(own):
+            if fault := validate_text(own):
                 selection.reject(slot, fault)
                 captions[slot] = []
     return captions
 
 
-def _no_captions(selection: Selection, slot: int) -> DataError:
+def _no_captions(selection: RecordSelection, slot: int) -> DataError:
     own = selection.records[slot].get("captions")
     return DataError(
         f'{selection.name(slot)} needs a list of strings as "captions", not {own!r:.40}. '
@@ -71,7 +71,7 @@ class CaptionReader:
             self._text = ClipTokenizer(self._text.max_length, truncate=False)
         self.tokenizer = public_face(self._text)
 
-    def choose(self, selection: Selection, rng: Stream | None) -> list[str]:
+    def choose(self, selection: RecordSelection, rng: KeyedRng | None) -> list[str]:
         """One of each record's captions: a random one, or without `rng` the first."""
         draws = [0.0] * len(selection) if rng is None else rng.uniform()[:, 0].tolist()
         chosen = []
@@ -81,17 +81,19 @@ class CaptionReader:
             chosen.append(own[int(draw * len(own))])
         return self.vetted(selection, chosen)
 
-    def vetted(self, selection: Selection, captions: Sequence[str]) -> list[str]:
+    def vetted(self, selection: RecordSelection, captions: Sequence[str]) -> list[str]:
         """One caption for each slot. An unusable one rejects its record, and becomes empty."""
         usable = list(captions)
-        has_fault = fault_in(captions)
+        has_fault = validate_text(captions)
         for slot, caption in enumerate(captions):
-            if fault := (has_fault and fault_in([caption])) or self._scripts.fault_in(caption):
+            if fault := (has_fault and validate_text([caption])) or self._scripts.fault_in(caption):
                 selection.reject(slot, fault)
                 usable[slot] = ""
         return usable
 
-    def tokens(self, key: str, texts: Sequence[str], selection: Selection) -> dict[str, Tensor]:
+    def tokens(
+        self, key: str, texts: Sequence[str], selection: RecordSelection
+    ) -> dict[str, Tensor]:
         """The ids and the mask of `texts`, of which each record has equally many in a row."""
         try:
             tokens = self._text.tokenize(texts)
@@ -101,7 +103,7 @@ class CaptionReader:
             tokens = self._text.tokenize(fitting)
         return {key: tokens["input_ids"], f"{key}_mask": tokens["attention_mask"]}
 
-    def _fitting(self, text: str, selection: Selection, slot: int) -> str:
+    def _fitting(self, text: str, selection: RecordSelection, slot: int) -> str:
         try:
             self._text.tokenize([text])
         except DataError as error:
@@ -110,7 +112,7 @@ class CaptionReader:
         return text
 
 
-def labels(selection: Selection) -> Tensor:
+def labels(selection: RecordSelection) -> Tensor:
     """int64 `[B]`: each record's `label`, or -1 where it has none."""
     values = list(selection.field("label"))
     for slot, value in enumerate(values):

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
 from catalog.mappers.base import ADDRESS
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 
 
 class ClassificationMapper(ImageMapper):
@@ -26,7 +26,7 @@ class ClassificationMapper(ImageMapper):
     ) -> None:
         super().__init__(recipe=recipe, **image_options)
 
-    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
         class_ids = torch.from_numpy(selection.integers("class_id"))
         pixels = self.images.load(selection, rng, target).pixels
         height, width = (torch.from_numpy(np.full(len(selection), n)) for n in pixels.shape[-2:])

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import Target
 from catalog.mappers.base import ADDRESS, require_field
 from catalog.mappers.captions import usable_captions
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate, join_fields
 from catalog.mappers.image import ImageMapper
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.text.tokenizers import build_tokenizer, public_face
 
 
@@ -28,7 +28,7 @@ class ImageTextMapper(ImageMapper):
         self._text = build_tokenizer(tokenizer, max_length)
         self.tokenizer = public_face(self._text)
 
-    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
         batch = join_fields(selection.fields(without=ADDRESS))
         require_field(batch, "captions", selection, mapper="image_text", holds="captions")
         captions = batch["captions"] = usable_captions(selection)
@@ -38,7 +38,7 @@ class ImageTextMapper(ImageMapper):
             "caption_rows": caption_rows([*map(len, captions)]),
         }
 
-    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
         by_image = {k: v for k, v in batch.items() if k not in ("tokens", "caption_rows")}
         samples = super().split(by_image, selection)
         counts = [*map(len, batch["captions"])]

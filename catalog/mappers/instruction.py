@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from catalog.core.errors import ConfigError, require_choice
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import Target
 from catalog.mappers.base import ADDRESS, require_field, require_flags
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.text.instructions import (
     InstructionPrompts,
     InstructionTokenizer,
@@ -24,7 +24,7 @@ from catalog.text.instructions import (
     vote,
 )
 from catalog.text.tokenizers import pad, require_hugging_face
-from catalog.text.validation import fault_in
+from catalog.text.validation import validate_text
 
 _IGNORED = -100  # The label that torch's cross entropy passes over.
 _TOKENS = frozenset({"input_ids", "attention_mask", "labels"})
@@ -87,7 +87,7 @@ class InstructionMapper(ImageMapper):
         """The answer in generated text: what follows the last response marker, trimmed."""
         return self._prompts.reply(text)
 
-    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
         batch = _fields(selection.records)
         require_field(batch, "question", selection, mapper="instruction", holds="a question")
         if self.train:
@@ -103,7 +103,7 @@ class InstructionMapper(ImageMapper):
             batch["instance_id"] = [*map(str, selection.indices.tolist())]
         return batch | self._image_fields(selection, rng, target) | self._padded(rows)
 
-    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
         """A sample has no padding. Its labels hide at most the prompt; collation does the rest."""
         by_record = {k: v for k, v in batch.items() if k not in (*_TOKENS, "instance_id")}
         samples = super().split(by_record, selection)
@@ -129,7 +129,7 @@ class InstructionMapper(ImageMapper):
             batch["instance_id"] = [*map(str, batch["index"].tolist())]
         return batch
 
-    def _examples(self, selection: Selection, rng: Stream) -> tuple[list[str], list[str]]:
+    def _examples(self, selection: RecordSelection, rng: KeyedRng) -> tuple[list[str], list[str]]:
         """Each record's prompt and answer."""
         offers = (rng.fork("options").uniform()[:, 0] < self._option_prob).tolist()
         prompts, targets = [], []
@@ -166,16 +166,16 @@ def _fields(samples: Sequence[Sample]) -> Batch:
     return batch
 
 
-def _questions(selection: Selection) -> list[str]:
+def _questions(selection: RecordSelection) -> list[str]:
     questions = [record["question"] for record in selection.records]
     for slot, question in enumerate(questions):
-        if fault := fault_in([question], "question"):
+        if fault := validate_text([question], "question"):
             selection.reject(slot, fault)
             questions[slot] = "?"
     return questions
 
 
-def _answers(selection: Selection, slot: int) -> list[str]:
+def _answers(selection: RecordSelection, slot: int) -> list[str]:
     try:
         if answers := answers_in(selection.records[slot].get("answers")):
             return answers

@@ -16,16 +16,16 @@ from catalog.core.errors import (
     require_choice,
     require_count,
 )
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.memory import empty
 from catalog.image.pipeline import Target
 from catalog.mappers.base import ADDRESS, BatchMapper, require_field, require_flags
 from catalog.mappers.captions import listed_captions
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.storage.shard import Record
 from catalog.text.tokenizers import Encoder, Ids, pad, require_hugging_face
-from catalog.text.validation import fault_in
+from catalog.text.validation import validate_text
 from catalog.video.features import FIELDS, Clips, clips_in, copy_clips, features_of, integers
 from catalog.video.masks import KINDS, attention_masks
 
@@ -102,7 +102,7 @@ class VideoTextMapper(BatchMapper):
         self.tokenizer = require_hugging_face(tokenizer, "video_text", use_fast=use_fast)
         self._text = VideoCaptionTokenizer(self.tokenizer, width)
 
-    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
         batch = _fields(selection.records)
         require_field(batch, "captions", selection, mapper="video_text", holds="captions")
         vfeats, vmasks, texts = self._read(selection, rng, target)
@@ -120,7 +120,7 @@ class VideoTextMapper(BatchMapper):
             "image_key": torch.from_numpy(selection.image_keys()),
         }
 
-    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
         """A sample with exactly one text has no axis for its texts."""
         by_video = {k: v for k, v in batch.items() if k not in (*_BY_TEXT, "caption_rows")}
         samples = super().split(by_video, selection)
@@ -139,7 +139,7 @@ class VideoTextMapper(BatchMapper):
         return batch
 
     def _read(
-        self, selection: Selection, rng: Stream, target: Target
+        self, selection: RecordSelection, rng: KeyedRng, target: Target
     ) -> tuple[Tensor, Tensor, list[list[Text]]]:
         """`vfeats`, `vmasks` and each slot's texts. A rejected slot has no frames and no texts."""
         count, keys = len(selection), rng.fork("clips").keys.tolist()
@@ -171,7 +171,9 @@ class VideoTextMapper(BatchMapper):
                 lengths[slot] = copy_clips(features, clips, out[slot])
         return vfeats, torch.from_numpy(np.arange(self._frames) < lengths), texts
 
-    def _choice(self, selection: Selection, slot: int, frames: int, key: int) -> Mapping[str, Any]:
+    def _choice(
+        self, selection: RecordSelection, slot: int, frames: int, key: int
+    ) -> Mapping[str, Any]:
         record = selection.records[slot]
         if self._choose is None:
             return record
@@ -205,7 +207,7 @@ def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
 
 
 def _texts(captions: Sequence[Any], clips: Clips) -> list[Text]:
-    if fault := fault_in(text for text in captions if isinstance(text, str)):
+    if fault := validate_text(text for text in captions if isinstance(text, str)):
         raise ValueError(fault)
     parts = [c if isinstance(c, str) else integers("caption", c) or [] for c in captions]
     if clips.caption_indexes is None:

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.distributed as dist
 
-from catalog.core.errors import CatalogError, ConfigError, portable, require_count
+from catalog.core.errors import CatalogError, ConfigError, picklable_error, require_count
 from catalog.parallel.cores import usable_cores
 
 _MOST_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.
@@ -36,7 +36,7 @@ def has_process_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
-def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and world size that are given, else those of torch.distributed, else 0 and 1."""
     joined = has_process_group()
     if world_size is None:
@@ -57,7 +57,7 @@ def default_workers() -> int:
 def _local_ranks() -> int:
     if ranks := os.environ.get("LOCAL_WORLD_SIZE"):  # Set by torchrun.
         return int(ranks)
-    _, world_size = place_in_world(None, None)
+    _, world_size = rank_and_world_size(None, None)
     # detectron2's launcher sets no variable, but starts one rank a GPU.
     return (
         world_size if world_size == 1 else min(world_size, torch.cuda.device_count() or world_size)
@@ -73,7 +73,7 @@ class Ranks:
 
     def __init__(self, dataset: str, distributed: bool = True) -> None:
         self._dataset = dataset
-        self.rank, self.count = place_in_world(None, None) if distributed else (_MAIN, 1)
+        self.rank, self.count = rank_and_world_size(None, None) if distributed else (_MAIN, 1)
 
     @property
     def is_main(self) -> bool:
@@ -89,7 +89,7 @@ class Ranks:
             yield
         except Exception as error:
             with suppress(_LostRankError):
-                self._first_failure(portable(error, f"on rank {self.rank}"))
+                self._first_failure(picklable_error(error, f"on rank {self.rank}"))
             raise
         if (failure := self._first_failure(None)) is not None:
             raise failure

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from catalog.core.cancellation import pause
+from catalog.core.cancellation import cancellable_sleep
 from catalog.core.errors import BadRecordError, DataError, machine_fault
 from catalog.core.progress import printable
 
@@ -34,7 +34,7 @@ def retrying(read: Callable[[], _Result], name: Callable[[], str]) -> _Result:
             # Outside the handler it has no context, so an enclosing `retrying` lets it pass.
             raise DataError(f"{explained} Tried {len(_PAUSES) + 1} times.") from fault
         _log.warning("%s. Trying again in %g s.", printable(f"{name()}: {fault}"), seconds)
-        pause(seconds)
+        cancellable_sleep(seconds)
 
 
 def _passing_fault(error: BaseException | None) -> OSError | None:

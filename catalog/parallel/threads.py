@@ -16,12 +16,12 @@ from typing import Any, TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
-from catalog.core.cancellation import StopEvent, Stopped, Watch, checkpoint
+from catalog.core.cancellation import CancelEvent, Cancelled, CancelToken, raise_if_cancelled
 from catalog.core.errors import DataError
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-_Orders = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], Watch] | None]
+_Orders = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], CancelToken] | None]
 
 #: How long stopped threads get to reach a checkpoint. One that is stuck is then left behind.
 _GRACE_SECONDS = 10.0
@@ -47,7 +47,7 @@ def prefetch(
 
     patience = timeout or math.inf
     pool = _Pool(threads, grace=min(patience, _GRACE_SECONDS))
-    pending: deque[tuple[Future[_Result], Watch]] = deque()
+    pending: deque[tuple[Future[_Result], CancelToken]] = deque()
     try:
         pending.extend(pool.submit(partial(work, task)) for task in islice(tasks, ahead))
         while pending:
@@ -59,7 +59,7 @@ def prefetch(
         pool.close()
 
 
-def _wait(future: Future[Any], watch: Watch, timeout: float, dataset: str) -> None:
+def _wait(future: Future[Any], watch: CancelToken, timeout: float, dataset: str) -> None:
     # Waits are counted, and not read off the clock, which runs on while a job is suspended.
     waited, tick = 0.0, min(timeout / 4, 1.0)
     while waited < timeout:
@@ -77,7 +77,7 @@ class _Pool:
     """ThreadPoolExecutor would wait for a hung read for ever, even when the program exits."""
 
     def __init__(self, count: int, grace: float) -> None:
-        self._stop, self._orders = StopEvent(), _Orders()
+        self._stop, self._orders = CancelEvent(), _Orders()
         serve = partial(_serve, self._orders, _openmp())
         threads = [threading.Thread(None, serve, f"catalog_{n}", daemon=True) for n in range(count)]
         # It also runs at exit: a daemon thread that is then inside torch would abort the process.
@@ -85,8 +85,8 @@ class _Pool:
         for thread in threads:
             thread.start()
 
-    def submit(self, call: Callable[[], _Result]) -> tuple[Future[_Result], Watch]:
-        future, watch = Future[_Result](), Watch(self._stop)
+    def submit(self, call: Callable[[], _Result]) -> tuple[Future[_Result], CancelToken]:
+        future, watch = Future[_Result](), CancelToken(self._stop)
         self._orders.put((call, future, watch))
         return future, watch
 
@@ -119,12 +119,12 @@ def _serve(orders: _Orders, openmp: ThreadpoolController) -> None:
         del order  # Or an idle thread would keep a delivered batch alive.
 
 
-def _fulfil(call: Callable[[], Any], future: Future[Any], watch: Watch) -> None:
+def _fulfil(call: Callable[[], Any], future: Future[Any], watch: CancelToken) -> None:
     watch.attach()
     try:
-        checkpoint()
+        raise_if_cancelled()
         future.set_result(call())
-    except Stopped:
+    except Cancelled:
         future.cancel()
     except BaseException as error:
         future.set_exception(error)

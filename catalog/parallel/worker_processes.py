@@ -23,8 +23,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.core.cancellation import StopEvent, Watch, checkpoint
-from catalog.core.errors import CatalogError, ConfigError, portable
+from catalog.core.cancellation import CancelEvent, CancelToken, raise_if_cancelled
+from catalog.core.errors import CatalogError, ConfigError, picklable_error
 
 _LENGTH = struct.Struct("<Q")
 
@@ -150,7 +150,7 @@ class _Worker:
             ) from error
 
     def make(self, task: Any) -> Any:
-        checkpoint(self._latest)
+        raise_if_cancelled(self._latest)
         pickled, self._parcel.pickled = self._parcel.pickled, b""
         try:
             send(self._channel, pack((task, pickled)))
@@ -183,7 +183,7 @@ class _Worker:
 
     def _wait(self) -> None:
         while not (ready := wait([self._channel, self._process.sentinel], _POLL_SECONDS)):
-            checkpoint()
+            raise_if_cancelled()
         if self._channel not in ready:
             raise EOFError
 
@@ -191,7 +191,7 @@ class _Worker:
 def _serve(parcel: _Parcel, channel: socket.socket, questions: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
-    watch = Watch(StopEvent())
+    watch = CancelToken(CancelEvent())
     watch.attach()
     threading.Thread(target=_attend_parent, args=(questions, watch), daemon=True).start()
     torch.set_num_threads(1)
@@ -203,11 +203,11 @@ def _serve(parcel: _Parcel, channel: socket.socket, questions: Connection) -> No
                 parcel.job = parcel.job or pickle.loads(parcel.pickled)
                 reply = pack(parcel.job(task))
             except Exception as error:
-                reply = pack(portable(error, "in a worker process"))
+                reply = pack(picklable_error(error, "in a worker process"))
             send(channel, reply)
 
 
-def _attend_parent(questions: Connection, watch: Watch) -> None:
+def _attend_parent(questions: Connection, watch: CancelToken) -> None:
     """Tells the parent what we are reading, whenever it asks, and ends us when it ends."""
     parent = multiprocessing.parent_process()
     assert parent is not None

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from catalog.core import native
 from catalog.core.columnar import arange, table_of
 from catalog.core.rng import Indices
-from catalog.records.selection import Selection, StoredImage
+from catalog.records.selection import RecordSelection, StoredImage
 from catalog.storage.row_batch import RowBatch
 
 #: A worker holds at most this much of the files that it has read, and one larger file.
@@ -50,7 +50,7 @@ class ImageGroup:
         return ImageGroup(*chosen, self.owner, self.pixel_size)
 
 
-def image_groups(selection: Selection) -> Iterator[ImageGroup]:
+def image_groups(selection: RecordSelection) -> Iterator[ImageGroup]:
     """Every readable image of `selection`, once. The others are rejected."""
     is_unread = np.full(len(selection), True)
     for slots, rows in selection.parts:
@@ -62,7 +62,9 @@ def image_groups(selection: Selection) -> Iterator[ImageGroup]:
     yield from _read_apart(selection, arange(len(selection))[is_unread].tolist())
 
 
-def _read_together(selection: Selection, slots: Indices, rows: RowBatch) -> Iterator[ImageGroup]:
+def _read_together(
+    selection: RecordSelection, slots: Indices, rows: RowBatch
+) -> Iterator[ImageGroup]:
     """Leaves out the images that fail."""
     if pixel_size := rows.layout.pixel_size:
         sizes = np.full(len(slots), 3 * pixel_size[0] * pixel_size[1])
@@ -87,7 +89,7 @@ def _read_together(selection: Selection, slots: Indices, rows: RowBatch) -> Iter
 
 
 def _read_files(
-    selection: Selection, slots: Indices, paths: Sequence[str]
+    selection: RecordSelection, slots: Indices, paths: Sequence[str]
 ) -> Generator[ImageGroup, None, int]:
     """Yields as many files as fit one group, and returns how many it has tried."""
     try:
@@ -110,7 +112,7 @@ def _read_files(
     return int(np.count_nonzero(statuses != native.PENDING))
 
 
-def _read_apart(selection: Selection, slots: list[int]) -> Iterator[ImageGroup]:
+def _read_apart(selection: RecordSelection, slots: list[int]) -> Iterator[ImageGroup]:
     files: dict[int, NDArray[np.uint8]] = {}
     held = 0
     for slot, image in selection.images(slots):

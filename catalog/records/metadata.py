@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from catalog.config.entry import Entry, Source, Subset
-from catalog.config.roots import RootedPath, portable
+from catalog.config.roots import RootedPath, to_posix
 from catalog.core.errors import MissingDataError, suggest
 from catalog.records.catalogs import Metadata
 from catalog.records.opened import Tables
@@ -68,9 +68,9 @@ def metadata_of(entry: Entry) -> EntryMetadata:
 
 def _fetched(entry: Entry, path: RootedPath) -> str:
     """A file is fetched. A folder is not, since it may be all of ImageNet."""
-    from catalog.storage.paths import Need, fetch_needs
+    from catalog.storage.paths import RequiredPath, fetch_needs
 
-    fetch_needs(entry, [Need("optional", path.root, path.path)])
+    fetch_needs(entry, [RequiredPath("optional", path.root, path.path)])
     return path()
 
 
@@ -102,7 +102,7 @@ def _source_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
         return {}
     facts: dict[str, Callable[[], Any]] = {"arrows": partial(Tables, entry.bare())}
     if source.format == "arrow":
-        folder = PurePosixPath(portable(source.files[0])).parent
+        folder = PurePosixPath(to_posix(source.files[0])).parent
         facts["arrow_root"] = RootedPath(source.root, str(folder))
     if source.images:
         facts["image_root"] = RootedPath(source.root, source.images)

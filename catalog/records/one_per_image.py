@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from catalog.core.columnar import group_equal
-from catalog.core.rng import Indices, Keys, Stream, derive
+from catalog.core.rng import Indices, KeyedRng, Keys, derive
 from catalog.records.derived import text_keys
-from catalog.records.views import Places, View
+from catalog.records.views import RowLocations, View
 from catalog.storage.shard import Shard
 
 _LEAST_STEP = 65_536
@@ -26,14 +26,14 @@ def one_per_image(parent: View, seed: int) -> Indices:
         positions = np.concatenate([positions, new])
         images = np.concatenate([images, _images(parent, parent.locate(new))])
         # Every record draws a lot, and each image's lowest wins.
-        order = Stream.of_records(derive(seed, "one per image"), 0, positions).keys.argsort()
+        order = KeyedRng.of_records(derive(seed, "one per image"), 0, positions).keys.argsort()
         images, firsts = np.unique(images[order], return_index=True)
         positions = positions[order[firsts]]
         start += len(new)
     return np.sort(positions)
 
 
-def _images(parent: View, places: Places) -> Keys:
+def _images(parent: View, places: RowLocations) -> Keys:
     """A hash of each record's image."""
     images = np.empty(len(places), np.uint64)
     for number, slots in group_equal(places[:, 0]):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from catalog.config.entry import Concat, Entry, Mix, Source, Subset, naming_entry
+from catalog.config.entry import Concat, Entry, Mix, Source, Subset, entry_context
 from catalog.config.roots import RootedPath
 from catalog.core.errors import DataError, abridge, reading, suggest
 from catalog.core.rng import Indices
@@ -74,7 +74,7 @@ def _open_data(entry: Entry) -> View:
             return ConcatView([open_view(member) for member in members])
         case Mix(members, weights):
             views = [open_view(member) for member in members]
-            with naming_entry(entry):
+            with entry_context(entry):
                 return MixView(views, weights)
         case Subset() as subset:
             parent = open_view(subset.of)

@@ -12,7 +12,7 @@ from catalog.config.schema import Per
 from catalog.core.columnar import Bins, table_of
 from catalog.core.rng import Indices
 from catalog.formats.columns import is_list
-from catalog.records.views import Places
+from catalog.records.views import RowLocations
 from catalog.storage.shard import ALL_CAPTIONS, FIRST_ROW, Shard
 
 _Offsets = NDArray[np.signedinteger[Any]]
@@ -51,7 +51,7 @@ class RowView:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def locate(self, positions: Indices) -> Places:
+    def locate(self, positions: Indices) -> RowLocations:
         numbers, rows = self._bins.find(positions)
         shards, first_rows, has_offsets = (column[numbers] for column in self._table)
         captions = np.full(len(positions), ALL_CAPTIONS)

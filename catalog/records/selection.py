@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from catalog.core.cancellation import checkpoint
+from catalog.core.cancellation import raise_if_cancelled
 from catalog.core.errors import BadRecordError, DataError, machine_fault
 from catalog.core.rng import Indices, derive
 from catalog.parallel.retry import retrying
-from catalog.records.views import Places
+from catalog.records.views import RowLocations
 from catalog.storage.row_batch import RowBatch, ShardList
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard, loose_file
 
@@ -26,10 +26,12 @@ NO_SUCH_FILE = "there is no such file"
 _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 
 
-class Selection:
+class RecordSelection:
     """What a batch mapper is given. A record's place in the batch is its slot."""
 
-    def __init__(self, dataset: str, shards: ShardList, places: Places, indices: Indices) -> None:
+    def __init__(
+        self, dataset: str, shards: ShardList, places: RowLocations, indices: Indices
+    ) -> None:
         self.dataset = dataset
         self.shards = shards
         self.places = places
@@ -117,7 +119,7 @@ class Selection:
     ) -> Iterator[tuple[int, _Read]]:
         """Each slot with `read(slot)`. An absent file, or a ValueError, rejects the slot."""
         for slot in range(len(self)) if slots is None else slots:
-            checkpoint(name := partial(self.name, slot))
+            raise_if_cancelled(name := partial(self.name, slot))
             try:
                 found = retrying(partial(read, slot), name)
             except ValueError as reason:
@@ -179,7 +181,7 @@ class Selection:
         return {}
 
 
-class OneRecord(Selection):
+class OneRecord(RecordSelection):
     """A record that a caller hands in, perhaps edited. Without a shard, it is a loose file."""
 
     def __init__(self, record: Record, shard: Shard | None) -> None:

@@ -9,7 +9,7 @@ from typing import Self, SupportsIndex, overload
 import numpy as np
 
 from catalog.core.rng import Indices
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.records.views import SubsetView, View
 from catalog.storage.row_batch import ShardList
 from catalog.storage.shard import Record
@@ -54,8 +54,8 @@ class Records(Sequence[Record]):
     def __repr__(self) -> str:
         return f"<{len(self):,} records of {self.name}>"
 
-    def select(self, indices: Indices) -> Selection:
-        return Selection(self.name, self.shards, self.view.locate(indices), indices)
+    def select(self, indices: Indices) -> RecordSelection:
+        return RecordSelection(self.name, self.shards, self.view.locate(indices), indices)
 
     def fingerprint(self) -> str:
         """Equal for the same records of the same files, under any name and in any folder."""

@@ -15,7 +15,7 @@ from catalog.core.rng import Indices, derive, permute
 from catalog.storage.shard import Shard
 
 #: `[N, 3]`: for each record its shard (in `View.shards`), row, and caption or ALL_CAPTIONS.
-Places = NDArray[np.int64]
+RowLocations = NDArray[np.int64]
 
 
 _LONGEST = 10**15  # Positions run on through the epochs, and must fit 64 bits.
@@ -27,7 +27,7 @@ class View(Protocol):
 
     def __len__(self) -> int: ...
 
-    def locate(self, positions: Indices) -> Places:
+    def locate(self, positions: Indices) -> RowLocations:
         """Where the records at `positions` are stored. Each must be in range."""
 
     def describe(self) -> object:
@@ -48,7 +48,7 @@ class ConcatView:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def locate(self, positions: Indices) -> Places:
+    def locate(self, positions: Indices) -> RowLocations:
         places = np.empty((len(positions), 3), np.int64)
         shards, rows, captions = places.T
         members, positions = self._bins.find(positions)
@@ -89,7 +89,7 @@ class SubsetView:
     def __len__(self) -> int:
         return len(self.chosen)
 
-    def locate(self, positions: Indices) -> Places:
+    def locate(self, positions: Indices) -> RowLocations:
         if isinstance(self.chosen, range):
             return self.parent.locate(self.chosen.start + positions * self.chosen.step)
         return self.parent.locate(self.chosen[positions])
@@ -146,7 +146,7 @@ class MixView:
             positions = _scaled(positions, self._totals[earlier], self._totals[earlier + 1])
         return positions
 
-    def locate(self, positions: Indices) -> Places:
+    def locate(self, positions: Indices) -> RowLocations:
         members, turns = self.turns(positions)
         starts = self.sizes.cumsum() - self.sizes
         return self._together.locate(starts[members] + turns % self.sizes[members])

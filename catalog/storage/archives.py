@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from catalog.core.cancellation import checkpoint
+from catalog.core.cancellation import raise_if_cancelled
 from catalog.core.errors import DataError
 from catalog.core.limits import INFLATION
 from catalog.core.progress import progress
@@ -41,7 +41,7 @@ class Archives:
 
     def mapped(self, number: int, dataset: str) -> pa.Buffer:
         if (content := self._mapped.get(number)) is None:
-            checkpoint(lambda: f"{dataset}: {self.files[number].path}")
+            raise_if_cancelled(lambda: f"{dataset}: {self.files[number].path}")
             if len(self._mapped) >= _MOST_MAPPINGS:
                 self._mapped = {}
             self.files[number].require_same()

@@ -10,9 +10,9 @@ from pathlib import Path
 from catalog.storage.cache import TITLES, cache_folder, claim, titles_of
 from catalog.storage.remote.mirror import (
     DOWNLOADS,
+    Manifest,
     Mirror,
-    Note,
-    Want,
+    RemotePattern,
     editing_notes,
     keyed,
     sizes_of,
@@ -21,7 +21,7 @@ from catalog.storage.remote.mirror import (
 #: By the verb of a title. What any other verb made is "derived".
 _KINDS = {"Indexing": "index", "Decompressing": "copy"}
 #: Stands in for a note that cannot be read, which may have covered any file of its mirror.
-_DAMAGED = Note("", Want("folder", "", ("",)))
+_DAMAGED = Manifest("", RemotePattern("folder", "", ("",)))
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,11 @@ def _mirrors() -> list[Mirror]:
     return [Mirror(path) for path in paths if not path.is_symlink()]
 
 
-def _notes(mirror: Mirror) -> dict[Path, Note]:
+def _notes(mirror: Mirror) -> dict[Path, Manifest]:
     return {path: note or _DAMAGED for path, note in mirror.notes().items()}
 
 
-def _download(mirror: Mirror, path: Path, note: Note) -> Item:
+def _download(mirror: Mirror, path: Path, note: Manifest) -> Item:
     is_complete = mirror.is_complete(note.want) and note is not _DAMAGED
     drafts = () if is_complete else mirror.drafts.glob("*")
     return Item(

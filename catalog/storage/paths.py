@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple
 
 from braceexpand import braceexpand
 
-from catalog.config.entry import Entry, Source, Subset, naming_entry
-from catalog.config.roots import Root, RootedPath, at_home, portable
+from catalog.config.entry import Entry, Source, Subset, entry_context
+from catalog.config.roots import Root, RootedPath, at_home, to_posix
 from catalog.core.errors import ConfigError, DataError, MissingDataError, abridge
 from catalog.core.limits import FILES, NESTING
-from catalog.storage.remote.mirror import Mirror, Want, has_wildcard
+from catalog.storage.remote.mirror import Mirror, RemotePattern, has_wildcard
 from catalog.storage.remote.server import RemoteFile, require_listable
 from catalog.storage.remote.sync import WORKERS, AbsentError, fetch
 
@@ -86,7 +86,7 @@ def _unpaired(pattern: str) -> ConfigError:
     return ConfigError(f"the braces in {pattern!r:.200} do not pair up. Quote the whole pattern.")
 
 
-class Need(NamedTuple):
+class RequiredPath(NamedTuple):
     """A path in an entry. An optional one is fetched only if it is a file."""
 
     kind: Literal["pattern", "file", "folder", "optional"]
@@ -106,22 +106,24 @@ class Survey:
         (self.found if _exists(path) else self.missing).append(path)
 
 
-def needs_of(entry: Entry) -> Iterator[Need]:
+def needs_of(entry: Entry) -> Iterator[RequiredPath]:
     """What opening `entry` reads, apart from its members."""
     data = entry.data
     if isinstance(data, Subset) and isinstance(data.indices, RootedPath):
-        yield Need("pattern", data.indices.root, data.indices.path)
+        yield RequiredPath("pattern", data.indices.root, data.indices.path)
     if not isinstance(data, Source):
         return
-    yield from (Need("pattern", data.root, pattern) for pattern in data.files)
-    yield from (Need("folder", data.root, name) for name in (data.images, data.features) if name)
+    yield from (RequiredPath("pattern", data.root, pattern) for pattern in data.files)
+    yield from (
+        RequiredPath("folder", data.root, name) for name in (data.images, data.features) if name
+    )
     if isinstance(data.classes, RootedPath):
-        yield Need("file", data.root, data.classes.path)
+        yield RequiredPath("file", data.root, data.classes.path)
     elif data.classes is None and data.files and data.format in _COMPANIONS:
-        with naming_entry(entry):
-            beside = posixpath.dirname(expand_braces(portable(data.files[0]))[0])
+        with entry_context(entry):
+            beside = posixpath.dirname(expand_braces(to_posix(data.files[0]))[0])
         for name in _COMPANIONS[data.format]:
-            yield Need("optional", data.root, posixpath.join(beside, name))
+            yield RequiredPath("optional", data.root, posixpath.join(beside, name))
 
 
 def survey(entry: Entry) -> Survey:
@@ -130,12 +132,12 @@ def survey(entry: Entry) -> Survey:
     for part in entry.walk():
         for need in (need for need in needs_of(part) if need.kind != "optional"):
             if (url := need.root.url) and (want := _want(part, need)):
-                with naming_entry(part):
+                with entry_context(part):
                     require_listable(url, want)
                 if not Mirror.of(url).is_complete(want):
                     result.remote.append(url.public(want.text))
                     continue
-            with naming_entry(part):
+            with entry_context(part):
                 if need.kind == "pattern":
                     _look_for(need.root, need.path, result)
                 else:
@@ -144,14 +146,14 @@ def survey(entry: Entry) -> Survey:
 
 
 def fetch_needs(
-    entry: Entry, needs: Sequence[Need], *, force: bool = False, workers: int = WORKERS
+    entry: Entry, needs: Sequence[RequiredPath], *, force: bool = False, workers: int = WORKERS
 ) -> list[RemoteFile]:
     """Bring the remote ones among `needs` up to date in the cache; returns what was transferred."""
     fetched = []
     for root in dict.fromkeys(need.root for need in needs):
         wants = [want for need in needs if need.root == root and (want := _want(entry, need))]
         if (url := root.url) and wants:
-            with naming_entry(entry):
+            with entry_context(entry):
                 try:
                     fetched += fetch(url, wants, entry.name, force=force, workers=workers)
                 except AbsentError as error:
@@ -162,14 +164,14 @@ def fetch_needs(
 
 def find_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Path]:
     """The files that `patterns` name, in order, fetched if need be; an error if any is missing."""
-    fetch_needs(entry, [Need("pattern", root, pattern) for pattern in patterns])
+    fetch_needs(entry, [RequiredPath("pattern", root, pattern) for pattern in patterns])
     return local_files(entry, root, patterns)
 
 
 def local_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Path]:
     """`find_files` for a caller that has just fetched them."""
     result = Survey()
-    with naming_entry(entry):
+    with entry_context(entry):
         for pattern in patterns:
             _look_for(root, pattern, result)
     if result.missing:
@@ -179,24 +181,24 @@ def local_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Pat
 
 def require_path(entry: Entry, root: Root, name: str) -> Path:
     """One file or folder, whose name is no pattern, fetched if need be; an error if missing."""
-    is_folder = Need("folder", root, name) in needs_of(entry)
-    fetch_needs(entry, [Need("folder" if is_folder else "file", root, name)])
-    with naming_entry(entry):
+    is_folder = RequiredPath("folder", root, name) in needs_of(entry)
+    fetch_needs(entry, [RequiredPath("folder" if is_folder else "file", root, name)])
+    with entry_context(entry):
         if _exists(path := root.join(name)):
             return path
     raise _missing(entry, root, [path])
 
 
-def _want(entry: Entry, need: Need) -> Want | None:
+def _want(entry: Entry, need: RequiredPath) -> RemotePattern | None:
     """What to ask the server for. None for a local path."""
     if not need.root.url:
         return None
-    with naming_entry(entry):
-        paths = expand_braces(portable(need.path)) if need.kind == "pattern" else [need.path]
+    with entry_context(entry):
+        paths = expand_braces(to_posix(need.path)) if need.kind == "pattern" else [need.path]
         names = tuple(name for name in map(need.root.remote_name, paths) if name is not None)
         text = need.root.remote_name(need.path) or ""
     kind = need.kind if need.kind in ("folder", "optional") else "files"
-    return Want(kind, text, names) if names else None
+    return RemotePattern(kind, text, names) if names else None
 
 
 def _missing(entry: Entry, root: Root, paths: list[Path]) -> MissingDataError:
@@ -207,7 +209,7 @@ def _missing(entry: Entry, root: Root, paths: list[Path]) -> MissingDataError:
 
 def _look_for(root: Root, pattern: str, result: Survey) -> None:
     most = len(result.found) + FILES.value
-    for name in expand_braces(portable(pattern)):
+    for name in expand_braces(to_posix(pattern)):
         path = root.join(name)
         if not has_wildcard(name) or _exists(path):
             result.look(path)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from catalog.core.errors import ConfigError, require_count, suggest
 from catalog.text.tokenizers import Encoder, Ids, padding_token
-from catalog.text.validation import fault_in
+from catalog.text.validation import validate_text
 
 _TASK = (
     "Below is an instruction that describes a task. "
@@ -22,7 +22,7 @@ def answers_in(field: object) -> list[str]:
     """A string is one answer and a null is none. Raises ValueError for an unusable one."""
     values = field if isinstance(field, list | tuple) else [field]
     answers: list[Any] = [value for value in values if value is not None]
-    if fault := fault_in(answers, "answer"):
+    if fault := validate_text(answers, "answer"):
         raise ValueError(fault)
     return answers
 
@@ -88,7 +88,7 @@ class InstructionPrompts:
             self._with_options = _Template("options_template", options_template, required)
         if self._plain.has_image != self._with_options.has_image:
             raise ConfigError("only one template has {image}. Put it in both, or in neither.")
-        if fault := fault_in([template, options_template or "", image_token], "prompt"):
+        if fault := validate_text([template, options_template or "", image_token], "prompt"):
             raise ConfigError(f"{fault}.")
         self._marker = self._plain.last_line if response_marker is None else response_marker
         self._image_token = image_token

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from catalog.core.errors import ConfigError, require_choice
 from catalog.text.tokenizers import build_tokenizer
-from catalog.text.validation import fault_in
+from catalog.text.validation import validate_text
 
 SLOT = "{}"
 
@@ -31,7 +31,7 @@ def template_set(choice: str | Sequence[str]) -> tuple[str, ...]:
                 f"the template {template!r:.80} must be text with exactly one {SLOT}, "
                 f'such as "a photo of a {SLOT}.". In YAML, put it in quotes.'
             )
-    if fault := fault_in(templates, "template"):
+    if fault := validate_text(templates, "template"):
         raise ConfigError(f"{fault}.")
     return tuple(templates)
 

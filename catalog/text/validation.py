@@ -10,7 +10,7 @@ from catalog.core.errors import ConfigError
 from catalog.core.limits import CAPTION_BYTES
 
 
-def fault_in(texts: Iterable[Any], kind: str = "caption") -> str | None:
+def validate_text(texts: Iterable[Any], kind: str = "caption") -> str | None:
     """Why a record with these texts is unusable, if it is."""
     most = CAPTION_BYTES.value
     texts = list(texts)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catalog.core.errors import DataError
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 
 Features = NDArray[Any]
 
@@ -121,7 +121,7 @@ def copy_clips(features: Features, clips: Clips, out: NDArray[np.float32]) -> in
     return filled
 
 
-def features_of(selection: Selection) -> Iterator[tuple[int, Features]]:
+def features_of(selection: RecordSelection) -> Iterator[tuple[int, Features]]:
     """Each slot with its mapped `[frames, D]` features. An unreadable one is rejected instead.
 
     One at a time, since every mapping holds a file descriptor and a batch could use them all up.
@@ -129,7 +129,7 @@ def features_of(selection: Selection) -> Iterator[tuple[int, Features]]:
     return selection.read_each(partial(_features, selection))
 
 
-def _features(selection: Selection, slot: int) -> Features:
+def _features(selection: RecordSelection, slot: int) -> Features:
     record = selection.records[slot]
     if (path := record.get("feature_file")) is not None:
         return map_features(path)

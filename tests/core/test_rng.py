@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from catalog.core.rng import Stream, scramble
+from catalog.core.rng import KeyedRng, scramble
 
 
 def test_scramble_is_splitmix64():
@@ -12,18 +12,18 @@ def test_scramble_is_splitmix64():
 
 
 def test_a_records_draws_do_not_depend_on_its_batch():
-    whole = Stream.of_records(3, 1, np.arange(50)).fork("crop").uniform(4)
-    alone = Stream.of_records(3, 1, [17]).fork("crop").uniform(4)
+    whole = KeyedRng.of_records(3, 1, np.arange(50)).fork("crop").uniform(4)
+    alone = KeyedRng.of_records(3, 1, [17]).fork("crop").uniform(4)
     assert (whole[17] == alone[0]).all()
 
 
 def test_seed_and_epoch_are_not_interchangeable():
-    keys = [Stream.of_records(s, e, np.arange(100)).keys for s in range(6) for e in range(6)]
+    keys = [KeyedRng.of_records(s, e, np.arange(100)).keys for s in range(6) for e in range(6)]
     assert len(np.unique(keys)) == 3600
 
 
 def test_draws_are_uniform_and_forks_independent():
-    rng = Stream.of_records(0, 0, np.arange(100_000))
+    rng = KeyedRng.of_records(0, 0, np.arange(100_000))
     draws = np.hstack([rng.uniform(2), rng.fork("a").uniform(), rng.fork("b").uniform()])
     assert np.histogram(draws, 10, (0, 1))[0] / draws.size == pytest.approx([0.1] * 10, abs=0.002)
     assert np.corrcoef(draws.T) == pytest.approx(np.eye(4), abs=0.015)

@@ -5,7 +5,7 @@ from torchvision import transforms
 
 import catalog
 from catalog import build_loader
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.presets import PRESETS
 from catalog.image.steps import (
     ColorJitter,
@@ -87,7 +87,7 @@ def test_every_preset_gives_the_same_bits_for_a_record_as_for_its_batch(captions
     options = {"recipe": name, "normalize": True, "cutout": 3}
     batch = next(iter(build_loader(captions, batch_size=9, **options)))
     mapper, index = catalog.build_mapper(captions, **options), batch["index"].tolist()
-    keys = Stream.of_records(0, 0, index).keys.tolist()
+    keys = KeyedRng.of_records(0, 0, index).keys.tolist()
     images = [
         mapper(catalog.get(captions)[n], key)["image"] for n, key in zip(index, keys, strict=True)
     ]

@@ -7,7 +7,7 @@ from PIL import Image
 from torchvision import transforms
 
 import catalog
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.geometry import CenterCrop, RandomResizedCrop, window_of
 from catalog.image.resize import resize
 from tests.support.compare import levels_apart
@@ -44,7 +44,7 @@ def test_center_crop_agrees_with_torchvision_at_any_shape(height, width, size, m
 @given(sides, sides, st.integers(0, 2**32))
 def test_a_random_crop_is_cut_first_and_then_resized(height, width, key):
     picture, crop = photo(key, (width, height)), RandomResizedCrop((24, 32))
-    rows, columns = window = window_of(crop, height, width, Stream.of_key(key))
+    rows, columns = window = window_of(crop, height, width, KeyedRng.of_key(key))
     assert 0 <= rows.start < rows.start + rows.length <= height
     assert 0 <= columns.start < columns.start + columns.length <= width
     box = rows.start, columns.start, rows.length, columns.length
@@ -59,7 +59,7 @@ def test_random_crops_are_distributed_as_torchvisions(height, width):
     image, crop = torch.empty(3, height, width), RandomResizedCrop((8, 8))
     draw = transforms.RandomResizedCrop.get_params
     theirs = [draw(image, crop.scale, crop.ratio) for _ in range(2000)]
-    rng = Stream.of_records(0, 0, np.arange(2000))
+    rng = KeyedRng.of_records(0, 0, np.arange(2000))
     ours = crop.windows(rng, np.full(2000, height), np.full(2000, width))[[0, 5, 1, 6]].T
     deciles = [np.quantile(boxes, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0) for boxes in (ours, theirs)]
     assert deciles[0] == pytest.approx(deciles[1], abs=20)
@@ -83,7 +83,7 @@ def released_box(crop, draws, height, width):
 @pytest.mark.parametrize("count", [1, 32, 256, 3000])
 @pytest.mark.parametrize("options", [(), ((0.9, 1.0), (0.5, 0.6))], ids=str)
 def test_crops_by_column_are_those_of_the_first_release(count, options):
-    crop, rng = RandomResizedCrop((8, 8), *options), Stream.of_records(3, 0, np.arange(count))
+    crop, rng = RandomResizedCrop((8, 8), *options), KeyedRng.of_records(3, 0, np.arange(count))
     sizes = np.random.default_rng(count).integers(1, 700, (count, 2))
     draws = rng.uniform(22).tolist()
     expected = [

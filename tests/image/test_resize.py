@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from catalog.core import native
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image import resize as cpu
 from catalog.image.decode import decode
 from catalog.image.geometry import RandomResizedCrop, Stretch, window_of
@@ -26,7 +26,7 @@ def decoded_shapes(monkeypatch):
 
 
 def placing(geometry, key):
-    return partial(window_of, geometry, rng=Stream.of_key(key))
+    return partial(window_of, geometry, rng=KeyedRng.of_key(key))
 
 
 def distance_from_pillow(data, place, interpolation):

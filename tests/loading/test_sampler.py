@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from catalog.loading.sampler import Order
+from catalog.loading.sampler import BatchSampler
 
 shapes = {"size": st.integers(1, 60), "batch_size": st.integers(1, 6), "ranks": st.integers(1, 7)}
 
 
 def order(size, batch_size, rank=0, ranks=1, *, train=True, drop_last=False):
-    return Order(
+    return BatchSampler(
         size=size,
         batch_size=batch_size,
         rank=rank,

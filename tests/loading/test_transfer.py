@@ -10,7 +10,7 @@ import torch
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 import catalog
-from catalog.loading.base import Made
+from catalog.loading.base import FetchResult
 from catalog.loading.transfer import Transfer, move_tensors
 
 META = torch.device("meta")
@@ -87,7 +87,7 @@ class Frozen(dict):
 def delivered(batch):
     """`batch` as a loader's consumer gets it."""
     transfer = Transfer(META)
-    return transfer.receive(transfer.send(lambda: Made(batch, []))).batch
+    return transfer.receive(transfer.send(lambda: FetchResult(batch, []))).batch
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_the_consumers_stream_is_recorded_once_for_each_storage(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", Mock())
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: recorded.append(self))
 
-    made = Transfer(torch.device("cuda", 0)).receive((Made(samples, []), Mock()))
+    made = Transfer(torch.device("cuda", 0)).receive((FetchResult(samples, []), Mock()))
 
     assert made.batch is samples
     addresses = [tensor.untyped_storage().data_ptr() for tensor in recorded]

@@ -6,7 +6,7 @@ import torch
 from torchvision import transforms
 
 import catalog
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.mappers import ImageTextMapper
 from catalog.text import ClipTokenizer
 from tests.support.compare import assert_same
@@ -43,7 +43,7 @@ def test_records_one_by_one_give_the_bits_of_the_batch(captions, options):
     records, mapper = catalog.get(captions), catalog.build_mapper(captions, **options)
     for batch in catalog.build_loader(captions, batch_size=9, seed=5, **options):
         index = batch.pop("index").tolist()
-        keys = Stream.of_records(5, 0, index).keys.tolist()
+        keys = KeyedRng.of_records(5, 0, index).keys.tolist()
         samples = [mapper(records[n], key) for n, key in zip(index, keys, strict=True)]
         assert_same(mapper.collate(samples), batch)
 

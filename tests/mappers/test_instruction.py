@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import catalog
 from benchmarks import instruction_baseline
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.mappers.instruction import InstructionMapper
 from tests.support.compare import assert_same
 from tests.support.data import vectors
@@ -147,7 +147,7 @@ def test_one_record_with_its_key_is_its_part_of_the_batch(questions, options):
     options = options | {"batch_size": 12, "seed": 3, "recipe": "random_resized_crop"}
     [batch], lists = loader(questions(), **options), loader("mine", collate=False, **options)
     [samples], mapper = lists, pickle.loads(pickle.dumps(lists.mapper))
-    keys = Stream.of_records(3, 0, range(12)).keys.tolist()
+    keys = KeyedRng.of_records(3, 0, range(12)).keys.tolist()
     alone = [mapper(r, keys[n]) | {"index": n} for n, r in enumerate(catalog.get("mine"))]
     assert_same(alone, samples)
     assert_same(mapper.collate(alone), batch)

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 import catalog
 from benchmarks import video_baseline
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from tests.support.capped import capped
 from tests.support.compare import assert_same
 from tests.support.data import vectors
@@ -168,7 +168,7 @@ def test_one_record_with_its_key_is_its_part_of_the_batch(videos, per):
     options["clips"] = window
     [batch], lists = loader(videos(per=per), **options), loader("mine", collate=False, **options)
     [samples], records = lists, catalog.get("mine")
-    keys = Stream.of_records(3, 0, range(len(records))).keys.tolist()
+    keys = KeyedRng.of_records(3, 0, range(len(records))).keys.tolist()
     alone = [lists.mapper(r, keys[n]) | {"index": n} for n, r in enumerate(records)]
     assert_same(alone, samples)
     assert_same(lists.mapper.collate(alone), batch)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
-from catalog.core.errors import portable
+from catalog.core.errors import picklable_error
 
 _FORK = multiprocessing.get_context("fork")
 
@@ -36,7 +36,7 @@ def outcome_in_child(function, restrict=lambda: None):
         try:
             theirs.send(function())
         except BaseException as error:
-            theirs.send(portable(error, "in the child"))
+            theirs.send(picklable_error(error, "in the child"))
 
     with child(run):
         theirs.close()

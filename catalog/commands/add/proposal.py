@@ -8,7 +8,7 @@ from typing import Any
 from catalog.commands.add.recognition import Head, guess_columns, read_head, recognise
 from catalog.config.declarations import layer_of_one
 from catalog.config.linking import link
-from catalog.config.roots import portable
+from catalog.config.roots import to_posix
 from catalog.core.errors import ConfigError
 from catalog.formats.folder import metadata_tables
 from catalog.records.opened import Opener
@@ -74,7 +74,7 @@ def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
 
 def _find_images(folder: Path, head: Head) -> Path | None:
     """The nearest folder that holds one of the first images; failing that, the table's own."""
-    names = [portable(v.strip()) for row in head.rows[:5] for v in row.values() if is_image_name(v)]
+    names = [to_posix(v.strip()) for row in head.rows[:5] for v in row.values() if is_image_name(v)]
     near = ("*/", "*/*/", "../", "../*/")
     for place in chain([folder], chain.from_iterable(sorted(folder.glob(p)) for p in near)):
         try:

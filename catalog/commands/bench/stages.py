@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from catalog.commands.bench.meter import clock
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image import kernel
 from catalog.image.batch import Plan, render_on_cpu
 from catalog.image.memory import empty
@@ -22,7 +22,7 @@ from catalog.loading.factory import recipe_pipeline
 from catalog.mappers.base import BatchMapper, Mapper
 from catalog.mappers.image import ImageMapper
 from catalog.records.image_groups import image_groups
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 
 #: What to do when a stage is the slowest.
@@ -63,11 +63,11 @@ def stage_seconds(
     return {stage: max(seconds, 0) / count for stage, seconds in stages.items()}
 
 
-def random_batch(records: Records, count: int) -> tuple[Selection, Stream]:
+def random_batch(records: Records, count: int) -> tuple[RecordSelection, KeyedRng]:
     indices = np.random.default_rng().integers(len(records), size=count)
     selection = records.select(indices)
     selection.rejected = {}
-    return selection, Stream.of_records(0, 0, indices)
+    return selection, KeyedRng.of_records(0, 0, indices)
 
 
 def seconds_of(
@@ -77,7 +77,9 @@ def seconds_of(
     return min(timeit.repeat(lambda: (work(), clock(device)), number=1, repeat=repeats))
 
 
-def _image_stages(pipeline: RecipePipeline, selection: Selection, rng: Stream) -> dict[str, float]:
+def _image_stages(
+    pipeline: RecipePipeline, selection: RecordSelection, rng: KeyedRng
+) -> dict[str, float]:
     plan = Plan(selection, pipeline.recipe, rng)
     render = partial(render_on_cpu, plan, None)
 

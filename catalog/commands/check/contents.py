@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import DecompressionBombError
 
-from catalog.commands.check.findings import Flaw
+from catalog.commands.check.findings import Issue
 from catalog.core.rng import Indices
 from catalog.image.decode import decode, read_header
-from catalog.records.selection import NO_SUCH_FILE, Selection, StoredImage
+from catalog.records.selection import NO_SUCH_FILE, RecordSelection, StoredImage
 from catalog.records.sequence import Records
 from catalog.storage.shard import Shard
 from catalog.video.features import features_of
@@ -23,17 +23,17 @@ CONTENTS = np.dtype(
 )
 
 
-class Flawed(NamedTuple):
-    flaw: Flaw
+class ContentIssue(NamedTuple):
+    flaw: Issue
     reason: str
 
 
-_Outcome = NDArray[Any] | Flawed
+_Outcome = NDArray[Any] | ContentIssue
 
 
 def read_contents(
     records: Records, indices: Indices, max_pixels: int
-) -> tuple[NDArray[np.void], dict[int, Flawed]]:
+) -> tuple[NDArray[np.void], dict[int, ContentIssue]]:
     """A row for each record, and by index what is wrong with any."""
     rows, flawed = np.zeros(len(indices), CONTENTS), {}
     rows["medium"] = [_medium(records.shards[n]) for n in records.view.locate(indices)[:, 0]]
@@ -43,7 +43,7 @@ def read_contents(
         selection = records.select(indices[slots])
         outcomes = _images(selection, max_pixels) if medium == IMAGE else _features(selection)
         for slot, outcome in outcomes:
-            if isinstance(outcome, Flawed):
+            if isinstance(outcome, ContentIssue):
                 flawed[int(selection.indices[slot])] = outcome
                 rows["flaws"][slots[slot]] = outcome.flaw
             else:
@@ -57,12 +57,12 @@ def _medium(shard: Shard) -> int:
     return FEATURES if shard.has_features else NOTHING
 
 
-def _images(selection: Selection, max_pixels: int) -> Iterator[tuple[int, _Outcome]]:
+def _images(selection: RecordSelection, max_pixels: int) -> Iterator[tuple[int, _Outcome]]:
     selection.rejected = {}
     for slot, image in selection.images():
         yield slot, _pixels(image, max_pixels)
     for slot, error in selection.rejected.items():
-        yield slot, Flawed(Flaw.MISSING, error.reason)
+        yield slot, ContentIssue(Issue.MISSING, error.reason)
 
 
 def _pixels(image: StoredImage, max_pixels: int) -> _Outcome:
@@ -74,32 +74,32 @@ def _pixels(image: StoredImage, max_pixels: int) -> _Outcome:
             image = decode(image)
         except ValueError as reason:
             is_huge = isinstance(reason.__cause__, DecompressionBombError)
-            return Flawed(Flaw.OVERSIZED if is_huge else Flaw.DAMAGED, str(reason))
+            return ContentIssue(Issue.OVERSIZED if is_huge else Issue.DAMAGED, str(reason))
     return _oversized(image.shape[0], image.shape[1], max_pixels) or image
 
 
-def _oversized(height: int, width: int, max_pixels: int) -> Flawed | None:
+def _oversized(height: int, width: int, max_pixels: int) -> ContentIssue | None:
     if height * width <= max_pixels:
         return None
-    return Flawed(Flaw.OVERSIZED, f"it has {width} x {height} pixels, above {max_pixels:,}")
+    return ContentIssue(Issue.OVERSIZED, f"it has {width} x {height} pixels, above {max_pixels:,}")
 
 
-def _features(selection: Selection) -> Iterator[tuple[int, _Outcome]]:
+def _features(selection: RecordSelection) -> Iterator[tuple[int, _Outcome]]:
     selection.rejected = {}
     for slot, stored in features_of(selection):
         with np.errstate(over="ignore"):  # What overflows here is infinite for the model too.
             features = stored.astype(np.float32)
         if not len(features):
-            yield slot, Flawed(Flaw.DAMAGED, "it has no frames")
+            yield slot, ContentIssue(Issue.DAMAGED, "it has no frames")
         elif not np.isfinite(features).all():
-            yield slot, Flawed(Flaw.DAMAGED, "it holds NaN or infinite values")
+            yield slot, ContentIssue(Issue.DAMAGED, "it holds NaN or infinite values")
         else:
             yield slot, features
     for slot, error in selection.rejected.items():
         if error.reason == NO_SUCH_FILE:
-            yield slot, Flawed(Flaw.MISSING, error.reason)
+            yield slot, ContentIssue(Issue.MISSING, error.reason)
         else:
-            yield slot, Flawed(Flaw.DAMAGED, error.reason)
+            yield slot, ContentIssue(Issue.DAMAGED, error.reason)
 
 
 def _digest(values: NDArray[Any]) -> int:

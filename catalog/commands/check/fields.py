@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from catalog.commands.check.findings import Flaw, Reasons
+from catalog.commands.check.findings import Issue, Reasons
 from catalog.config.entry import Entry
 from catalog.config.linking import merge_mapper
 from catalog.mappers.image_text import ImageTextMapper
@@ -18,7 +18,7 @@ from catalog.mappers.instruction import InstructionMapper
 from catalog.mappers.noun_prompts.mapper import NounPromptsMapper
 from catalog.mappers.video_text import SPECIAL_TOKENS, VideoTextMapper
 from catalog.records.derived import text_keys
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.storage.shard import Record, Shard, loose_file
 from catalog.text.clip import ClipTokenizer
 from catalog.text.instructions import (
@@ -29,7 +29,7 @@ from catalog.text.instructions import (
     vote,
 )
 from catalog.text.tokenizers import Encoder, build_tokenizer
-from catalog.text.validation import Scripts, fault_in
+from catalog.text.validation import Scripts, validate_text
 from catalog.video.features import clips_in
 
 _Options = dict[str, Any]
@@ -39,17 +39,17 @@ _Options = dict[str, Any]
 #: id is, and what that id stands for; several captions of one image agree in all three.
 FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("named", "i8"), ("flaws", "u2")])
 
-_Found = Iterator[tuple[Flaw, str]]
+_Found = Iterator[tuple[Issue, str]]
 
 
 @dataclass(frozen=True)
-class Ruler:
+class TokenCounter:
     limit: int
     #: The length of each text, special tokens included. ValueError if the mapper would reject it.
     measure: Callable[[Record], list[int]]
 
 
-def ruler_for(mapper: object, entry: Entry, overrides: _Options) -> Ruler | None:
+def ruler_for(mapper: object, entry: Entry, overrides: _Options) -> TokenCounter | None:
     """None if the mapper has no text, or is the user's own."""
     for kind, make in _RULERS.items():
         if isinstance(mapper, kind):
@@ -59,7 +59,7 @@ def ruler_for(mapper: object, entry: Entry, overrides: _Options) -> Ruler | None
     return None
 
 
-def _for_captions(tokenizer: Any, options: _Options) -> Ruler:
+def _for_captions(tokenizer: Any, options: _Options) -> TokenCounter:
     limit = build_tokenizer(tokenizer, options["max_length"]).max_length
     scripts = Scripts(options.get("reject_scripts", ()))
     encode = None if isinstance(tokenizer, ClipTokenizer) else Encoder(tokenizer)
@@ -75,10 +75,10 @@ def _for_captions(tokenizer: Any, options: _Options) -> Ruler:
             raise ValueError(f"it takes {longest} tokens, more than {limit}, and truncate is off")
         return lengths
 
-    return Ruler(limit, measure)
+    return TokenCounter(limit, measure)
 
 
-def _for_clips(tokenizer: Any, options: _Options) -> Ruler:
+def _for_clips(tokenizer: Any, options: _Options) -> TokenCounter:
     encode = Encoder(tokenizer)
 
     def measure(record: Record) -> list[int]:
@@ -89,10 +89,10 @@ def _for_clips(tokenizer: Any, options: _Options) -> Ruler:
             lengths = [sum(lengths[number] for number in joined)]
         return [length + SPECIAL_TOKENS for length in lengths]
 
-    return Ruler(options["max_length"] - options["max_video_len"], measure)
+    return TokenCounter(options["max_length"] - options["max_video_len"], measure)
 
 
-def _for_questions(tokenizer: Any, options: _Options) -> Ruler:
+def _for_questions(tokenizer: Any, options: _Options) -> TokenCounter:
     keys = "template", "options_template", "image_token", "response_marker"
     prompts, limit = InstructionPrompts(*(options[key] for key in keys)), options["max_length"]
     cut, uncut = (
@@ -118,10 +118,10 @@ def _for_questions(tokenizer: Any, options: _Options) -> Ruler:
             raise ValueError(fault)
         return [len(whole.ids)]
 
-    return Ruler(limit, measure)
+    return TokenCounter(limit, measure)
 
 
-_RULERS: dict[Any, Callable[[Any, _Options], Ruler]] = {
+_RULERS: dict[Any, Callable[[Any, _Options], TokenCounter]] = {
     ImageTextMapper: _for_captions,
     NounPromptsMapper: _for_captions,
     VideoTextMapper: _for_clips,
@@ -146,12 +146,12 @@ class Tallies:
 @dataclass(frozen=True)
 class FieldReader:
     entry: Entry
-    ruler: Ruler | None
+    ruler: TokenCounter | None
     class_counts: Mapping[str, int | None]  #: For each source.
     reasons: Reasons
     tallies: Tallies = field(default_factory=Tallies)
 
-    def read(self, selection: Selection) -> NDArray[np.void]:
+    def read(self, selection: RecordSelection) -> NDArray[np.void]:
         shards = [selection.shards[number] for number in selection.places[:, 0].tolist()]
         rows = np.zeros(len(selection), FIELDS)
         identities = zip(*map(_identity, selection.records, shards), strict=True)
@@ -164,35 +164,35 @@ class FieldReader:
 
     def _text(self, record: Record) -> _Found:
         texts = [record["question"]] if "question" in record else record.get("captions", [])
-        if fault := fault_in(texts, "question" if "question" in record else "caption"):
-            yield Flaw.UNUSABLE, fault
+        if fault := validate_text(texts, "question" if "question" in record else "caption"):
+            yield Issue.UNUSABLE, fault
             return
         words = [len(text.split()) for text in texts]
         self.tallies.words.update(words)
         if 0 in words:
             which = "question" if "question" in record else f"caption {words.index(0)}"
-            yield Flaw.EMPTY_TEXT, f"its {which if words[1:] else which.split()[0]} is empty"
+            yield Issue.EMPTY_TEXT, f"its {which if words[1:] else which.split()[0]} is empty"
         try:
             is_unanswered = "question" in record and not answers_in(record.get("answers"))
             if is_unanswered and self.entry.role == "train":
                 raise ValueError("it has no answer to train on")
             lengths = self.ruler.measure(record) if self.ruler else []
         except ValueError as reason:
-            yield Flaw.UNUSABLE, str(reason)
+            yield Issue.UNUSABLE, str(reason)
             return
         self.tallies.tokens.update(lengths)
         if self.ruler and (longest := max(lengths, default=0)) > self.ruler.limit:
-            yield Flaw.CUT_TEXT, f"it takes {longest} tokens, and {self.ruler.limit} fit"
+            yield Issue.CUT_TEXT, f"it takes {longest} tokens, and {self.ruler.limit} fit"
 
     def _label(self, record: Record) -> _Found:
         if "class_id" not in record and self.entry.evaluator != "classification":
             return
         label, count = record.get("class_id"), self.class_counts[record["dataset"]]
         if label is None:
-            yield Flaw.BAD_LABEL, "it has no class id"
+            yield Issue.BAD_LABEL, "it has no class id"
         elif label < 0 or (count and label >= count):
             allowed = f"run from 0 to {count - 1}" if count else "start at 0"
-            yield Flaw.BAD_LABEL, f"its class id is {label}, but ids {allowed}"
+            yield Issue.BAD_LABEL, f"its class id is {label}, but ids {allowed}"
         else:
             self.tallies.classes[label] += 1
 

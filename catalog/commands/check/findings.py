@@ -8,7 +8,7 @@ from typing import Any, Literal
 Severity = Literal["fault", "note"]
 
 
-class Flaw(IntFlag):
+class Issue(IntFlag):
     """What can be wrong with one record. In lower case, a name is the report's `kind`."""
 
     MISSING = auto()
@@ -26,24 +26,24 @@ class Flaw(IntFlag):
 
 #: Each completes "3 records ...".
 PHRASES = {
-    Flaw.MISSING: "whose file is missing",
-    Flaw.DAMAGED: "whose file is damaged",
-    Flaw.OVERSIZED: "whose image is too large",
-    Flaw.FEATURE_WIDTH: "whose features differ in width from most",
-    Flaw.EMPTY_TEXT: "with an empty caption or question",
-    Flaw.UNUSABLE: "that the mapper would reject",
-    Flaw.BAD_LABEL: "with a class id that is absent or out of range",
-    Flaw.OVERLAP: "whose content is also in an evaluation split",
-    Flaw.REPEATED_ID: "with the id of an earlier, different one",
-    Flaw.CUT_TEXT: "with text that the tokenizer would cut",
-    Flaw.DUPLICATE: "whose content is stored earlier too",
+    Issue.MISSING: "whose file is missing",
+    Issue.DAMAGED: "whose file is damaged",
+    Issue.OVERSIZED: "whose image is too large",
+    Issue.FEATURE_WIDTH: "whose features differ in width from most",
+    Issue.EMPTY_TEXT: "with an empty caption or question",
+    Issue.UNUSABLE: "that the mapper would reject",
+    Issue.BAD_LABEL: "with a class id that is absent or out of range",
+    Issue.OVERLAP: "whose content is also in an evaluation split",
+    Issue.REPEATED_ID: "with the id of an earlier, different one",
+    Issue.CUT_TEXT: "with text that the tokenizer would cut",
+    Issue.DUPLICATE: "whose content is stored earlier too",
 }
 
 
-def faults_for(role: str) -> Flaw:
+def faults_for(role: str) -> Issue:
     """The flaws that stop a loader or distort a result. The others are only notes."""
     # Predictions are reported by id, whereas training never looks at one.
-    notes = Flaw.CUT_TEXT | Flaw.DUPLICATE | (Flaw.REPEATED_ID if role == "train" else Flaw(0))
+    notes = Issue.CUT_TEXT | Issue.DUPLICATE | (Issue.REPEATED_ID if role == "train" else Issue(0))
     return ~notes
 
 
@@ -86,9 +86,9 @@ class Reasons:
 
     def __init__(self, most: int) -> None:
         self.most = most
-        self.by_flaw: dict[Flaw, dict[int, str]] = {}
+        self.by_flaw: dict[Issue, dict[int, str]] = {}
 
-    def add(self, flaw: Flaw, index: int, reason: str) -> None:
+    def add(self, flaw: Issue, index: int, reason: str) -> None:
         """Indexes must not decrease from call to call."""
         if len(known := self.by_flaw.setdefault(flaw, {})) < self.most:
             known.setdefault(index, reason)

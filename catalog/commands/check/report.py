@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 
 from catalog.api import build_mapper
 from catalog.commands.check.contents import FEATURES, IMAGE
-from catalog.commands.check.fields import Ruler, ruler_for
+from catalog.commands.check.fields import TokenCounter, ruler_for
 from catalog.commands.check.findings import (
     PHRASES,
     Example,
     Finding,
-    Flaw,
+    Issue,
     Report,
     counted,
     faults_for,
@@ -45,7 +45,7 @@ _SIDES = {
 }
 
 
-def summarise(scan: Scan, ruler: Ruler | None) -> dict[str, Any]:
+def summarise(scan: Scan, ruler: TokenCounter | None) -> dict[str, Any]:
     """Has a key only for what the dataset holds."""
     summary: dict[str, Any] = {}
     contents = scan.contents[readable(scan)]
@@ -89,7 +89,7 @@ def _spread(values: ArrayLike, counts: ArrayLike) -> dict[str, int]:
     }
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     report: Report
     sound: Indices  #: The checked records that have no fault.
 
@@ -98,11 +98,11 @@ class Verdict(NamedTuple):
 class _Checked:
     entry: Entry
     findings: list[Finding] = field(default_factory=list)  #: About the dataset as a whole.
-    ruler: Ruler | None = None
+    ruler: TokenCounter | None = None
     scan: Scan | None = None
 
 
-def check_datasets(entries: Sequence[Entry], options: Options) -> list[Verdict]:
+def check_datasets(entries: Sequence[Entry], options: Options) -> list[CheckResult]:
     """All ranks must call this. The main one gets a verdict for each entry, the others none."""
     ranks = Ranks(abridge([entry.name for entry in entries]))
     checked = [_check(entry, options, ranks) for entry in entries]
@@ -158,16 +158,16 @@ def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
             yield Finding("wrong_count", "fault", message)
 
 
-def _verdict(checked: _Checked, evaluations: list[Scan]) -> Verdict:
+def _verdict(checked: _Checked, evaluations: list[Scan]) -> CheckResult:
     entry, scanned, findings = checked.entry, checked.scan, [*checked.findings]
     if scanned is None:
-        return Verdict(Report(entry.name, entry.role, findings=findings), np.empty(0, np.int64))
+        return CheckResult(Report(entry.name, entry.role, findings=findings), np.empty(0, np.int64))
     mark_repeated_ids(scanned)
     mark_duplicates(scanned)
     mark_feature_widths(scanned)
     phrases = dict(PHRASES)
     if entry.role == "train" and (names := mark_overlap(scanned, evaluations)):
-        phrases[Flaw.OVERLAP] += f": {abridge(names)}"
+        phrases[Issue.OVERLAP] += f": {abridge(names)}"
 
     flaws = scanned.fields["flaws"] | scanned.contents["flaws"][scanned.content_of]
     faults = faults_for(entry.role)
@@ -184,10 +184,10 @@ def _verdict(checked: _Checked, evaluations: list[Scan]) -> Verdict:
     sound = scanned.indices[flaws & faults.value == 0]
     counts = len(scanned.records), len(scanned.indices), len(sound)
     summary = summarise(scanned, checked.ruler)
-    return Verdict(Report(entry.name, entry.role, *counts, findings, summary), sound)
+    return CheckResult(Report(entry.name, entry.role, *counts, findings, summary), sound)
 
 
-def _examples(scanned: Scan, flaw: Flaw) -> list[Example]:
+def _examples(scanned: Scan, flaw: Issue) -> list[Example]:
     examples = []
     for index, reason in scanned.reasons.by_flaw.get(flaw, {}).items():
         selection = scanned.records.select(np.array([index]))

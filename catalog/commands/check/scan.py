@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catalog.commands.check.contents import CONTENTS, FEATURES, NOTHING, read_contents
-from catalog.commands.check.fields import FIELDS, FieldReader, Ruler, Tallies, stored_id
-from catalog.commands.check.findings import Flaw, Reasons
+from catalog.commands.check.fields import FIELDS, FieldReader, Tallies, TokenCounter, stored_id
+from catalog.commands.check.findings import Issue, Reasons
 from catalog.config.entry import Entry
 from catalog.core.progress import progress
 from catalog.core.rng import Indices
@@ -67,7 +67,7 @@ class Scan:
 
 
 def scan(
-    entry: Entry, records: Records, ruler: Ruler | None, options: Options, ranks: Ranks
+    entry: Entry, records: Records, ruler: TokenCounter | None, options: Options, ranks: Ranks
 ) -> Scan | None:
     """Every rank takes part, and the main one gets the result."""
     indices = _chosen(len(records), options)
@@ -153,19 +153,19 @@ def _interleave(shares: list[_Rows]) -> _Rows:
 def mark_repeated_ids(scan: Scan) -> None:
     earliest, named = earliest_equal(scan.fields["id"]), scan.fields["named"]
     slots = np.flatnonzero(named != named[earliest])
-    scan.fields["flaws"][slots] |= Flaw.REPEATED_ID.value
+    scan.fields["flaws"][slots] |= Issue.REPEATED_ID.value
     for slot in slots[: scan.reasons.most]:
         selection = scan.records.select(scan.indices[[slot]])
         id_ = stored_id(selection.records[0], selection.shards[selection.places[0, 0]])
         reason = f"record {scan.indices[earliest[slot]]} has the id {id_!r} too"
-        scan.reasons.add(Flaw.REPEATED_ID, int(scan.indices[slot]), reason)
+        scan.reasons.add(Issue.REPEATED_ID, int(scan.indices[slot]), reason)
 
 
 def mark_duplicates(scan: Scan) -> None:
     rows = readable(scan)
     earliest = rows[earliest_equal(scan.contents["digest"][rows])]
     copies, originals = rows[earliest != rows], earliest[earliest != rows]
-    _mark(scan, Flaw.DUPLICATE, copies, lambda n: f"it equals record {_index(scan, originals[n])}")
+    _mark(scan, Issue.DUPLICATE, copies, lambda n: f"it equals record {_index(scan, originals[n])}")
 
 
 def mark_feature_widths(scan: Scan) -> None:
@@ -175,7 +175,7 @@ def mark_feature_widths(scan: Scan) -> None:
         return
     widths = scan.contents["width"]
     odd = rows[widths[rows] != (usual := np.bincount(widths[rows]).argmax())]
-    _mark(scan, Flaw.FEATURE_WIDTH, odd, lambda n: f"it has {widths[odd[n]]} a frame, not {usual}")
+    _mark(scan, Issue.FEATURE_WIDTH, odd, lambda n: f"it has {widths[odd[n]]} a frame, not {usual}")
 
 
 def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
@@ -201,18 +201,18 @@ def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
         other = evaluations[splits[found[n]]]
         return f"it equals record {_index(other, twins[found[n]])} of {other.records.name}"
 
-    _mark(training, Flaw.OVERLAP, rows[found], reason)
+    _mark(training, Issue.OVERLAP, rows[found], reason)
     return names
 
 
 def readable(scan: Scan) -> Indices:
     """The rows of `contents` that have a size and a digest."""
-    unread = (Flaw.MISSING | Flaw.DAMAGED | Flaw.OVERSIZED).value
+    unread = (Issue.MISSING | Issue.DAMAGED | Issue.OVERSIZED).value
     contents = scan.contents
     return np.flatnonzero((contents["medium"] != NOTHING) & (contents["flaws"] & unread == 0))
 
 
-def _mark(scan: Scan, flaw: Flaw, rows: Indices, reason: Callable[[int], str]) -> None:
+def _mark(scan: Scan, flaw: Issue, rows: Indices, reason: Callable[[int], str]) -> None:
     scan.contents["flaws"][rows] |= flaw.value
     for number, row in enumerate(rows[: scan.reasons.most].tolist()):
         scan.reasons.add(flaw, _index(scan, row), reason(number))

@@ -11,7 +11,7 @@ from catalog.commands.entry_text import entry_as_yaml, settings_of
 from catalog.commands.options import Name, Size, Timeout, Workers, expanded
 from catalog.commands.output import prepare
 from catalog.core.cancellation import TIMEOUT
-from catalog.core.errors import CatalogError, ConfigError, naming
+from catalog.core.errors import CatalogError, ConfigError, error_context
 from catalog.core.progress import printable, progress
 from catalog.records.registry import entry_of, get
 
@@ -53,7 +53,7 @@ def pack(
     rows = RowMaker.of(get(name), storage)
     stem = (stem or name.replace("/", "_")).removesuffix(".arrow")
     shards = plan_shards(rows, out_dir.absolute(), stem, shard_size)
-    with naming(name, CatalogError):
+    with error_context(name, CatalogError):
         prepare(shards[-1].path)
     refuse_overwrites(rows, shards, force=force)
 

@@ -19,7 +19,7 @@ from catalog.mappers import Mapper
 from catalog.mappers.base import takes_key
 from catalog.mappers.collation import Batch
 from catalog.mappers.image import ImageMapper
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.storage.shard import Record
 from catalog.text.clip import END, START, ClipTokenizer
 from catalog.video.features import features_of
@@ -104,7 +104,7 @@ def _text(tokenizer: Any, ids: list[int]) -> str:
     return tokenizer.decode(ids)
 
 
-def stored_panel(selection: Selection) -> Panel:
+def stored_panel(selection: RecordSelection) -> Panel:
     """Of a selection of one record."""
     [record] = selection.records
     panel = Panel(texts=[("caption", caption) for caption in record.get("captions", [])])
@@ -120,7 +120,7 @@ def stored_panel(selection: Selection) -> Panel:
     return panel
 
 
-def _stored_pictures(selection: Selection) -> list[Picture]:
+def _stored_pictures(selection: RecordSelection) -> list[Picture]:
     shard = selection.shards[selection.places[0, 0]]
     if "image" in shard.columns:
         [(slot, stored)] = selection.images()

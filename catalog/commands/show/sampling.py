@@ -8,7 +8,7 @@ from catalog.commands.show.cards import Card
 from catalog.commands.show.panels import mapped_panel, stored_panel
 from catalog.core.errors import ConfigError
 from catalog.core.progress import progress
-from catalog.core.rng import Indices, Stream
+from catalog.core.rng import Indices, KeyedRng
 from catalog.mappers import Mapper
 from catalog.records.registry import metadata
 from catalog.records.sequence import Records
@@ -34,7 +34,7 @@ def make_cards(
 ) -> list[Card]:
     """With the random draws that a loader of this seed makes in this epoch."""
     classes = getattr(metadata(records.name), "thing_classes", ())
-    keys = Stream.of_records(seed, epoch, indices).keys.tolist()
+    keys = KeyedRng.of_records(seed, epoch, indices).keys.tolist()
     cards = []
     with progress(f"Drawing {records.name}", len(indices), "records") as advance:
         for index, key in zip(indices.tolist(), keys, strict=True):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from catalog.core.cancellation import checkpoint, stop_flag
+from catalog.core.cancellation import cancel_flag, raise_if_cancelled
 
 #: The status of an image that the kernel has not reached. Success is 0.
 PENDING = -1
@@ -69,7 +69,7 @@ def run(
     The loader can stop the call between two images. If it hangs, `name` names the image in work.
     """
     statuses = np.full(count, PENDING, np.int64)
-    checkpoint(name and (lambda: name(int((statuses == PENDING).argmax()))))
-    function(*arguments, statuses, stop_flag())
-    checkpoint()
+    raise_if_cancelled(name and (lambda: name(int((statuses == PENDING).argmax()))))
+    function(*arguments, statuses, cancel_flag())
+    raise_if_cancelled()
     return statuses

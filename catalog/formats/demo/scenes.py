@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from catalog.core.rng import Indices, Stream, derive, permute
+from catalog.core.rng import Indices, KeyedRng, derive, permute
 
 SEED = 2024
 
@@ -107,7 +107,7 @@ def draw_scenes(ids: Indices) -> Iterator[pa.RecordBatch]:
     """No scene occurs twice, within a split or across them, so each caption has one image."""
     for some in np.array_split(ids, 10):
         chosen = choose_scenes(some)
-        rng = Stream.of_records(SEED, 0, some)
+        rng = KeyedRng.of_records(SEED, 0, some)
         wording = rng.fork("captions").uniform(len(_SENTENCES)).tolist()
         placing = rng.fork("pictures").uniform(6).tolist()
         yield pa.record_batch(
@@ -120,7 +120,7 @@ def draw_scenes(ids: Indices) -> Iterator[pa.RecordBatch]:
 
 
 def draw_questions(ids: Indices) -> Iterator[pa.RecordBatch]:
-    scenes, rng = choose_scenes(ids), Stream.of_records(SEED, 0, ids)
+    scenes, rng = choose_scenes(ids), KeyedRng.of_records(SEED, 0, ids)
     asked = [*map(_ask, scenes, rng.fork("questions").uniform(3).tolist())]
     yield pa.record_batch(
         {

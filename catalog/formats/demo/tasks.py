@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from catalog.core.rng import Indices, Stream, derive, permute
+from catalog.core.rng import Indices, KeyedRng, derive, permute
 from catalog.formats.classes import Classes
 from catalog.formats.demo.scenes import (
     BACKGROUNDS,
@@ -47,7 +47,7 @@ _Points = list[tuple[float, float]]
 def draw_classes(ids: Indices) -> Iterator[pa.RecordBatch]:
     """The classes take turns, so any ten consecutive rows hold all of them."""
     labels = ids % len(_KINDS)
-    draws = Stream.of_records(SEED, 0, ids).fork("classes").uniform(5).tolist()
+    draws = KeyedRng.of_records(SEED, 0, ids).fork("classes").uniform(5).tolist()
     pixels = np.stack([*map(_class_picture, labels.tolist(), draws)]).transpose(0, 3, 1, 2)
     yield labelled_rows(pixel_array(pixels), labels, CLASSES)
 
@@ -66,7 +66,7 @@ def _class_picture(label: int, draws: list[float]) -> NDArray[np.uint8]:
 def draw_clips(ids: Indices) -> Iterator[pa.RecordBatch]:
     """No clip occurs twice, within a split or across them."""
     clips = [*product(COLOURS, OUTLINES, BACKGROUNDS, DIRECTIONS, SPEEDS)]
-    rng, width = Stream.of_records(SEED, 0, ids), len(MARKS) + 4
+    rng, width = KeyedRng.of_records(SEED, 0, ids), len(MARKS) + 4
     lengths = _FRAMES.start + rng.fork("frames").integers(len(_FRAMES))[:, 0]
     noises = (2 * rng.fork("noise").uniform(_FRAMES.stop * width) - 1) * _NOISE
     captions, features = [], []
@@ -124,7 +124,7 @@ _THING_SENTENCES = (
 def draw_things(ids: Indices) -> Iterator[pa.RecordBatch]:
     scenes = [*product(permutations(_THINGS, 2), product(COLOURS, repeat=2), BACKGROUNDS)]
     chosen = permute(ids, len(scenes), derive(SEED, "things"))
-    draws = Stream.of_records(SEED, 0, ids).fork("things").uniform(3).tolist()
+    draws = KeyedRng.of_records(SEED, 0, ids).fork("things").uniform(3).tolist()
     images, captions = [], []
     for number, (wording, *heights) in zip(chosen, draws, strict=True):
         things, colours, background = scenes[number]

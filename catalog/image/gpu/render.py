@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from catalog.core.columnar import arange, table_of
-from catalog.core.rng import Indices, Stream
+from catalog.core.rng import Indices, KeyedRng
 from catalog.image.batch import Plan, copy_pixels, render_group
 from catalog.image.decode import Headers, read_headers
 from catalog.image.geometry import Stretch
@@ -38,7 +38,7 @@ def check_device(device: torch.device) -> None:
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         image = decode.decode_known_good(device)
         found = locate([image])
-        windows = Stretch((8, 8)).windows(Stream.of_key(0), found.heights, found.widths)
+        windows = Stretch((8, 8)).windows(KeyedRng.of_key(0), found.heights, found.widths)
         batch = torch.empty((1, 3, 8, 8), dtype=torch.uint8, device=device)
         resize_into(batch, arange(1), found, windows, np.array([False]), "bilinear", None)
         batch.cpu()  # Waits for the launches, and so raises their errors.

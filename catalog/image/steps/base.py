@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from catalog.core.cancellation import checkpoint
-from catalog.core.rng import Stream
+from catalog.core.cancellation import raise_if_cancelled
+from catalog.core.rng import KeyedRng
 from catalog.image.geometry import Size
 from catalog.image.memory import empty, upload
 
@@ -52,7 +52,7 @@ class Step(Protocol[Params]):
     #: False for a step on uint8 pixels; True for one that follows normalisation.
     normalized: ClassVar[bool]
 
-    def draw(self, rng: Stream, size: Size) -> Params:
+    def draw(self, rng: KeyedRng, size: Size) -> Params:
         """Parameters for `len(rng)` images of this size. Give each step its own fork."""
         ...
 
@@ -105,7 +105,7 @@ def run_schedule(images: Tensor, schedule: Schedule, kernels: Sequence[Kernel]) 
     for choices, arguments in zip(schedule.choices.T, schedule.arguments.T, strict=True):
         for choice in np.unique(choices[choices != SKIP]):
             for rows in _chunks(np.flatnonzero(choices == choice), images):
-                checkpoint()
+                raise_if_cancelled()
                 _update(result, rows, kernels[choice], arguments[rows])
     return result
 
@@ -124,7 +124,7 @@ def _update(images: Tensor, rows: Integers, kernel: Kernel, arguments: Values) -
         images.index_copy_(0, index, changed)
 
 
-def normal(rng: Stream, count: int = 1) -> Values:
+def normal(rng: KeyedRng, count: int = 1) -> Values:
     """`[B, count]` draws, by the Box-Muller transform."""
     radii = np.sqrt(-2 * np.log(1 - rng.fork("radius").uniform(count)))
     return radii * np.cos(2 * np.pi * rng.fork("angle").uniform(count))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from catalog.config.schema import plain
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.geometry import Size
 from catalog.image.options import Range, require_number, require_range, settle
 from catalog.image.steps.base import (
@@ -158,7 +158,7 @@ class ColorJitter:
             hue=_turns("color_jitter: hue", self.hue),
         )
 
-    def draw(self, rng: Stream, size: Size) -> Schedule:
+    def draw(self, rng: KeyedRng, size: Size) -> Schedule:
         """The choices 0 to 3 stand for the options, in their order."""
         least, most = np.array([self.brightness, self.contrast, self.saturation, self.hue]).T
         amounts = least + (most - least) * rng.fork("amount").uniform(len(_KERNELS))
@@ -197,7 +197,7 @@ class Lighting:
     def __post_init__(self) -> None:
         settle(self, std=require_number("lighting: std", self.std, 0))
 
-    def draw(self, rng: Stream, size: Size) -> Values:
+    def draw(self, rng: KeyedRng, size: Size) -> Values:
         """`[B, 3]` offsets on the 0-255 scale."""
         weights = normal(rng, 3) * self.std * _EIGENVALUES
         # Not a matrix product: BLAS rounds differently for different numbers of rows.

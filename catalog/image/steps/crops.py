@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from catalog.core.errors import ConfigError
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.geometry import Size
 from catalog.image.memory import upload
 from catalog.image.options import require_number, require_size, require_whole, settle
@@ -61,7 +61,7 @@ class Flip:
     def __post_init__(self) -> None:
         settle(self, p=require_number("flip: p", self.p, 0, 1))
 
-    def draw(self, rng: Stream, size: Size) -> NDArray[np.bool_]:
+    def draw(self, rng: KeyedRng, size: Size) -> NDArray[np.bool_]:
         """`[B]`: whether each image is mirrored."""
         return rng.uniform()[:, 0] < self.p
 
@@ -80,7 +80,7 @@ class Crop:
     def __post_init__(self) -> None:
         settle(self, size=require_size("crop: size", self.size))
 
-    def draw(self, rng: Stream, size: Size) -> Crops:
+    def draw(self, rng: KeyedRng, size: Size) -> Crops:
         height, width = require_size("crop: size", self.size)
         if height > size[0] or width > size[1]:
             raise ConfigError(
@@ -112,7 +112,7 @@ class PadCrop:
             size=None if self.size is None else require_size("pad_crop: size", self.size),
         )
 
-    def draw(self, rng: Stream, size: Size) -> Crops:
+    def draw(self, rng: KeyedRng, size: Size) -> Crops:
         """Corners are counted in the padded image."""
         height, width = require_size("pad_crop: size", self.size or size)
         rows, columns = (side + 2 * self.padding for side in size)

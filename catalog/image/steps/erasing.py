@@ -10,7 +10,7 @@ from torch import Tensor
 
 from catalog.config.schema import plain
 from catalog.core.errors import ConfigError, require_choice
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.geometry import Size
 from catalog.image.memory import upload
 from catalog.image.options import (
@@ -48,7 +48,7 @@ class Cutout:
     def __post_init__(self) -> None:
         settle(self, length=require_whole("cutout: length", self.length, 0))
 
-    def draw(self, rng: Stream, size: Size) -> Squares:
+    def draw(self, rng: KeyedRng, size: Size) -> Squares:
         rows = rng.fork("row").integers(size[0])[:, 0]
         columns = rng.fork("column").integers(size[1])[:, 0]
         return Squares(rows - self.length // 2, columns - self.length // 2)
@@ -107,7 +107,7 @@ class RandomErasing:
             ratio=require_range("random_erasing: ratio", self.ratio, 0.001),
         )
 
-    def draw(self, rng: Stream, size: Size) -> list[Boxes]:
+    def draw(self, rng: KeyedRng, size: Size) -> list[Boxes]:
         """Every image's first box, then every image's second, and so on."""
         least, most = _counts(self.count)
         counts = least + rng.fork("count").integers(most - least + 1)[:, 0]
@@ -123,7 +123,9 @@ class RandomErasing:
             self._erase(images, boxes)
         return images
 
-    def _boxes(self, rng: Stream, size: Size, counts: Integers, wanted: NDArray[np.bool_]) -> Boxes:
+    def _boxes(
+        self, rng: KeyedRng, size: Size, counts: Integers, wanted: NDArray[np.bool_]
+    ) -> Boxes:
         """Takes the first of several attempts that is smaller than the image, or else none."""
         (least, most), (flattest, tallest) = self.scale, self.ratio
         shares = least + (most - least) * rng.fork("area").uniform(_ATTEMPTS)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from catalog.config.schema import plain
 from catalog.core.errors import ConfigError, require_choice, require_count
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.geometry import Size
 from catalog.image.options import MOST_REPEATS, require_number, require_whole, settle
 from catalog.image.steps.base import SKIP, Integers, Kernel, Schedule, Values, normal, run_schedule
@@ -237,7 +237,7 @@ class RandAugment:
         names = parse_policy(self.policy).operations
         return [(name, interpolation) for name in names for interpolation in self._interpolations]
 
-    def draw(self, rng: Stream, size: Size) -> Schedule:
+    def draw(self, rng: KeyedRng, size: Size) -> Schedule:
         policy, ways = parse_policy(self.policy), len(self._interpolations)
         chosen = _choose(rng.fork("operation"), policy)
         levels = _magnitudes(rng.fork("magnitude"), policy) / _FULL_MAGNITUDE
@@ -262,7 +262,7 @@ class RandAugment:
         return ("bilinear", "bicubic") if self.interpolation == "random" else (self.interpolation,)
 
 
-def _choose(rng: Stream, policy: Policy) -> Integers:
+def _choose(rng: KeyedRng, policy: Policy) -> Integers:
     if policy.weights is None:
         return rng.integers(len(policy.operations), policy.layers)
     # Exponential waiting times finish in the order of weighted draws without replacement.
@@ -270,7 +270,7 @@ def _choose(rng: Stream, policy: Policy) -> Integers:
     return waits.argsort(axis=1, kind="stable")[:, : policy.layers]
 
 
-def _magnitudes(rng: Stream, policy: Policy) -> Values:
+def _magnitudes(rng: KeyedRng, policy: Policy) -> Values:
     if policy.deviation is None:
         magnitudes = policy.magnitude * rng.uniform(policy.layers)
     else:

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from catalog.core.errors import ConfigError, require_choice, require_count
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
 from catalog.mappers.base import ADDRESS, require_flags
@@ -15,7 +15,7 @@ from catalog.mappers.image import ImageMapper
 from catalog.mappers.noun_prompts.entities import VocabularyChoice, load_vocabulary
 from catalog.mappers.noun_prompts.nouns import WORD_TYPES, NounCache, Tagger, draw_prompts
 from catalog.mappers.noun_prompts.pairing import CrossImages
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 from catalog.text.clip import ClipTokenizer
 from catalog.text.templates import template_set
@@ -96,7 +96,7 @@ class NounPromptsMapper(ImageMapper):
         if self._nouns:
             self._nouns = self._nouns.filled_with(records)
 
-    def map_batch(self, selection: Selection, rng: Stream, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
         captions = self._captions.choose(selection, rng.fork("caption") if self.train else None)
         batch = join_fields(selection.fields(without=_CONSUMED))
         batch |= self._image_fields(selection, rng, target) | {
@@ -113,7 +113,7 @@ class NounPromptsMapper(ImageMapper):
             batch |= self._crossed(self._cross, selection, captions, rng.fork("cross"), target)
         return batch | self._absent()
 
-    def split(self, batch: Batch, selection: Selection) -> list[Sample]:
+    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
         samples = super().split({k: v for k, v in batch.items() if v is not None}, selection)
         as_strings = self.train and self._use_entity and self._use_distilbert
         return [s | dict.fromkeys(_TOKEN_KEYS) for s in samples] if as_strings else samples
@@ -131,7 +131,7 @@ class NounPromptsMapper(ImageMapper):
         }
         return {key: None for keys in is_absent if self.train and is_absent[keys] for key in keys}
 
-    def _prompts(self, selection: Selection, captions: list[str], rng: Stream) -> Batch:
+    def _prompts(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Batch:
         batch: Batch = {"prompts": [[caption] for caption in captions]}
         if self._nouns:
             nouns, positions = map(list, zip(*self._nouns.nouns(captions), strict=True))
@@ -143,7 +143,7 @@ class NounPromptsMapper(ImageMapper):
             tokens = {key: rows.unflatten(0, (len(captions), -1)) for key, rows in tokens.items()}
         return batch | tokens
 
-    def _masked(self, selection: Selection, captions: list[str], rng: Stream) -> Batch:
+    def _masked(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Batch:
         mentions = [self._vocabulary.find(caption) for caption in captions]
         templates = self._answer_templates
         numbers = rng.integers(len(templates))[:, 0].tolist()
@@ -162,9 +162,9 @@ class NounPromptsMapper(ImageMapper):
     def _crossed(
         self,
         source: CrossImages,
-        selection: Selection,
+        selection: RecordSelection,
         captions: list[str],
-        rng: Stream,
+        rng: KeyedRng,
         target: Target,
     ) -> Batch:
         with source.paired(selection, captions, rng) as cross:

@@ -14,12 +14,12 @@ import pyarrow as pa
 from catalog.core.errors import MissingDataError
 from catalog.core.extras import import_extra
 from catalog.core.progress import progress
-from catalog.core.rng import Indices, Stream
+from catalog.core.rng import Indices, KeyedRng
 from catalog.parallel.process_pool import parallel_map, process_count
 from catalog.records.derived import derived_table, runs, text_keys
 from catalog.records.sequence import Records
 from catalog.text.templates import fill
-from catalog.text.validation import fault_in
+from catalog.text.validation import validate_text
 
 _DOWNLOAD = "python -m nltk.downloader punkt_tab averaged_perceptron_tagger_eng"
 #: NLTK gives up on a text after some seconds, so a long one is cut, at a space if it has any.
@@ -164,8 +164,8 @@ class NounCache:
         for task in runs(part, _TASK):
             chosen = records[task.start : task.stop]
             captions = [text for record in chosen for text in record.get("captions", ())]
-            if fault_in(captions):  # The mapper will reject those, and name their records.
-                captions = [text for text in captions if not fault_in([text])]
+            if validate_text(captions):  # The mapper will reject those, and name their records.
+                captions = [text for text in captions if not validate_text([text])]
             keys = text_keys(captions)
             seen.update(int(keys[slot]) for slot, _ in self._cells(keys))
             new = {
@@ -186,7 +186,7 @@ def draw_prompts(
     nouns: Sequence[Sequence[str]],
     templates: Sequence[str],
     count: int,
-    rng: Stream,
+    rng: KeyedRng,
 ) -> list[list[str]]:
     """Each caption, then `count` of its nouns in templates. The caption fills any shortfall."""
     noun_draws = rng.fork("nouns").uniform(count).tolist()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catalog.core.errors import BadRecordError, ConfigError
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.mappers.noun_prompts.entities import Vocabulary
 from catalog.mappers.noun_prompts.partners import (
     FIELDS,
@@ -19,7 +19,7 @@ from catalog.mappers.noun_prompts.partners import (
     Partner,
     entities_of,
 )
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 
 
@@ -42,7 +42,9 @@ class Partners:
     def _index(self) -> EntityIndex:
         return EntityIndex(self.records, self._vocabulary)
 
-    def draw(self, selection: Selection, captions: Sequence[str], rng: Stream) -> list[Partner]:
+    def draw(
+        self, selection: RecordSelection, captions: Sequence[str], rng: KeyedRng
+    ) -> list[Partner]:
         """`captions` holds the one that each record shows. A malformed list rejects its record."""
         images, draws = self._images(selection).tolist(), rng.uniform(2).tolist()
         partners = []
@@ -59,7 +61,7 @@ class Partners:
                 partners.append(self._index.draw(record, images[slot], entities, draws[slot]))
         return partners
 
-    def select(self, selection: Selection, partners: Sequence[Partner]) -> Selection:
+    def select(self, selection: RecordSelection, partners: Sequence[Partner]) -> RecordSelection:
         """The partners' records, slot for slot."""
         positions = [partner.position for partner in partners]
         if all(position is None for position in positions):
@@ -90,7 +92,7 @@ class Partners:
 
 
 class Cross(NamedTuple):
-    selection: Selection
+    selection: RecordSelection
     captions: list[str]
     entities: list[str]
 
@@ -113,7 +115,9 @@ class CrossImages:
         self._bound = Partners(records, self._vocabulary)
 
     @contextmanager
-    def paired(self, selection: Selection, captions: Sequence[str], rng: Stream) -> Iterator[Cross]:
+    def paired(
+        self, selection: RecordSelection, captions: Sequence[str], rng: KeyedRng
+    ) -> Iterator[Cross]:
         """The partners of `selection`. One that the block rejects makes its record a bad one."""
         source = self._partners()
         partners = source.draw(selection, captions, rng.fork("partner"))

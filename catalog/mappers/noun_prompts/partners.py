@@ -16,7 +16,7 @@ from catalog.core.rng import Indices
 from catalog.mappers.noun_prompts.entities import Vocabulary
 from catalog.parallel.process_pool import parallel_map, process_count
 from catalog.records.derived import derived_table, runs, text_keys
-from catalog.records.selection import Selection
+from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 from catalog.storage.shard import Record, Shard
 
@@ -47,7 +47,7 @@ class ImageIdentity:
         folders = {f"{shard.images}/" for shard in records.shards if shard.images is not None}
         self._folders = sorted(folders, key=len, reverse=True)
 
-    def __call__(self, selection: Selection) -> Indices:
+    def __call__(self, selection: RecordSelection) -> Indices:
         keys = selection.image_keys().tolist()
         return text_keys(
             self._relative(str(record.get("file_name", key)))

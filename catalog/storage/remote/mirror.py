@@ -23,7 +23,7 @@ from catalog.storage.cache import cache_folder, cache_path, key_name
 DOWNLOADS = "downloads"
 
 
-class Want(msgspec.Struct, frozen=True):
+class RemotePattern(msgspec.Struct, frozen=True):
     """One path or pattern of an entry. Its names are normalised, and lie below the root."""
 
     #: "files" may be globs. An "optional" name is fetched only if it is a file.
@@ -35,9 +35,9 @@ class Want(msgspec.Struct, frozen=True):
         return self.kind == "files" and has_wildcard(name)
 
 
-class Note(msgspec.Struct):
+class Manifest(msgspec.Struct):
     root: str
-    want: Want
+    want: RemotePattern
     datasets: list[str] = []
     #: When the check began that the copy last passed, in ns. None while the copy is incomplete.
     checked: int | None = None
@@ -65,29 +65,29 @@ class Mirror:
     def transfer_lock(self) -> Path:
         return self.folder / "transfer.lock"
 
-    def note_path(self, want: Want) -> Path:
+    def note_path(self, want: RemotePattern) -> Path:
         return self.folder / "notes" / f"{key_name([want.kind, want.names])}.json"
 
-    def note(self, want: Want) -> Note | None:
+    def note(self, want: RemotePattern) -> Manifest | None:
         return self._read(self.note_path(want))
 
-    def notes(self) -> dict[Path, Note | None]:
+    def notes(self) -> dict[Path, Manifest | None]:
         """None stands for a damaged one."""
         return {path: self._read(path) for path in keyed(self.folder, "notes", ".json")}
 
-    def write(self, note: Note) -> None:
+    def write(self, note: Manifest) -> None:
         """Call this under `editing_notes`."""
         path = self.note_path(note.want)
         path.parent.mkdir(parents=True, exist_ok=True)
         with write_atomically(path) as file:
             file.write(msgspec.json.encode(note))
 
-    def is_complete(self, want: Want) -> bool:
+    def is_complete(self, want: RemotePattern) -> bool:
         """Whether the copy passed its last check, and has lost or gained nothing since."""
         note = self.note(want)
         return note is not None and note.checked is not None and note.extent == self.extent(note)
 
-    def extent(self, note: Note) -> tuple[int, int]:
+    def extent(self, note: Manifest) -> tuple[int, int]:
         """The number of files and their bytes. A large folder is only looked for, to open fast."""
         if note.is_large and note.want.kind == "folder":
             return sum((self.files / name).is_dir() for name in note.want.names), 0
@@ -97,7 +97,7 @@ class Mirror:
     def sizes(self, names: Iterable[str]) -> dict[str, int]:
         return sizes_of(f"{self.files}/{name}" for name in names if not name.endswith("/"))
 
-    def held(self, want: Want) -> Iterator[str]:
+    def held(self, want: RemotePattern) -> Iterator[str]:
         """The names of the local files that `want` covers, and of its folders, with a final "/"."""
         for name in want.names:
             if os.path.isfile(self.files / name):  # noqa: PTH113 (Path's raises for a long name.)
@@ -117,9 +117,9 @@ class Mirror:
             elif path.is_dir() and not any(path.iterdir()):
                 path.rmdir()
 
-    def _read(self, path: Path) -> Note | None:
+    def _read(self, path: Path) -> Manifest | None:
         try:
-            note = msgspec.json.decode(path.read_bytes(), type=Note)
+            note = msgspec.json.decode(path.read_bytes(), type=Manifest)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             return None
         # Clearing deletes what these names cover.

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from catalog.core.errors import CatalogError, ConfigError, DataError
 from catalog.core.extras import MissingExtraError, import_extra
 from catalog.core.url import Url
-from catalog.storage.remote.mirror import Want, has_wildcard, is_inside
+from catalog.storage.remote.mirror import RemotePattern, has_wildcard, is_inside
 
 PATIENCE = 30  #: Seconds of silence that end a request.
 MOST_CONNECTIONS = 100  #: aiohttp's own limit.
@@ -150,7 +150,7 @@ class Server(threading.local):
         self.url = url
         self._fs, self._top = connect(url)
 
-    def look_up(self, want: Want, name: str) -> list[RemoteFile]:
+    def look_up(self, want: RemotePattern, name: str) -> list[RemoteFile]:
         """All that one of `want`'s names covers. Nothing, if it does not exist."""
         if want.is_glob(name):
             return self._matches(name)
@@ -227,7 +227,7 @@ class Server(threading.local):
         return listing
 
 
-def require_listable(url: Url, want: Want) -> None:
+def require_listable(url: Url, want: RemotePattern) -> None:
     if url.is_http and (want.kind == "folder" or any(map(want.is_glob, want.names))):
         raise ConfigError(
             f"{url.public(want.text)} must be listed, which HTTP cannot do. Name each file, as in "

@@ -14,7 +14,7 @@ from catalog.core.url import Url
 from catalog.parallel.unordered import for_each
 from catalog.storage.cache import key_name, lease
 from catalog.storage.remote.download import outdated, transfer
-from catalog.storage.remote.mirror import Mirror, Note, Want, editing_notes
+from catalog.storage.remote.mirror import Manifest, Mirror, RemotePattern, editing_notes
 from catalog.storage.remote.server import RefusedError, RemoteFile, Server, require_listable
 
 WORKERS = 16
@@ -25,7 +25,7 @@ _QUIET_WAIT = 10  # Seconds. Ranks always queue for a moment.
 _RUN_BEGAN = time.time_ns()
 _is_local_only = ContextVar("is_local_only", default=False)
 
-_Listing = dict[Want, list[RemoteFile]]
+_Listing = dict[RemotePattern, list[RemoteFile]]
 
 
 class AbsentError(MissingDataError):
@@ -48,7 +48,12 @@ def offline() -> Iterator[None]:
 
 
 def fetch(
-    url: Url, wants: Sequence[Want], dataset: str, *, force: bool = False, workers: int = WORKERS
+    url: Url,
+    wants: Sequence[RemotePattern],
+    dataset: str,
+    *,
+    force: bool = False,
+    workers: int = WORKERS,
 ) -> list[RemoteFile]:
     """Make the mirror equal to the root in `wants`, and return what this call had to transfer.
 
@@ -91,7 +96,9 @@ def _in_turn(path: Path, url: Url) -> Iterator[None]:
         yield
 
 
-def _require_complete(url: Url, mirror: Mirror, wants: Sequence[Want], dataset: str) -> None:
+def _require_complete(
+    url: Url, mirror: Mirror, wants: Sequence[RemotePattern], dataset: str
+) -> None:
     """An optional file must have been asked for too, or we could not tell that there is none."""
     if lacking := [url.public(want.text) for want in wants if not mirror.is_complete(want)]:
         raise MissingDataError(
@@ -102,7 +109,7 @@ def _require_complete(url: Url, mirror: Mirror, wants: Sequence[Want], dataset: 
         _amend(url, mirror, wants, dataset)
 
 
-def _is_due(mirror: Mirror, want: Want, asked: int, asked_for_many: int) -> bool:
+def _is_due(mirror: Mirror, want: RemotePattern, asked: int, asked_for_many: int) -> bool:
     note = mirror.note(want)
     if note is None or note.checked is None:
         return True
@@ -111,7 +118,12 @@ def _is_due(mirror: Mirror, want: Want, asked: int, asked_for_many: int) -> bool
 
 
 def _update(
-    url: Url, mirror: Mirror, due: list[Want], wants: Sequence[Want], dataset: str, workers: int
+    url: Url,
+    mirror: Mirror,
+    due: list[RemotePattern],
+    wants: Sequence[RemotePattern],
+    dataset: str,
+    workers: int,
 ) -> list[RemoteFile]:
     began, server = time.time_ns(), Server(url)
     listing = _list(server, mirror, due, workers)
@@ -136,7 +148,7 @@ def _update(
     return [file for file in files if not file.name.endswith("/")]
 
 
-def _list(server: Server, mirror: Mirror, wants: list[Want], workers: int) -> _Listing:
+def _list(server: Server, mirror: Mirror, wants: list[RemotePattern], workers: int) -> _Listing:
     """Fails before any transfer if something is absent."""
     names = [(want, name) for want in wants for name in want.names]
     # Hashing a Want takes as long as it has names, so answers are filed by position.
@@ -164,29 +176,29 @@ def _list(server: Server, mirror: Mirror, wants: list[Want], workers: int) -> _L
     return {want: [file for _ in want.names for file in next(in_order)] for want in wants}
 
 
-def _differs(mirror: Mirror, want: Want, files: list[RemoteFile]) -> bool:
+def _differs(mirror: Mirror, want: RemotePattern, files: list[RemoteFile]) -> bool:
     return bool(outdated(mirror, files) or _surplus(mirror, want, files))
 
 
-def _surplus(mirror: Mirror, want: Want, files: list[RemoteFile]) -> set[str]:
+def _surplus(mirror: Mirror, want: RemotePattern, files: list[RemoteFile]) -> set[str]:
     """What the mirror holds and the root no longer does."""
     names = {file.name for file in files}
     folders = {name[: at + 1] for name in names for at, char in enumerate(name) if char == "/"}
     return set(mirror.held(want)) - names - folders
 
 
-def _amend(url: Url, mirror: Mirror, wants: Sequence[Want], dataset: str) -> None:
+def _amend(url: Url, mirror: Mirror, wants: Sequence[RemotePattern], dataset: str) -> None:
     """Note that `dataset` uses `wants`, before any of their files arrive."""
     if all((note := mirror.note(want)) and dataset in note.datasets for want in wants):
         return
     with editing_notes():
         for want in wants:
-            note = mirror.note(want) or Note(url.public(), want)
+            note = mirror.note(want) or Manifest(url.public(), want)
             note.datasets = sorted({*note.datasets, dataset})
             mirror.write(note)
 
 
-def _mark_incomplete(mirror: Mirror, wants: list[Want]) -> None:
+def _mark_incomplete(mirror: Mirror, wants: list[RemotePattern]) -> None:
     with editing_notes():
         for note in filter(None, map(mirror.note, wants)):
             note.checked = None

@@ -15,7 +15,7 @@ from PIL import Image
 
 import catalog
 from catalog.core import native
-from catalog.core.cancellation import StopEvent, Stopped, Watch
+from catalog.core.cancellation import CancelEvent, Cancelled, CancelToken
 from catalog.records import image_groups
 from catalog.storage.ipc import pixel_array
 from tests.support.capped import capped
@@ -151,11 +151,11 @@ def test_a_hung_file_is_named_and_a_stopped_call_reads_no_further(kernel, tmp_pa
     catalog.register(
         "mine", source={"format": "arrow", "files": [write_shard(tmp_path / "a", table)]}
     )
-    watch, ends = Watch(StopEvent()), []
+    watch, ends = CancelToken(CancelEvent()), []
 
     def load():
         watch.attach()
-        with pytest.raises(Stopped):
+        with pytest.raises(Cancelled):
             list(catalog.build_loader("mine", batch_size=3, workers=0))
         ends.append(True)
 

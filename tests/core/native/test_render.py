@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import catalog
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image import kernel as wrapper
 from catalog.image import resize
 from catalog.image.decode import read_header
@@ -68,7 +68,10 @@ def distances(ours, theirs):
 def test_noise_is_resized_as_by_pillow_with_or_without_simd(
     height, width, geometry, interpolation, flip, planar
 ):
-    pixels, window = noise(height, width), window_of(geometry, height, width, Stream.of_key(width))
+    pixels, window = (
+        noise(height, width),
+        window_of(geometry, height, width, KeyedRng.of_key(width)),
+    )
     ours = rendered(pixels, window, interpolation, flip, planar=planar)
     expected = pillow_window(Image.fromarray(pixels), window, interpolation)
 
@@ -99,7 +102,7 @@ def test_every_orientation_comes_out_upright_at_every_scale(
     file = turned(picture, orientation, quality=95, subsampling=0, **coding)
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
     crop = RandomResizedCrop(size, (0.7, 0.9))
-    window = window_of(crop, upright.height, upright.width, Stream.of_key(orientation))
+    window = window_of(crop, upright.height, upright.width, KeyedRng.of_key(orientation))
 
     ours = rendered(file, window, flip=True)
 
@@ -126,7 +129,7 @@ def test_real_photographs_stay_within_one_level_of_pillow(shared, interpolation,
     for n, path in enumerate(sorted((shared / "data/coco/val2017").iterdir())[:30]):
         picture = Image.open(path)
         geometry = (Stretch, RandomResizedCrop)[n % 2]((size, size))
-        window = window_of(geometry, picture.height, picture.width, Stream.of_key(n))
+        window = window_of(geometry, picture.height, picture.width, KeyedRng.of_key(n))
         ours = rendered(path.read_bytes(), window, interpolation)
         assert distances(ours, pillow_window(picture, window, interpolation)).mean() < 1
 

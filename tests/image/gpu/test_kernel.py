@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.image.geometry import CenterCrop, RandomResizedCrop, Stretch, window_of
 from tests.support.compare import pillow_window
 from tests.support.processes import run_code
@@ -43,7 +43,7 @@ def test_noise_of_any_size_is_within_one_level_of_pillow(device, shapes, geometr
     for height, width, flip in shapes:
         pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
         images.append(torch.from_numpy(pixels).permute(2, 0, 1))
-        windows.append(window_of(geometry, height, width, Stream.of_key(width)))
+        windows.append(window_of(geometry, height, width, KeyedRng.of_key(width)))
         kept = pillow_window(Image.fromarray(pixels), windows[-1], interpolation)
         expected.append(kept[:, ::-1] if flip else kept)
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from tests.support.data import photo
 
 
 def stream(count, seed=0):
-    return Stream.of_records(seed, 0, range(count))
+    return KeyedRng.of_records(seed, 0, range(count))
 
 
 def batch_of(pictures):

@@ -8,7 +8,7 @@ from PIL import Image
 from torchvision import transforms
 
 import catalog
-from catalog.core.rng import Stream
+from catalog.core.rng import KeyedRng
 from catalog.mappers.noun_prompts import nouns as noun_cache
 from catalog.mappers.noun_prompts.nouns import Tagger
 from catalog.mappers.noun_prompts.pairing import entity_index
@@ -37,7 +37,7 @@ def tagged(monkeypatch):
 
 
 def one_by_one(mapper, records):
-    keys = Stream.of_records(0, 0, range(len(records))).keys.tolist()
+    keys = KeyedRng.of_records(0, 0, range(len(records))).keys.tolist()
     samples = [mapper(record, key) for record, key in zip(records, keys, strict=True)]
     return mapper.collate(samples) | {"index": torch.arange(len(records))}
 

@@ -254,7 +254,7 @@ def test_a_note_cannot_have_files_outside_the_cache_deleted(two, command, cache_
     (outside := tmp_path / "outside").write_text("theirs")
     mirror = sync.Mirror(next(cache_dir.glob("downloads/*/")))
     for name in (str(outside), "../../../../outside"):
-        mirror.write(sync.Note("", sync.Want("files", name, (name,))))
+        mirror.write(sync.Manifest("", sync.RemotePattern("files", name, (name,))))
     command("cache", "--clear")
     assert outside.exists()
 
