@@ -15,8 +15,9 @@ from catalog.config.linking import merge_mapper
 from catalog.config.plugins import DEFAULT_MAPPERS, EVALUATORS, MAPPERS, construct
 from catalog.config.roots import Root, RootedPath
 from catalog.core.cancellation import TIMEOUT
-from catalog.core.errors import ConfigError, DataError, error_context, require_choice, suggest
+from catalog.core.errors import ConfigError, DataError, error_context, suggest
 from catalog.core.progress import progress
+from catalog.core.validation import require_choice
 from catalog.records.opened import Opener
 from catalog.records.registry import check_plugins, entry_of, metadata
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from catalog.config.roots import at_home
-from catalog.config.schema import VERSION, EntrySpec, FileSpec, RootSpec, convert, plain
+from catalog.config.schema import VERSION, EntrySpec, FileSpec, RootSpec, convert
 from catalog.config.yaml_text import read_yaml
 from catalog.core.errors import ConfigError, error_context
+from catalog.core.validation import plain
 
 _CLASS_LISTS = ("thing_classes", "stuff_classes", "class_names")
 

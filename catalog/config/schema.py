@@ -1,15 +1,13 @@
 """The keys of datasets.yaml, and their conversion from plain data. `None` means left out."""
 
-import os
 import re
-from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from catalog.core.errors import ConfigError, require_choice, suggest
-from catalog.core.limits import NESTING
+from catalog.core.errors import ConfigError, suggest
+from catalog.core.validation import require_choice
 
 VERSION = 1
 IMAGENET_CLASSES = "imagenet_1k"  #: As a value of `classes`, this names a list and not a file.
@@ -138,19 +136,6 @@ def convert(data: Any, spec: type[_Spec], where: str) -> _Spec:
         raise ConfigError(f"{where}: {error}") from None
     except msgspec.ValidationError as error:
         raise ConfigError(f"{where}: {_reword(str(error))}") from None
-
-
-def plain(value: Any, level: int = 0) -> Any:
-    """`value` with paths as text, and any mapping, sequence or array as a dict or a list."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, str | bytes) or not isinstance(value, Mapping | Sequence):
-        return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
-    if level >= NESTING.value:
-        raise ConfigError(f"{NESTING.refusal('a value holds itself, or has')}.")
-    if isinstance(value, Mapping):
-        return {key: plain(item, level + 1) for key, item in value.items()}
-    return [plain(item, level + 1) for item in value]
 
 
 def _checked(data: Any, spec: type[Spec]) -> Any:

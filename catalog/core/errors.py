@@ -1,12 +1,10 @@
 """Exception types, and the phrases that their messages share."""
 
 import difflib
-import operator
 import pickle
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 
 class CatalogError(Exception):
@@ -108,19 +106,3 @@ def abridge(items: list[str], most: int = 3) -> str:
     """The first few items, and how many more there are."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
-
-
-def require_count(name: str, value: Any, least: int) -> int:
-    """`value` as an int, provided that it is a whole number of at least `least`."""
-    with suppress(TypeError):
-        if not isinstance(value, bool) and (count := operator.index(value)) >= least:
-            return count
-    raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def require_choice(name: str, value: object, choices: Iterable[str]) -> str:
-    """`value` in lower case, provided that it is one of `choices`."""
-    choices = list(choices)
-    if isinstance(value, str) and value.lower() in choices:
-        return value.lower()
-    raise ConfigError(f"unknown {name} {value!r}. {suggest(value, choices)}")

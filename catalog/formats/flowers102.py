@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catalog.core.errors import DataError, abridge, require_choice
+from catalog.core.errors import DataError, abridge
+from catalog.core.validation import require_choice
 from catalog.formats.base import Format, SourceFiles
 from catalog.formats.classes import Classes, installed_names
 from catalog.formats.labelled import checked_labels, labelled_rows

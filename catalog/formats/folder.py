@@ -11,8 +11,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from catalog.config.plugins import FORMATS
-from catalog.core.errors import ConfigError, DataError, abridge, require_choice
+from catalog.core.errors import ConfigError, DataError, abridge
 from catalog.core.progress import printable
+from catalog.core.validation import require_choice
 from catalog.formats.base import Format, SourceFiles
 from catalog.formats.classes import Classes
 from catalog.formats.labelled import labelled_rows

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.config.schema import plain
 from catalog.core import native
 from catalog.core.columnar import arange
-from catalog.core.errors import ConfigError, require_choice
+from catalog.core.errors import ConfigError
+from catalog.core.validation import plain, require_choice
 from catalog.image import kernel
 from catalog.image.memory import empty, upload
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from catalog.core.errors import ConfigError
+from catalog.core.validation import require_range, require_whole
 from catalog.image.geometry import CenterCrop, Geometry, RandomResizedCrop, Size, Stretch
 from catalog.image.normalize import IMAGENET, Normalize
-from catalog.image.options import require_range, require_whole
 from catalog.image.steps import (
     ColorJitter,
     Flip,

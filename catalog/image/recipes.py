@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from catalog.config.schema import plain
-from catalog.core.errors import ConfigError, require_choice, suggest
+from catalog.core.errors import ConfigError, suggest
+from catalog.core.validation import plain, require_choice, require_size
 from catalog.image.geometry import Geometry
 from catalog.image.normalize import Normalize
-from catalog.image.options import require_size
 from catalog.image.presets import PRESETS, Draft, Frame
 from catalog.image.resize import INTERPOLATIONS
 from catalog.image.steps import STEPS, Crop, Cutout, Flip, PadCrop, Step

@@ -20,8 +20,8 @@ from detectron2.utils import comm
 from torch import nn
 
 from catalog.api import build_evaluator, build_loader, run_evaluation
-from catalog.config.schema import plain
-from catalog.core.errors import ConfigError, require_count
+from catalog.core.errors import ConfigError
+from catalog.core.validation import plain, require_count
 from catalog.loading import Loader
 from catalog.parallel.distributed import Ranks, rank_and_world_size
 from catalog.records.registry import is_ours, metadata, register

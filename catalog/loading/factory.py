@@ -14,7 +14,8 @@ from numbers import Real
 import torch
 
 from catalog.core import native
-from catalog.core.errors import ConfigError, require_choice, require_count
+from catalog.core.errors import ConfigError
+from catalog.core.validation import require_choice, require_count
 from catalog.image.pipeline import CPU, RecipePipeline, ResidentPixels, Target
 from catalog.loading.fetcher import BatchFetcher
 from catalog.loading.joint import JointFetcher, SearchFetcher

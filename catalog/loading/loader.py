@@ -10,8 +10,9 @@ from typing import Any, Self
 
 import msgspec
 
-from catalog.core.errors import BadRecordError, CatalogError, require_count
+from catalog.core.errors import BadRecordError, CatalogError
 from catalog.core.progress import printable
+from catalog.core.validation import require_count
 from catalog.loading.base import Fetcher, Position
 from catalog.loading.state import read_state
 from catalog.loading.workers import Workers

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from catalog.core.errors import ConfigError, DataError
+from catalog.core.errors import DataError
 from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import CPU, Target
 from catalog.mappers.collation import Batch, Sample, collate, rows_of
@@ -70,13 +70,6 @@ class BatchMapper(Mapper):
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         return collate(samples, without=ADDRESS)
-
-
-def require_flags(**flags: object) -> None:
-    """The text "false" would otherwise count as true."""
-    for name, value in flags.items():
-        if not isinstance(value, bool):
-            raise ConfigError(f"{name} must be true or false, not {value!r}.")
 
 
 def require_field(

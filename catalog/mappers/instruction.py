@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from catalog.core.errors import ConfigError, require_choice
+from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
+from catalog.core.validation import require_choice, require_flags
 from catalog.image.pipeline import Target
-from catalog.mappers.base import ADDRESS, require_field, require_flags
+from catalog.mappers.base import ADDRESS, require_field
 from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
 from catalog.records.selection import RecordSelection

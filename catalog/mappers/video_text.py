@@ -9,17 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.core.errors import (
-    BadRecordError,
-    ConfigError,
-    DataError,
-    require_choice,
-    require_count,
-)
+from catalog.core.errors import BadRecordError, ConfigError, DataError
 from catalog.core.rng import KeyedRng
+from catalog.core.validation import require_choice, require_count, require_flags
 from catalog.image.memory import empty
 from catalog.image.pipeline import Target
-from catalog.mappers.base import ADDRESS, BatchMapper, require_field, require_flags
+from catalog.mappers.base import ADDRESS, BatchMapper, require_field
 from catalog.mappers.captions import listed_captions
 from catalog.mappers.collation import Batch, Sample, caption_rows, collate
 from catalog.records.selection import RecordSelection

@@ -15,7 +15,8 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.distributed as dist
 
-from catalog.core.errors import CatalogError, ConfigError, picklable_error, require_count
+from catalog.core.errors import CatalogError, ConfigError, picklable_error
+from catalog.core.validation import require_count
 from catalog.parallel.cores import usable_cores
 
 _MOST_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.

@@ -16,7 +16,8 @@ import tokenizers
 import torch
 from torch import Tensor
 
-from catalog.core.errors import DataError, require_count
+from catalog.core.errors import DataError
+from catalog.core.validation import require_count
 
 START, END = 49406, 49407
 _ID_SIZE = 8

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from catalog.core.errors import ConfigError, require_count, suggest
+from catalog.core.errors import ConfigError, suggest
+from catalog.core.validation import require_count
 from catalog.text.tokenizers import Encoder, Ids, padding_token
 from catalog.text.validation import validate_text
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from catalog.core.errors import ConfigError, require_choice
+from catalog.core.errors import ConfigError
+from catalog.core.validation import require_choice
 from catalog.text.tokenizers import build_tokenizer
 from catalog.text.validation import validate_text
 

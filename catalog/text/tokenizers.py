@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.core.errors import ConfigError, require_count
+from catalog.core.errors import ConfigError
 from catalog.core.extras import import_extra
+from catalog.core.validation import require_count
 from catalog.text.clip import ClipTokenizer
 
 _KEYS = ("input_ids", "attention_mask")

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from catalog.core.errors import ConfigError, require_choice
+from catalog.core.errors import ConfigError
+from catalog.core.validation import require_choice
 
 KINDS = ("full", "textgen", "videogen")
 

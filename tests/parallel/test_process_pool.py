@@ -6,7 +6,8 @@ from itertools import count
 import psutil
 import pytest
 
-from catalog.core.errors import CatalogError, ConfigError, require_count
+from catalog.core.errors import CatalogError, ConfigError
+from catalog.core.validation import require_count
 from catalog.parallel.process_pool import parallel_map
 
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from catalog.commands.entry_text import entry_as_yaml
-from catalog.core.errors import CatalogError, ConfigError, require_choice
+from catalog.core.errors import CatalogError, ConfigError
 from catalog.core.progress import printable
+from catalog.core.validation import require_choice
 from catalog.records.registry import names
 from catalog.storage import inventory
 

@@ -29,12 +29,12 @@ from catalog.core.cancellation import TIMEOUT
 from catalog.core.errors import ConfigError
 from catalog.core.limits import PIXELS
 from catalog.core.progress import printable
-from catalog.core.rng import Indices
 from catalog.records.registry import entry_of
 from catalog.storage.paths import survey
 
 if TYPE_CHECKING:
     from catalog.commands.check.findings import Finding, Report
+    from catalog.core.rng import Indices
 
 
 _AT_ONCE = 65_536

@@ -14,8 +14,8 @@ from PIL import Image
 from catalog.api import mapper_options
 from catalog.config.entry import Entry
 from catalog.config.plugins import MAPPERS
-from catalog.core.errors import require_choice
 from catalog.core.rng import Indices
+from catalog.core.validation import require_choice
 from catalog.formats.arrow import SIZE_COLUMNS
 from catalog.image.decode import Pixels
 from catalog.image.geometry import Geometry, Size, Stretch, Window, is_identity, window_of

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from catalog.core.errors import require_choice
 from catalog.core.rng import Indices
+from catalog.core.validation import require_choice
 from catalog.formats.base import Format, SourceFiles
 from catalog.formats.classes import Classes
 from catalog.formats.demo.scenes import BACKGROUNDS, COLOURS, draw_questions, draw_scenes

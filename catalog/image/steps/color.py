@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.config.schema import plain
 from catalog.core.rng import KeyedRng
+from catalog.core.validation import Range, plain, require_number, require_range, settle
 from catalog.image.geometry import Size
-from catalog.image.options import Range, require_number, require_range, settle
 from catalog.image.steps.base import (
     SKIP,
     Schedule,

@@ -11,9 +11,9 @@ from torch.nn.functional import pad
 
 from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
+from catalog.core.validation import require_number, require_size, require_whole, settle
 from catalog.image.geometry import Size
 from catalog.image.memory import upload
-from catalog.image.options import require_number, require_size, require_whole, settle
 from catalog.image.steps.base import SKIP, Integers, Schedule, run_schedule
 
 

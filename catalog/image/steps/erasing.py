@@ -8,19 +8,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from catalog.config.schema import plain
-from catalog.core.errors import ConfigError, require_choice
+from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
-from catalog.image.geometry import Size
-from catalog.image.memory import upload
-from catalog.image.options import (
+from catalog.core.validation import (
     MOST_REPEATS,
     Range,
+    plain,
+    require_choice,
     require_number,
     require_range,
     require_whole,
     settle,
 )
+from catalog.image.geometry import Size
+from catalog.image.memory import upload
 from catalog.image.steps.base import Integers, blank_like, copy_of, normal_colors
 from catalog.image.steps.crops import spans
 

@@ -9,11 +9,18 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from catalog.config.schema import plain
-from catalog.core.errors import ConfigError, require_choice, require_count
+from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
+from catalog.core.validation import (
+    MOST_REPEATS,
+    plain,
+    require_choice,
+    require_count,
+    require_number,
+    require_whole,
+    settle,
+)
 from catalog.image.geometry import Size
-from catalog.image.options import MOST_REPEATS, require_number, require_whole, settle
 from catalog.image.steps.base import SKIP, Integers, Kernel, Schedule, Values, normal, run_schedule
 from catalog.image.steps.color import (
     auto_contrast,

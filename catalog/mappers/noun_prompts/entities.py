@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from catalog.config.roots import at_home
-from catalog.config.schema import plain
 from catalog.config.yaml_text import read_settings, read_yaml
 from catalog.core.errors import ConfigError, suggest
+from catalog.core.validation import plain
 from catalog.text.templates import SLOT
 
 #: The first ending that fits decides. Where spelling cannot tell (roofs, hooves), both are given.

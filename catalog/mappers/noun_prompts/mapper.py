@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
-from catalog.core.errors import ConfigError, require_choice, require_count
+from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
+from catalog.core.validation import require_choice, require_count, require_flags
 from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
-from catalog.mappers.base import ADDRESS, require_flags
+from catalog.mappers.base import ADDRESS
 from catalog.mappers.captions import CaptionReader, labels
 from catalog.mappers.collation import Batch, Sample, collate, join_fields
 from catalog.mappers.image import ImageMapper

@@ -1,0 +1,95 @@
+"""Checks of the options that users give. Each raises a ConfigError that names the option."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from catalog.core.errors import ConfigError, suggest
+from catalog.core.limits import NESTING
+
+Range = tuple[float, float]
+
+# Far above any real use. Past these, a typing error would exhaust the memory or overflow a float.
+MOST_SIDE = 16_384
+MOST_REPEATS = 100
+MOST_FACTOR = 1000
+
+
+def plain(value: Any, level: int = 0) -> Any:
+    """`value` with paths as text, and any mapping, sequence or array as a dict or a list."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str | bytes) or not isinstance(value, Mapping | Sequence):
+        return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    if level >= NESTING.value:
+        raise ConfigError(f"{NESTING.refusal('a value holds itself, or has')}.")
+    if isinstance(value, Mapping):
+        return {key: plain(item, level + 1) for key, item in value.items()}
+    return [plain(item, level + 1) for item in value]
+
+
+def require_count(name: str, value: Any, least: int) -> int:
+    """`value` as an int, provided that it is a whole number of at least `least`."""
+    with suppress(TypeError):
+        if not isinstance(value, bool) and (count := operator.index(value)) >= least:
+            return count
+    raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    """`value` in lower case, provided that it is one of `choices`."""
+    choices = list(choices)
+    if isinstance(value, str) and value.lower() in choices:
+        return value.lower()
+    raise ConfigError(f"unknown {name} {value!r}. {suggest(value, choices)}")
+
+
+def require_flags(**flags: object) -> None:
+    """The text "false" would otherwise count as true."""
+    for name, value in flags.items():
+        if not isinstance(value, bool):
+            raise ConfigError(f"{name} must be true or false, not {value!r}.")
+
+
+def settle(step: object, **options: object) -> None:
+    """Store checked options in a frozen step. Lists become tuples, so that it stays hashable."""
+    for name, value in options.items():
+        object.__setattr__(step, name, value)
+
+
+def require_number(name: str, value: object, least: float, most: float = MOST_FACTOR) -> float:
+    if _is_within(number := plain(value), least, most):
+        return float(number)
+    raise ConfigError(f"{name} must be a number from {least:g} to {most:g}, not {value!r:.60}.")
+
+
+def require_range(name: str, value: object, least: float, most: float = MOST_FACTOR) -> Range:
+    match plain(value):
+        case [low, high] if _is_within(low, least, most) and _is_within(high, low, most):
+            return float(low), float(high)
+    raise ConfigError(
+        f"{name} must be two numbers from {least:g} to {most:g}, the smaller first; "
+        f"not {value!r:.60}."
+    )
+
+
+def require_whole(name: str, value: object, least: int, most: int = MOST_SIDE) -> int:
+    if (count := require_count(name, plain(value), least)) > most:
+        raise ConfigError(f"{name} must be at most {most:,}, not {value!r:.60}.")
+    return count
+
+
+def require_size(name: str, value: object) -> tuple[int, int]:
+    match plain(value):
+        case [height, width]:
+            return require_whole(name, height, 1), require_whole(name, width, 1)
+        case list():
+            raise ConfigError(f"{name} must be one number or [height, width], not {value!r}.")
+    side = require_whole(name, value, 1)
+    return side, side
+
+
+def _is_within(value: object, least: float, most: float) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and least <= value <= most
