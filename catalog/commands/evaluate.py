@@ -1,6 +1,5 @@
 """`catalog eval`: a published model's score on a split."""
 
-import os
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
@@ -53,12 +52,12 @@ def _score(
 
     from catalog.integrations.models.factory import model_for
     from catalog.loading.transfer import resolve_device
-    from catalog.parallel.distributed import Ranks
+    from catalog.parallel.distributed import Ranks, launch_variables
 
     with Ranks(name).together():
         get(name)  # Missing data should not have to wait for the model's download.
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        own_gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        own_gpu = f"cuda:{launch_variables().local_rank}"
         place = resolve_device(own_gpu if device == "cuda" else device)
         model = model_for(metadata(name), model_name, place, recipe, templates)
     return evaluate(name, model, batch_size=batch_size, mapper=model.mapper)

@@ -59,20 +59,10 @@ def joined_ranks() -> Iterator[bool]:
 
     Whatever is printed meanwhile goes to stderr, so that stdout holds only the result.
     """
-    import torch.distributed as dist
+    from catalog.parallel.distributed import launch_variables, process_group
 
-    with _stdout_to_stderr():
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            yield True
-            return
-        try:
-            dist.init_process_group("gloo")  # Only results travel, and they are on the CPU.
-        except ValueError as error:
-            raise ConfigError(f"{error}. Start ranks with torchrun, or unset WORLD_SIZE.") from None
-        try:
-            yield dist.get_rank() == 0
-        finally:
-            dist.destroy_process_group()
+    with _stdout_to_stderr(), process_group():
+        yield launch_variables().rank == 0
 
 
 @contextmanager

@@ -23,7 +23,8 @@ from catalog.api import build_evaluator, build_loader, run_evaluation
 from catalog.core.errors import ConfigError
 from catalog.core.validation import plain, require_count
 from catalog.loading import Loader
-from catalog.parallel.distributed import Ranks, rank_and_world_size
+from catalog.loading.transfer import resolve_device
+from catalog.parallel.distributed import Ranks, launch_variables, rank_and_world_size
 from catalog.records.registry import is_ours, metadata, register
 
 # Below detectron2's logger, which is the one that its scripts set up.
@@ -138,7 +139,7 @@ def launch(main: Callable[[Namespace], object], args: Namespace) -> None:
         engine.launch(main, args.num_gpus, *machines, args=(args,))
         return
     if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(resolve_device(f"cuda:{launch_variables().local_rank}"))
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
     # detectron2 asks this group for the local rank, and only its own launcher sets it.
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(int(os.environ["LOCAL_WORLD_SIZE"]))

@@ -3,7 +3,6 @@
 import logging
 import multiprocessing
 import operator
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -25,7 +24,12 @@ from catalog.loading.transfer import resolve_device
 from catalog.loading.workers import Workers
 from catalog.mappers.base import BatchMapper, Mapper
 from catalog.mappers.image import ImageMapper
-from catalog.parallel.distributed import default_workers, has_process_group, rank_and_world_size
+from catalog.parallel.distributed import (
+    default_workers,
+    has_process_group,
+    launch_variables,
+    rank_and_world_size,
+)
 from catalog.records.sequence import Records
 from catalog.records.views import MixView
 
@@ -207,7 +211,7 @@ def _with_resident(
 
 def _order(records: Records, options: LoaderOptions) -> BatchSampler:
     rank, world_size = rank_and_world_size(options.rank, options.world_size)
-    has_peers = int(options.world_size or os.environ.get("WORLD_SIZE", 1)) > 1
+    has_peers = (options.world_size or launch_variables().world_size) > 1
     if has_peers and options.rank is None and not has_process_group():
         _log.warning(
             "%s: there is no process group, so every process loads the data of rank 0. "

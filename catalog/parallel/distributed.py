@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -31,6 +31,38 @@ _PATIENCE = timedelta(hours=2)
 _PARCEL = 1024
 
 _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class Launch(NamedTuple):
+    """What torchrun's variables say about this process. They need no process group."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+
+
+def launch_variables() -> Launch:
+    return Launch(
+        rank=int(os.environ.get("RANK", 0)),
+        world_size=int(os.environ.get("WORLD_SIZE", 1)),
+        local_rank=int(os.environ.get("LOCAL_RANK", 0)),
+    )
+
+
+@contextmanager
+def process_group() -> Iterator[None]:
+    """Join the ranks that torchrun has started, if any, for messages on the CPU."""
+    if launch_variables().world_size == 1:
+        yield
+        return
+    try:
+        dist.init_process_group("gloo")
+    except ValueError as error:
+        raise ConfigError(f"{error}. Start ranks with torchrun, or unset WORLD_SIZE.") from None
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
 
 
 def has_process_group() -> bool:

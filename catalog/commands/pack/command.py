@@ -1,7 +1,6 @@
 """`catalog pack`: write a dataset as Arrow shards."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,7 +43,7 @@ def pack(
         refuse_overwrites,
         write_shard,
     )
-    from catalog.parallel.distributed import default_workers
+    from catalog.parallel.distributed import default_workers, launch_variables
 
     entry = entry_of(name)
     _check_flags(max_side, quality, raw, size, recipe)
@@ -58,7 +57,7 @@ def pack(
     refuse_overwrites(rows, shards, force=force)
 
     # torchrun's variables suffice: ranks write different files and need not talk.
-    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    rank, ranks, _ = launch_variables()
     own = shards[rank::ranks]
     to_write = [s for s in own if force or not s.is_written() or (read_skipped(s) and not skip_bad)]
     workers = default_workers() if workers is None else workers
