@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 from catalog.core.errors import DataError
 from catalog.core.progress import progress
 from catalog.storage.atomic import write_atomically
-from catalog.storage.checksums import is_sealed, seal
+from catalog.storage.checksums import SEAL, is_sealed, seal
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -55,18 +55,19 @@ def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
 
 def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Path:
     """`path`, a `cache_path`, which `write` fills unless it is there and undamaged."""
-    _use(path, title)
+    lease(path)
     if is_sealed(path):
+        _add_title(path, title)
         return path
     from filelock import FileLock  # Its import takes longer than opening a cached table.
 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
+            # Before the build, so that `catalog cache` lists the draft of a killed process.
+            _add_title(path, title)
             if not is_sealed(path):  # Another process may have made it while we waited.
-                with write_atomically(path) as file:
-                    write(file)
-                seal(path)
+                _build(path, write)
     except OSError as error:
         if isinstance(error, DataError):
             raise
@@ -77,17 +78,29 @@ def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Pa
     return path
 
 
-def _use(path: Path, title: str) -> None:
-    """Make a `cache_path` known to `catalog cache`, and lease it. Call this before looking for it.
+def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
+    """Write and seal `path`. A failure leaves nothing behind. The caller holds the build lock."""
+    try:
+        with write_atomically(path) as file:
+            write(file)
+        seal(path)
+    except BaseException:
+        with suppress(OSError):
+            if not path.exists():  # An older file must stay listed, or it could not be cleared.
+                for suffix in (SEAL, TITLES, ".lock"):
+                    path.with_suffix(suffix).unlink(missing_ok=True)
+        raise
+
+
+def _add_title(path: Path, title: str) -> None:
+    """Make a `cache_path` known to `catalog cache`.
 
     `title` is one verb and the dataset or file that it applies to, as in "Indexing coco".
     """
-    lease(path)
     if title not in titles_of(path):
-        with suppress(OSError):  # A read-only cache still serves what it holds.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.with_suffix(TITLES).open("a") as file:
-                file.write(json.dumps(title) + "\n")
+        # A read-only cache still serves what it holds.
+        with suppress(OSError), path.with_suffix(TITLES).open("a") as file:
+            file.write(json.dumps(title) + "\n")
 
 
 def titles_of(path: Path) -> list[str]:

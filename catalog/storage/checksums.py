@@ -21,7 +21,7 @@ Stamp = tuple[int, int, int]
 _digests: dict[tuple[Path, Stamp], str] = {}
 
 
-_SUFFIX = ".seal"
+SEAL = ".seal"
 
 _READ_BYTES = 1 << 20
 
@@ -99,7 +99,7 @@ def seal(path: Path) -> None:
 def is_sealed(path: Path) -> bool:
     """Reads the file only if something has happened to it, so that opening stays instant."""
     try:
-        known = msgspec.json.decode(path.with_suffix(_SUFFIX).read_bytes(), type=_Seal)
+        known = msgspec.json.decode(path.with_suffix(SEAL).read_bytes(), type=_Seal)
         if (now := stamp(path)) == known.stamp:
             return True
         if _checksum(path) != known.checksum:
@@ -113,7 +113,7 @@ def is_sealed(path: Path) -> bool:
 
 def _write(path: Path, content: _Seal) -> None:
     # Readers write seals without the lock, so none may tidy away another's draft.
-    with write_atomically(path.with_suffix(_SUFFIX), drafts=path.parent) as file:
+    with write_atomically(path.with_suffix(SEAL), drafts=path.parent) as file:
         file.write(msgspec.json.encode(content))
 
 

@@ -1,11 +1,14 @@
+import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pyarrow as pa
 import pytest
 
 import catalog
+from tests.support.cli import invoke
 
 
 @pytest.fixture
@@ -29,6 +32,11 @@ def lines(tmp_path, monkeypatch):
 
 def texts():
     return [record["captions"][0] for record in catalog.get("mine")]
+
+
+def listed():
+    items = json.loads(invoke("cache", "--json"))["items"]
+    return [(item["kind"], item["for"], item["complete"]) for item in items]
 
 
 def test_readers_that_start_together_build_once_and_leave_the_source_alone(lines, tmp_path):
@@ -55,11 +63,37 @@ def test_a_deleted_or_damaged_table_is_rebuilt(lines, tmp_path, damage):
     assert texts() == ["one", "two"]
 
 
-def test_a_failed_build_leaves_no_table(lines, tmp_path):
+def test_a_failed_build_removes_its_own_files_and_no_others(lines, tmp_path):
+    tables = tmp_path / "cache/tables"
+    tables.mkdir(parents=True)
+    unfinished = {tables / f"{'a' * 32}.titles", tables / f".{'a' * 32}.arrow.0.partial"}
+    for path in unfinished:
+        path.write_text('"Decompressing other.arrow"\n')
     (tmp_path / "data/a.txt").write_text("one\ntwö", encoding="utf-8")
+
     with pytest.raises(UnicodeError):
         texts()
-    assert not list((tmp_path / "cache").rglob("*.arrow*"))
+
+    assert set(tables.iterdir()) == unfinished
+    assert listed() == [("copy", ["other.arrow"], False)]
+
+
+def test_a_build_that_waited_for_a_failed_one_is_listed(lines, tmp_path):
+    attempts = count()
+
+    @catalog.register_format("flaky")
+    def read(source):
+        if next(attempts) == 0:
+            time.sleep(0.2)
+            raise KeyError
+        return pa.table({"caption": ["one"]})
+
+    catalog.register("flaky", source={"format": "flaky"})
+    with ThreadPoolExecutor(2) as pool:
+        openings = [pool.submit(catalog.get, "flaky") for _ in range(2)]
+
+    assert {type(opening.exception()) for opening in openings} == {KeyError, type(None)}
+    assert listed() == [("index", ["flaky"], True)]
 
 
 def test_an_unusable_cache_folder_names_the_variable(lines, tmp_path):
