@@ -6,7 +6,7 @@ import msgspec
 import pyarrow as pa
 
 from catalog.core.errors import DataError
-from catalog.storage.cache import cached_table
+from catalog.storage.cache import CacheLabel, cached_table
 from catalog.storage.checksums import stamp
 from catalog.storage.ipc import MappedFile
 
@@ -22,7 +22,7 @@ def open_arrow(path: Path) -> MappedFile:
     if not file.is_compressed():
         return file
     key = ["arrow", path.resolve(), stamp(path)]
-    return MappedFile(cached_table(key, file.batches, f"Decompressing {path.name}"))
+    return MappedFile(cached_table(key, file.batches, CacheLabel("copy", path.name)))
 
 
 class Label(msgspec.Struct, frozen=True, kw_only=True):

@@ -19,7 +19,7 @@ from catalog.formats.classes import Classes
 from catalog.formats.labelled import labelled_rows
 from catalog.formats.tables.cells import ROWS
 from catalog.formats.tables.text import captions_in, decode_text
-from catalog.storage.cache import cached_table
+from catalog.storage.cache import CacheLabel, cached_table
 from catalog.storage.checksums import stamp
 from catalog.storage.image_tree import Folder, digest_names, list_folder, survey_tree
 from catalog.storage.ipc import MappedFile
@@ -103,8 +103,8 @@ def _survey_caption_files(source: SourceFiles) -> str:
         key = ["captions", source.images.resolve(), digest(of_content=False)]
     except OSError as error:
         raise DataError(f"cannot read {error.filename}: {error.strerror}. Repair it.") from None
-    title = f"Reading {source.images}"
-    path = cached_table(key, lambda: pa.table({"digest": [digest(of_content=True)]}), title)
+    label = CacheLabel("derived", str(source.images))
+    path = cached_table(key, lambda: pa.table({"digest": [digest(of_content=True)]}), label)
     return MappedFile(path).table()["digest"][0].as_py()
 
 

@@ -16,7 +16,7 @@ from catalog.formats.base import Format, SourceFiles, resolve
 from catalog.formats.columns import is_text, match_columns
 from catalog.parallel.retry import retrying
 from catalog.storage.archives import Archives
-from catalog.storage.cache import cached_table
+from catalog.storage.cache import CacheLabel, cached_table
 from catalog.storage.checksums import stamp
 from catalog.storage.ipc import MappedFile, pixel_size
 from catalog.storage.paths import require_path
@@ -72,7 +72,7 @@ def _open_indexed(name: str, source: Source, files: SourceFiles, kind: Format) -
     folder = None if source.format == "demo" else files.images
     names = files.classes and files.classes.names
     key = [variant, kind.version, _code_of(kind.read), stamps, folder, files.options, names]
-    index = MappedFile(cached_table(key, lambda: kind.read(files), f"Indexing {name}"))
+    index = MappedFile(cached_table(key, lambda: kind.read(files), CacheLabel("index", name)))
     columns = {} if kind.names_fields else source.columns
     archives = Archives(map(kind.archive_of, files.files)) if kind.archive_of else None
     return _Shards(name, source, files, columns, variant, archives).make(index, files.files, [])

@@ -9,7 +9,7 @@ import pyarrow as pa
 from catalog.core.errors import reading
 from catalog.core.rng import Indices
 from catalog.records.sequence import Records
-from catalog.storage.cache import Rows, cached_table
+from catalog.storage.cache import CacheLabel, Rows, cached_table
 from catalog.storage.checksums import stamp
 from catalog.storage.ipc import MappedFile
 
@@ -19,7 +19,8 @@ def derived_table(records: Records, key: object, build: Callable[[], Rows]) -> p
     # The fingerprint only samples large files, so it could miss an edit.
     with reading(records.name):
         files = [(shard.path, stamp(shard.path), shard.images) for shard in records.shards]
-        path = cached_table([key, records.fingerprint(), files], build, f"Caching {records.name}")
+        label = CacheLabel("derived", records.name)
+        path = cached_table([key, records.fingerprint(), files], build, label)
         return MappedFile(path).table()
 
 

@@ -15,7 +15,7 @@ from catalog.core.cancellation import raise_if_cancelled
 from catalog.core.errors import DataError
 from catalog.core.limits import INFLATION
 from catalog.core.progress import progress
-from catalog.storage.cache import cache_path, cached_file
+from catalog.storage.cache import CacheLabel, cache_path, cached_file
 from catalog.storage.checksums import OpenedFile, stamp
 from catalog.storage.ipc import map_bytes
 
@@ -59,17 +59,16 @@ def plain_tar(path: Path) -> Path:
     for magic, opener in _DECOMPRESSORS.items():
         if head.startswith(magic):
             copy = cache_path("archives", [path.resolve(), stamp(path)], ".tar")
-            return cached_file(
-                copy, partial(_decompress, path, opener), f"Decompressing {path.name}"
-            )
+            label = CacheLabel("copy", path.name)
+            return cached_file(copy, partial(_decompress, path, opener, label.title), label)
     return path
 
 
-def _decompress(path: Path, opener: Callable[[Path], Any], copy: BinaryIO) -> None:
+def _decompress(path: Path, opener: Callable[[Path], Any], title: str, copy: BinaryIO) -> None:
     # Small archives are mostly padding, so they count as one block.
     most = INFLATION.value * max(path.stat().st_size, _BLOCK)
     try:
-        with progress(f"Decompressing {path.name}", None, "files"), opener(path) as stream:
+        with progress(title, None, "files"), opener(path) as stream:
             while block := stream.read(_BLOCK):
                 if copy.tell() >= most:
                     raise DataError(f"{INFLATION.refusal(f'{path} unpacks to')}. Check the file.")

@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, Literal, TypeAlias
+
+import msgspec
 
 from catalog.core.errors import DataError
 from catalog.core.progress import progress
@@ -22,13 +24,30 @@ from catalog.storage.checksums import SEAL, is_sealed, seal
 if TYPE_CHECKING:
     import pyarrow as pa
 
-TITLES = ".titles"  #: The suffix of the file that says what its namesakes were made for.
+LABELS = ".titles"  #: Suffix of the file that lists a cached file's labels, one JSON value a line.
 _VERSION = 1  # Raise it when cached tables change their meaning.
 
 Rows: TypeAlias = "pa.Table | Iterable[pa.RecordBatch | pa.Table]"
+Kind: TypeAlias = Literal["index", "copy", "derived"]
+
+_VERBS: dict[Kind, str] = {"index": "Indexing", "copy": "Decompressing", "derived": "Caching"}
+#: Release 0.1.0 stored progress titles instead of labels. Any other verb meant "derived".
+_OLD_KINDS: dict[str, Kind] = {"Indexing": "index", "Decompressing": "copy"}
 
 # Never closed, since closing any descriptor of a file ends all of a process's locks on it.
 _lease_files: dict[Path, int] = {}
+
+
+class CacheLabel(msgspec.Struct, frozen=True):
+    """What a cached file is and what it was made for, as `catalog cache` shows it."""
+
+    kind: Kind
+    owner: str  #: A dataset's name or, where datasets share the file, the name of its source.
+
+    @property
+    def title(self) -> str:
+        """The text of the progress bar that is shown while the file is built."""
+        return f"{_VERBS[self.kind]} {self.owner}"
 
 
 def cache_folder() -> Path:
@@ -47,17 +66,17 @@ def cache_path(kind: str, key: object, suffix: str) -> Path:
     return cache_folder() / kind / f"{key_name(key)}{suffix}"
 
 
-def cached_table(key: object, build: Callable[[], Rows], title: str) -> Path:
+def cached_table(key: object, build: Callable[[], Rows], label: CacheLabel) -> Path:
     """The Arrow file that holds what `build` gives. `key` lists all that this depends on."""
     path = cache_path("tables", key, ".arrow")
-    return cached_file(path, lambda file: _write_table(file, build, title), title)
+    return cached_file(path, lambda file: _write_table(file, build, label.title), label)
 
 
-def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Path:
+def cached_file(path: Path, write: Callable[[BinaryIO], None], label: CacheLabel) -> Path:
     """`path`, a `cache_path`, which `write` fills unless it is there and undamaged."""
     lease(path)
     if is_sealed(path):
-        _add_title(path, title)
+        _add_label(path, label)
         return path
     from filelock import FileLock  # Its import takes longer than opening a cached table.
 
@@ -65,7 +84,7 @@ def cached_file(path: Path, write: Callable[[BinaryIO], None], title: str) -> Pa
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             # Before the build, so that `catalog cache` lists the draft of a killed process.
-            _add_title(path, title)
+            _add_label(path, label)
             if not is_sealed(path):  # Another process may have made it while we waited.
                 _build(path, write)
     except OSError as error:
@@ -87,27 +106,32 @@ def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
     except BaseException:
         with suppress(OSError):
             if not path.exists():  # An older file must stay listed, or it could not be cleared.
-                for suffix in (SEAL, TITLES, ".lock"):
+                for suffix in (SEAL, LABELS, ".lock"):
                     path.with_suffix(suffix).unlink(missing_ok=True)
         raise
 
 
-def _add_title(path: Path, title: str) -> None:
-    """Make a `cache_path` known to `catalog cache`.
-
-    `title` is one verb and the dataset or file that it applies to, as in "Indexing coco".
-    """
-    if title not in titles_of(path):
+def _add_label(path: Path, label: CacheLabel) -> None:
+    if label not in labels_of(path):
         # A read-only cache still serves what it holds.
-        with suppress(OSError), path.with_suffix(TITLES).open("a") as file:
-            file.write(json.dumps(title) + "\n")
+        with suppress(OSError), path.with_suffix(LABELS).open("a") as file:
+            file.write(json.dumps(msgspec.structs.asdict(label)) + "\n")
 
 
-def titles_of(path: Path) -> list[str]:
+def labels_of(path: Path) -> list[CacheLabel]:
+    """The labels under which `path` has been used. Empty if their file is missing or damaged."""
     try:
-        return [str(json.loads(line)) for line in path.with_suffix(TITLES).read_text().splitlines()]
-    except (OSError, ValueError):
+        return [_parse_label(line) for line in path.with_suffix(LABELS).read_text().splitlines()]
+    except (OSError, ValueError, msgspec.ValidationError):
         return []
+
+
+def _parse_label(line: str) -> CacheLabel:
+    value = json.loads(line)  # Unlike msgspec, json keeps file names that are not UTF-8.
+    if isinstance(value, str):
+        verb, _, owner = value.partition(" ")
+        return CacheLabel(_OLD_KINDS.get(verb, "derived"), owner)
+    return msgspec.convert(value, CacheLabel)
 
 
 def lease(path: Path) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from catalog.storage.cache import TITLES, cache_folder, claim, titles_of
+from catalog.storage.cache import LABELS, cache_folder, claim, labels_of
 from catalog.storage.remote.mirror import (
     DOWNLOADS,
     Manifest,
@@ -18,8 +18,6 @@ from catalog.storage.remote.mirror import (
     sizes_of,
 )
 
-#: By the verb of a title. What any other verb made is "derived".
-_KINDS = {"Indexing": "index", "Decompressing": "copy"}
 #: Stands in for a note that cannot be read, which may have covered any file of its mirror.
 _DAMAGED = Manifest("", RemotePattern("folder", "", ("",)))
 
@@ -38,7 +36,7 @@ def inventory() -> list[Item]:
     downloads = [_download(m, *pair) for m in _mirrors() for pair in _notes(m).items()]
     # A companion that the root lacks leaves only a note.
     downloads = [item for item in downloads if item.sizes or not item.is_complete]
-    return [*downloads, *_titled(), *_listings()]
+    return [*downloads, *_built_files(), *_listings()]
 
 
 def total_size(items: list[Item]) -> int:
@@ -48,7 +46,7 @@ def total_size(items: list[Item]) -> int:
 def clear(is_chosen: Callable[[Item], bool]) -> tuple[int, list[Item]]:
     """Delete the chosen items. Returns the bytes freed, and the items that a process still uses."""
     freed, busy = 0, []
-    for item in filter(is_chosen, [*_titled(), *_listings()]):
+    for item in filter(is_chosen, [*_built_files(), *_listings()]):
         with claim(item.path) as is_free:
             if not is_free:
                 busy.append(item)
@@ -124,23 +122,24 @@ def _download(mirror: Mirror, path: Path, note: Manifest) -> Item:
     )
 
 
-def _titled() -> Iterator[Item]:
-    """A key's files are its titles, its data, a lock, and perhaps a killed writer's draft."""
-    for folder, labels in groupby(keyed(cache_folder(), "*", TITLES), lambda label: label.parent):
+def _built_files() -> Iterator[Item]:
+    """An item for each `cached_file`: its data, seal, lock and labels, and any leftover draft."""
+    label_files = keyed(cache_folder(), "*", LABELS)
+    for folder, in_folder in groupby(label_files, lambda path: path.parent):
         by_key: dict[str, list[Path]] = {}
         for path in folder.iterdir():
             by_key.setdefault(path.name.lstrip(".").partition(".")[0], []).append(path)
-        for label in labels:
-            paths = by_key.get(label.stem, [])
-            titles = [title.partition(" ") for title in titles_of(label)]  # None, if damaged.
+        for label_file in in_folder:
+            paths = by_key.get(label_file.stem, [])
+            labels = labels_of(label_file)
             yield Item(
-                kind=_KINDS.get(titles[0][0], "derived") if titles else "derived",
-                users=tuple(sorted({subject for _, _, subject in titles})),
+                kind=labels[0].kind if labels else "derived",
+                users=tuple(sorted({label.owner for label in labels})),
                 source=None,
-                path=folder / label.stem,
-                # The titles come last, so that an interrupted clearing leaves no orphan.
-                sizes=sizes_of(sorted(paths, key=lambda path: path.suffix == TITLES)),
-                is_complete=any(p.suffix not in (TITLES, ".lock", ".partial") for p in paths),
+                path=folder / label_file.stem,
+                # The label file is deleted last, so that an interrupted `clear` can be repeated.
+                sizes=sizes_of(sorted(paths, key=lambda path: path.suffix == LABELS)),
+                is_complete=any(p.suffix not in (LABELS, ".lock", ".partial") for p in paths),
             )
 
 

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 import catalog
+from catalog.storage.cache import CacheLabel, cached_table
+from catalog.storage.inventory import inventory
 from tests.support.cli import invoke
 
 
@@ -94,6 +96,33 @@ def test_a_build_that_waited_for_a_failed_one_is_listed(lines, tmp_path):
 
     assert {type(opening.exception()) for opening in openings} == {KeyError, type(None)}
     assert listed() == [("index", ["flaky"], True)]
+
+
+@pytest.mark.parametrize(
+    ("title", "kind", "owner"),
+    [
+        ('"Indexing mine"', "index", "mine"),
+        ('"Decompressing my shard.tar.gz"', "copy", "my shard.tar.gz"),
+        ('"Caching mine"', "derived", "mine"),
+        ('"Reading /data/caf\\u00e9"', "derived", "/data/café"),
+    ],
+)
+def test_the_titles_of_the_first_release_are_still_read(lines, tmp_path, title, kind, owner):
+    texts()
+    [titles] = (tmp_path / "cache").rglob("*.titles")
+    assert titles.read_text() == '{"kind": "index", "owner": "mine"}\n'
+    titles.write_text(f"{title}\n")
+    assert listed() == [(kind, [owner], True)]
+
+    assert texts() == ["one", "two"]
+    assert len(lines) == 1
+    assert listed() == [(kind, sorted({owner, "mine"}), True)]
+
+
+def test_a_source_whose_name_is_not_utf8_is_listed(lines):
+    name = os.fsdecode(b"caf\xe9.tar.gz")
+    cached_table("key", lambda: pa.table({"n": [1]}), CacheLabel("copy", name))
+    assert [item.users for item in inventory()] == [(name,)]
 
 
 def test_an_unusable_cache_folder_names_the_variable(lines, tmp_path):
