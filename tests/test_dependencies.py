@@ -11,9 +11,8 @@ from tests.support.data import CHECKOUT
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 FOR_DEVELOPERS = {"bench", "dev", "test"}
-DISTRIBUTIONS = {"PIL": "pillow", "yaml": "pyyaml"}
-#: Imported by fsspec; and read as data, without an import.
-NOT_IMPORTED = {"aiohttp", "s3fs", "open_clip_torch", "timm"}
+DISTRIBUTIONS = {"PIL": "pillow", "open_clip": "open_clip_torch", "yaml": "pyyaml"}
+NOT_IMPORTED = {"aiohttp", "s3fs"}  # fsspec imports them.
 IMPORT = re.compile(
     r"^ *from (\w+)[\w.]* import |^ *import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$"
     r'|import_extra\(\s*f?"(\w+)',

@@ -1,16 +1,14 @@
 """The source key `classes`: a list, a mapping, a text file, or the name of a well-known list."""
 
-import ast
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import distribution
 from pathlib import Path
 
 from catalog.config.entry import Entry, Source, entry_context
 from catalog.config.roots import RootedPath
 from catalog.core.errors import DataError
+from catalog.storage.imported import cached_import
 from catalog.storage.paths import require_path
 
 
@@ -40,7 +38,8 @@ def declared_classes(entry: Entry, source: Source) -> Classes | None:
     if source.classes is None:
         return None
     if isinstance(source.classes, str):
-        return _imagenet_1k()
+        labels, names = _imagenet_1k()
+        return Classes(tuple(labels), tuple(names))
     if isinstance(source.classes, dict):
         return Classes(tuple(source.classes), tuple(source.classes.values()))
     if isinstance(source.classes, RootedPath):
@@ -68,25 +67,10 @@ def read_lines(path: Path) -> list[str]:
         raise DataError(f"cannot read {path}: {error.strerror}. Put the file there.") from None
 
 
-def installed_names(package: str, file: str, variable: str) -> tuple[str, ...]:
-    """A literal list in an installed package's source, whose import would take seconds."""
-    for node in ast.walk(ast.parse(_installed(package, file).read_bytes())):
-        match node:
-            case ast.Assign(targets=[ast.Name(id=name)]) if name == variable:
-                return tuple(ast.literal_eval(node.value))
-    return ()
+@cached_import("timm", "open_clip_torch")
+def _imagenet_1k() -> list[list[str]]:
+    """ImageNet's sorted WordNet ids, and the class names that CLIP's zero-shot scores use."""
+    from open_clip import IMAGENET_CLASSNAMES
+    from timm.data import ImageNetInfo
 
-
-@cache
-def _imagenet_1k() -> Classes:
-    """The sorted WordNet ids, with the names that CLIP's zero-shot scores use."""
-    ids = _installed("timm", "timm/data/_info/imagenet_synsets.txt").read_text().split()
-    file = "open_clip/zero_shot_metadata.py"
-    names = installed_names("open_clip_torch", file, "IMAGENET_CLASSNAMES")
-    if len(names) != len(ids):
-        raise DataError(f"{file} lacks ImageNet's class names. Reinstall open_clip_torch.")
-    return Classes(tuple(sorted(ids)), names)
-
-
-def _installed(package: str, file: str) -> Path:
-    return Path(str(distribution(package).locate_file(file)))
+    return [sorted(ImageNetInfo().label_names()), list(IMAGENET_CLASSNAMES)]

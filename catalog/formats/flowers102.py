@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from catalog.core.errors import DataError, abridge
 from catalog.core.validation import require_choice
 from catalog.formats.base import Format, SourceFiles
-from catalog.formats.classes import Classes, installed_names
+from catalog.formats.classes import Classes
 from catalog.formats.labelled import checked_labels, labelled_rows
+from catalog.storage.imported import cached_import
 
 _VERSION_5 = b"\0\1IM"  # Little-endian, as every machine has written it for decades.
 _MATRIX, _COMPRESSED = 14, 15
@@ -108,9 +109,15 @@ def _variable(paths: tuple[Path, ...], name: str) -> tuple[Path, NDArray[np.int6
 
 
 def _classes(source: SourceFiles) -> Classes:
+    return Classes(_LABELS, tuple(_torchvision_names()) or _LABELS)
+
+
+@cached_import("torchvision")
+def _torchvision_names() -> list[str]:
     """The authors publish numbers only. Recent releases of torchvision have the usual names."""
-    names = installed_names("torchvision", "torchvision/datasets/flowers102.py", "classes")
-    return Classes(_LABELS, names or _LABELS)
+    from torchvision.datasets import Flowers102
+
+    return list(getattr(Flowers102, "classes", []))
 
 
 FLOWERS102 = Format(

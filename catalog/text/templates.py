@@ -1,25 +1,25 @@
 """Prompt templates: sentences with one `{}`, into which a noun or a class name goes."""
 
-import runpy
 from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import distribution
 from typing import Any
 
 from torch import Tensor
 
 from catalog.core.errors import ConfigError
 from catalog.core.validation import require_choice
+from catalog.storage.imported import cached_import
 from catalog.text.tokenizers import build_tokenizer
 from catalog.text.validation import validate_text
 
 SLOT = "{}"
+_OWN_SETS = {"simple": (f"a photo of a {SLOT}.",), "identity": (SLOT,)}
 
 
 def template_set(choice: str | Sequence[str]) -> tuple[str, ...]:
     """The set named `full`, `subset`, `simple` or `identity`, or else the given templates."""
     if isinstance(choice, str) and SLOT not in choice:
-        return _named_sets()[require_choice("template set", choice, _named_sets())]
+        name = require_choice("template set", choice, ("full", "subset", *_OWN_SETS))
+        return _OWN_SETS.get(name) or tuple(_clip_sets()[name])
     templates = (choice,) if isinstance(choice, str) else choice
     if not isinstance(templates, Sequence) or not templates:
         raise ConfigError(
@@ -65,17 +65,14 @@ def class_tokens(
     return ids.reshape(len(class_names), len(template_set(templates)), ids.shape[1])
 
 
-@cache
-def _named_sets() -> dict[str, tuple[str, ...]]:
-    # This one module is run by itself, since importing open_clip takes seconds.
-    path = distribution("open_clip_torch").locate_file("open_clip/zero_shot_metadata.py")
-    module = runpy.run_path(str(path))
-    full = [template(SLOT) for template in module["OPENAI_IMAGENET_TEMPLATES"]]
-    subset = [template(SLOT) for template in module["SIMPLE_IMAGENET_TEMPLATES"]]
+@cached_import("open_clip_torch")
+def _clip_sets() -> dict[str, list[str]]:
+    """CLIP's 80 ImageNet templates, and its subset of seven."""
+    from open_clip import OPENAI_IMAGENET_TEMPLATES, SIMPLE_IMAGENET_TEMPLATES
+
+    subset = [template(SLOT) for template in SIMPLE_IMAGENET_TEMPLATES]
     return {
-        "full": tuple(full),
-        # OVSegmentor's seven differ from CLIP's in one article, and its scores rest on them.
-        "subset": tuple(text.replace("bad photo of the", "bad photo of a") for text in subset),
-        "simple": (f"a photo of a {SLOT}.",),
-        "identity": (SLOT,),
+        "full": [template(SLOT) for template in OPENAI_IMAGENET_TEMPLATES],
+        # OVSegmentor changed one article in the subset, and its published scores depend on that.
+        "subset": [text.replace("bad photo of the", "bad photo of a") for text in subset],
     }
