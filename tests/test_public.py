@@ -14,9 +14,9 @@ import typer
 import catalog
 from catalog.cli import app
 from catalog.config import plugins, schema
+from catalog.config.formats import format_spec
 from catalog.core import limits
 from catalog.core.rng import KeyedRng
-from catalog.formats.base import Format
 from catalog.image.presets import PRESETS
 from catalog.image.steps import STEPS
 from catalog.records.catalogs import HAS_DETECTRON2
@@ -84,8 +84,7 @@ def yaml_keys():
         keys = " ".join(field.name for field in msgspec.structs.fields(spec))
         yield f"yaml {spec.__name__.removesuffix('Spec').lower()}: {keys}"
     for name in plugins.FORMATS.names():
-        kind = plugins.FORMATS.get(name, "")
-        options = kind.options if isinstance(kind, Format) else None
+        options = format_spec(name).options
         yield " ".join([f"format {name}", *(f"options.{key}" for key in options or ())])
     for kind, table in (("mapper", plugins.MAPPERS), ("evaluator", plugins.EVALUATORS)):
         yield from (f"{kind} {name}{signature(table.get(name, ''))}" for name in table.names())

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from catalog.config.declarations import Declaration
 from catalog.config.entry import Concat, Data, Entry, Mix, Source, Subset, members_of
+from catalog.config.formats import format_spec
 from catalog.config.roots import Root, RootedPath
 from catalog.config.schema import (
     IMAGENET_CLASSES,
@@ -117,7 +118,8 @@ class _Linker:
 
     def _source(self, spec: SourceSpec, declaration: Declaration) -> Source:
         files = (spec.files,) if isinstance(spec.files, str) else spec.files
-        if not files and spec.format in {"arrow", "coco"}:
+        # The other keys are checked on opening. This one is needed earlier, for `arrow_root`.
+        if not files and format_spec(spec.format).in_place:
             raise ConfigError(f"{declaration.where}: the format {spec.format} needs `files`.")
         root = self._root(spec.root, declaration)
         is_file = isinstance(spec.classes, str) and spec.classes != IMAGENET_CLASSES

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any, TypeVar, overload
 
+from catalog.config.formats import FORMAT_SPECS
 from catalog.core.errors import ConfigError, suggest
 
 _Plugin = TypeVar("_Plugin", bound=Callable[..., Any])
@@ -69,26 +70,7 @@ class Plugins:
         return plugin
 
 
-FORMATS = Plugins(
-    "format",
-    {
-        "aircraft": "catalog.formats.aircraft:AIRCRAFT",
-        "arrow": "catalog.formats.arrow:open_arrow",
-        "cifar": "catalog.formats.cifar:CIFAR",
-        "coco": "catalog.formats.coco:COCO",
-        "csv": "catalog.formats.csv:CSV",
-        "demo": "catalog.formats.demo:DEMO",
-        "flickr": "catalog.formats.flickr:FLICKR",
-        "flowers102": "catalog.formats.flowers102:FLOWERS102",
-        "folder": "catalog.formats.folder:FOLDER",
-        "imagenet16": "catalog.formats.imagenet16:IMAGENET16",
-        "json": "catalog.formats.json:JSON",
-        "karpathy": "catalog.formats.karpathy:KARPATHY",
-        "parquet": "catalog.formats.parquet:PARQUET",
-        "vqa": "catalog.formats.vqa:VQA",
-        "webdataset": "catalog.formats.webdataset:WEBDATASET",
-    },
-)
+FORMATS = Plugins("format", {name: FORMAT_SPECS[name].reader for name in sorted(FORMAT_SPECS)})
 MAPPERS = Plugins(
     "mapper",
     {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from catalog.core.errors import DataError, suggest
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes, read_classes, read_lines
 from catalog.formats.labelled import labelled_rows
 
@@ -44,10 +44,4 @@ def _classes(source: SourceFiles) -> Classes:
     raise DataError(f"the name of {first} does not say which classes it uses. Give `classes`.")
 
 
-AIRCRAFT = Format(
-    read=read_aircraft,
-    needs=("files", "images"),
-    takes=("classes",),
-    options={},
-    find_classes=_classes,
-)
+AIRCRAFT = Reader(read_aircraft, find_classes=_classes)

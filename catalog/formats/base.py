@@ -1,42 +1,93 @@
-"""What a format is, and the resolved files and class names that it is given to read."""
+"""The contract of a format's reader: `SourceFiles` in, Arrow tables out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from catalog.config.entry import Entry, Source, entry_context, members_of
+from catalog.config.formats import format_spec
 from catalog.config.plugins import FORMATS
-from catalog.core.errors import ConfigError, suggest
+from catalog.core.errors import ConfigError
 from catalog.formats.classes import Classes, declared_classes
 from catalog.storage.cache import Rows
 from catalog.storage.paths import fetch_needs, local_files, needs_of, require_path
 
-#: These formats never hold images themselves, only their paths.
-_NAME_IMAGES = ("coco", "csv", "json", "karpathy")
-
-
-_KEYS = ("files", "images", "features", "split", "classes", "header", "encoding")
-
 
 @dataclass(frozen=True)
 class SourceFiles:
-    """An entry's `source`, with its root and patterns resolved. Every file is on this machine."""
+    """What a reader is given: an entry's `source`, with its root and patterns resolved.
 
-    files: tuple[Path, ...]
+    Remote files have been downloaded, so every path is on this machine.
+    """
+
+    files: tuple[Path, ...]  #: In the entry's order, with the matches of each glob sorted.
     images: Path  #: Where relative image paths start: the `images` folder, else the root.
     split: str | None
     options: dict[str, Any]
+    #: The column that holds each field. None leaves the field out.
     columns: dict[str, str | None] = field(default_factory=dict)
-    features: Path | None = None
-    classes: Classes | None = None
+    features: Path | None = None  #: The folder of video clips' `.npy` files.
+    classes: Classes | None = None  #: Those that the entry declares, else those that were found.
     header: bool = True
     encoding: str | None = None
 
 
-def resolve(entry: Entry, source: Source) -> SourceFiles:
+@dataclass(frozen=True)
+class Reader:
+    """A format's reading function, with optional hooks. A plain function counts as `Reader(read)`.
+
+    `read` runs once per machine. Its rows are cached as one Arrow file, until the source's files,
+    its keys, or the code of `read` itself change.
+
+    Args:
+        read: Takes `SourceFiles`. Returns an Arrow table, or an iterable of tables or record
+            batches with the same columns. The column `image` holds encoded bytes or a path below
+            `SourceFiles.images`, `caption` a string or a list of them, and `image_id` an id.
+            Other columns are copied into the records. For bad input it raises DataError, naming
+            the file and a remedy; the caller adds the dataset's name.
+        version: Part of the cache key. Raise it when a change to code that `read` calls changes
+            the rows, since the key covers only the source of `read` itself.
+        names_fields: Whether `read` applies `SourceFiles.columns` itself, and so returns columns
+            that are named after the fields. Otherwise the caller applies it to the table.
+        find_classes: Returns the classes of a source that declares none, or None.
+        digest: Returns a digest of what the rows depend on besides `files`, such as the contents
+            of the `images` folder. It becomes part of the cache key and of the fingerprint.
+        archive_of: For rows that hold offsets into tar files. Maps each of `files` to the
+            uncompressed tar file that the offsets refer to.
+        choose: For a format with several layouts. Returns the reader for this source's layout,
+            and the `SourceFiles` to give it.
+    """
+
+    read: Callable[[SourceFiles], Rows]
+    _: KW_ONLY
+    version: int = 1
+    names_fields: bool = False
+    find_classes: Callable[[SourceFiles], Classes | None] | None = None
+    digest: Callable[[SourceFiles], str] | None = None
+    archive_of: Callable[[Path], Path] | None = None
+    choose: "Callable[[SourceFiles], tuple[Reader, SourceFiles]] | None" = None
+
+    def for_layout(self, files: SourceFiles) -> "tuple[Reader, SourceFiles]":
+        """The result of `choose`, or else this reader and `files` as they are."""
+        return self.choose(files) if self.choose else (self, files)
+
+
+def load_reader(format_name: str, where: str) -> Reader:
+    """Import a format's reader. `where` names the entry in the error for an unknown format."""
+    plugin = FORMATS.get(format_name, where)
+    return plugin if isinstance(plugin, Reader) else Reader(plugin)
+
+
+def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
+    """Check the keys of `source`, download its remote files, and expand its patterns."""
+    with entry_context(entry):
+        format_spec(source.format).check(source)
     require_image_folder(entry)
-    # Together, for one check of free space. `declared_classes` fetches the file that it reads.
+    if source.images and reader.digest:  # The reader lists this folder, so it has to exist.
+        require_path(entry, source.root, source.images)
+    # One call, so that free disk space is checked once for all downloads.
+    # `declared_classes` fetches its own file.
     fetch_needs(entry, [need for need in needs_of(entry) if need.kind != "file"])
     return SourceFiles(
         files=tuple(local_files(entry, source.root, source.files)),
@@ -52,83 +103,36 @@ def resolve(entry: Entry, source: Source) -> SourceFiles:
 
 
 def require_image_folder(entry: Entry) -> None:
-    """Image paths start at the root by default, but a whole bucket is not fetched unasked."""
+    """Refuse a remote source of image paths that has no `images` key.
+
+    Image paths start at the root by default, which would mean downloading the whole bucket.
+    """
     source = entry.data
     if not isinstance(source, Source) or source.images or source.features:
         return
-    if source.format in _NAME_IMAGES and (url := source.root.url):
+    if format_spec(source.format).paths_only and source.root.url:
         raise ConfigError(
-            f"{entry.where}: its root, {url.public()}, is remote, so `images` must name the "
-            "folder to fetch. Write `images: .` for the whole root."
+            f"{entry.where}: its root, {source.root.url.public()}, is remote, so `images` must "
+            "name the folder to fetch. Write `images: .` for the whole root."
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Format:
-    """A plain function, as users register, is a Format with these defaults."""
-
-    read: Callable[[SourceFiles], Rows]
-    #: Raise it when code that `read` calls changes the rows, so that old tables are not served.
-    version: int = 1
-    needs: tuple[str, ...] = ()
-    takes: tuple[str, ...] = _KEYS
-    #: Each option's type. None admits anything.
-    options: dict[str, type] | None = None
-    #: The classes of a source that declares none.
-    find_classes: Callable[[SourceFiles], Classes | None] | None = None
-    #: A digest of what the rows depend on beyond `files`. It joins cache key and fingerprint.
-    survey: Callable[[SourceFiles], str] | None = None
-    #: Whether `read` applies `columns` itself, so that its table's names are the fields.
-    names_fields: bool = False
-    #: Leads from a source's file to the plain tar file into which the rows point.
-    archive_of: Callable[[Path], Path] | None = None
-    #: For a format with several layouts: the one that a source has, and what that one reads.
-    choose: "Callable[[SourceFiles], tuple[Format, SourceFiles]] | None" = None
-
-    def classes_of(self, source: SourceFiles) -> Classes | None:
-        kind, source = self.settled(source)
-        return kind.find_classes(source) if kind.find_classes else None
-
-    def settled(self, source: SourceFiles) -> "tuple[Format, SourceFiles]":
-        return self.choose(source) if self.choose else (self, source)
-
-    def check(self, source: Source) -> None:
-        """A key that the reader would ignore is a mistake."""
-        for key in _KEYS:
-            is_given = getattr(source, key) not in (None, ())
-            if key in self.needs and not is_given:
-                raise ConfigError(f"the format {source.format} needs `{key}`.")
-            if is_given and key not in self.needs + self.takes:
-                raise ConfigError(f"the format {source.format} takes no `{key}`. Remove it.")
-        if self.options is None:
-            return
-        for name, value in source.options.items():
-            if name not in self.options:
-                hint = suggest(name, self.options) or "Remove it."
-                raise ConfigError(f'the format {source.format} has no option "{name}". {hint}')
-            if type(value) is not (kind := self.options[name]):
-                raise ConfigError(f"options.{name} must be of type {kind.__name__}, not {value!r}.")
-
-
 def class_names(entry: Entry) -> list[str] | None:
-    """In the order of their ids. None if it has no classes, or its members disagree on them."""
+    """The class names, by id. None if `entry` has none, or if its members list different ones."""
     if "thing_classes" in entry.metadata:
         return list(entry.metadata["thing_classes"])
     if isinstance(entry.data, Source):
-        return _of_source(entry, entry.data)
+        classes = declared_classes(entry, entry.data) or _found_classes(entry, entry.data)
+        return list(classes.names) if classes else None
     first, *others = map(class_names, members_of(entry.data))
     return first if all(other == first for other in others) else None
 
 
-def _of_source(entry: Entry, source: Source) -> list[str] | None:
-    classes = declared_classes(entry, source)
-    kind = FORMATS.get(source.format, entry.where)
-    if classes is None and getattr(kind, "find_classes", None):
-        with entry_context(entry):
-            kind.check(source)
-        if source.images and not source.files:
-            require_path(entry, source.root, source.images)
-        files = resolve(entry, source)
-        with entry_context(entry):
-            classes = kind.classes_of(files)
-    return list(classes.names) if classes else None
+def _found_classes(entry: Entry, source: Source) -> Classes | None:
+    reader = load_reader(source.format, entry.where)
+    if not reader.find_classes:
+        return None
+    files = resolve(entry, source, reader)
+    with entry_context(entry):
+        reader, files = reader.for_layout(files)
+        return reader.find_classes(files) if reader.find_classes else None

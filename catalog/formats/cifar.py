@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from catalog.core.errors import DataError
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes
 from catalog.formats.labelled import labelled_rows, read_batch
 from catalog.formats.pickles import as_text, read_pickle
@@ -46,10 +46,4 @@ def _prefixes(source: SourceFiles) -> tuple[str, ...]:
     return ("coarse_",) if source.options.get("coarse") else ("", "fine_")
 
 
-CIFAR = Format(
-    read=read_cifar,
-    needs=("files",),
-    takes=("classes",),
-    options={"coarse": bool},
-    find_classes=_classes,
-)
+CIFAR = Reader(read_cifar, find_classes=_classes)

@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from catalog.core.errors import DataError
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import SourceFiles
 from catalog.formats.tables.text import open_text
 
 
@@ -67,6 +67,3 @@ def _parse(path: Path, encoding: str | None) -> _CaptionFile:
             f"cannot read {path} as COCO captions: {error}. "
             "It must be a whole JSON file in the layout of captions_val2017.json."
         ) from None
-
-
-COCO = Format(read=read_coco, needs=("files",), takes=("images", "encoding"), options={})

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from catalog.core.errors import ConfigError, DataError
 from catalog.core.extras import import_extra
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CLIPS, Kind, MissingColumnError, kind_of, match
@@ -256,11 +256,4 @@ def _check(row: list[str], header: _Header, where: str) -> None:
         raise DataError(f"{where} repeats the header. Remove it, or list the parts under `files`.")
 
 
-CSV = Format(
-    read=read_csv,
-    version=2,
-    needs=("files",),
-    takes=("images", "features", "classes", "header", "encoding"),
-    options={"separator": str, "quote": str},
-    names_fields=True,
-)
+CSV = Reader(read_csv, version=2, names_fields=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from catalog.core.errors import ConfigError, DataError
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CAPTIONS
@@ -41,6 +41,4 @@ def _row(path: Path, number: int, line: str) -> tuple[int, str, str]:
     return number, parts[1], parts[2].strip()
 
 
-FLICKR = Format(
-    read=read_flickr, needs=("files",), takes=("images", "encoding"), options={}, names_fields=True
-)
+FLICKR = Reader(read_flickr, names_fields=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from catalog.core.errors import DataError, abridge
 from catalog.core.validation import require_choice
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes
 from catalog.formats.labelled import checked_labels, labelled_rows
 from catalog.storage.imported import cached_import
@@ -120,10 +120,4 @@ def _torchvision_names() -> list[str]:
     return list(getattr(Flowers102, "classes", []))
 
 
-FLOWERS102 = Format(
-    read=read_flowers,
-    needs=("files", "images", "split"),
-    takes=("classes",),
-    options={},
-    find_classes=_classes,
-)
+FLOWERS102 = Reader(read_flowers, find_classes=_classes)

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from catalog.config.plugins import FORMATS
 from catalog.core.errors import ConfigError, DataError, abridge
 from catalog.core.progress import printable
 from catalog.core.validation import require_choice
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles, load_reader
 from catalog.formats.classes import Classes
 from catalog.formats.labelled import labelled_rows
 from catalog.formats.tables.cells import ROWS
@@ -87,7 +86,7 @@ def _pairs_in(top: Path, folder: str) -> Iterator[_Pair]:
     yield from ((None, texts[stem]) for stem in sorted(texts.keys() - set(stems)))
 
 
-def _survey_caption_files(source: SourceFiles) -> str:
+def _digest_caption_files(source: SourceFiles) -> str:
     """A digest of names and captions. Editing a file leaves its folder's stamp as it was, so each
     caption file is looked at; they are read again only if one has changed."""
 
@@ -108,7 +107,7 @@ def _survey_caption_files(source: SourceFiles) -> str:
     return MappedFile(path).table()["digest"][0].as_py()
 
 
-CAPTION_FILES = Format(read=read_caption_files, survey=_survey_caption_files)
+CAPTION_FILES = Reader(read_caption_files, digest=_digest_caption_files)
 
 
 def read_class_folders(source: SourceFiles) -> Iterator[pa.RecordBatch]:
@@ -156,14 +155,14 @@ def _classes(source: SourceFiles) -> Classes:
     return Classes.named(list_folder(source.images)[0])
 
 
-def _survey_class_folders(source: SourceFiles) -> str:
+def _digest_class_folders(source: SourceFiles) -> str:
     return digest_names([f"{n} {name} {held.digest}" for n, name, held in _filled_folders(source)])
 
 
-CLASS_FOLDERS = Format(read=read_class_folders, find_classes=_classes, survey=_survey_class_folders)
+CLASS_FOLDERS = Reader(read_class_folders, find_classes=_classes, digest=_digest_class_folders)
 
 
-def _choose(source: SourceFiles) -> tuple[Format, SourceFiles]:
+def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
     if "layout" in source.options:
         layout = require_choice(
             "layout", source.options["layout"], ("table", "captions", "classes")
@@ -181,7 +180,7 @@ def _choose(source: SourceFiles) -> tuple[Format, SourceFiles]:
             f"{source.images} must hold one metadata table, such as metadata.csv, but holds "
             f"{len(tables)}. Or name the table under `files`, with its own `format`."
         )
-    reader = FORMATS.get(_TABLES[tables[0].suffix[1:].lower()], str(tables[0]))
+    reader = load_reader(_TABLES[tables[0].suffix[1:].lower()], str(tables[0]))
     return reader, replace(source, files=tuple(tables))
 
 
@@ -192,10 +191,4 @@ def metadata_tables(folder: Path) -> list[Path]:
     return [*{path.name.lower(): path for path in spelled if path.is_file()}.values()]
 
 
-FOLDER = replace(
-    CLASS_FOLDERS,
-    needs=("images",),
-    takes=("classes", "encoding"),
-    options={"layout": str, "lines": bool, "skip_unlisted": bool},
-    choose=_choose,
-)
+FOLDER = replace(CLASS_FOLDERS, choose=_choose)

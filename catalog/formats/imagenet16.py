@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from catalog.core.errors import ConfigError, DataError
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes, read_lines
 from catalog.formats.labelled import labelled_rows, read_batch
 from catalog.storage.ipc import pixel_array
@@ -83,10 +83,4 @@ def _classes(source: SourceFiles) -> Classes:
     return Classes(labels, tuple(names[label] for label in labels))
 
 
-IMAGENET16 = Format(
-    read=read_imagenet16,
-    needs=("files",),
-    takes=("classes",),
-    options={"first_classes": int},
-    find_classes=_classes,
-)
+IMAGENET16 = Reader(read_imagenet16, find_classes=_classes)

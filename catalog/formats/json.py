@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.tables.cells import cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems
@@ -29,11 +29,4 @@ def _items(path: Path, source: SourceFiles) -> Iterator[Any]:
             yield from items.rows()
 
 
-JSON = Format(
-    read=read_json,
-    version=2,
-    needs=("files",),
-    takes=("images", "features", "classes", "encoding"),
-    options={"key": str},
-    names_fields=True,
-)
+JSON = Reader(read_json, version=2, names_fields=True)

@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 
 from catalog.core.errors import DataError, suggest
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.tables.cells import cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems, typed_item
@@ -75,10 +75,4 @@ def _folded(split: str) -> str:
     return "val" if split in ("valid", "validation") else split
 
 
-KARPATHY = Format(
-    read=read_karpathy,
-    needs=("files", "split"),
-    takes=("images", "encoding"),
-    options={},
-    names_fields=True,
-)
+KARPATHY = Reader(read_karpathy, names_fields=True)

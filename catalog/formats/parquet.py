@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from catalog.core.errors import DataError
 from catalog.core.extras import MissingExtraError
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes
 from catalog.formats.columns import is_bytes, is_text
 from catalog.formats.tables.cells import ROWS, Cells
@@ -264,11 +264,4 @@ def _classes(source: SourceFiles) -> Classes | None:
     return Classes.named(names) if names else None
 
 
-PARQUET = Format(
-    read=read_parquet,
-    needs=("files",),
-    takes=("images", "features", "classes"),
-    options={},
-    find_classes=_classes,
-    names_fields=True,
-)
+PARQUET = Reader(read_parquet, names_fields=True, find_classes=_classes)

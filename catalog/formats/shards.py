@@ -1,81 +1,75 @@
-"""The one read path: Arrow files are mapped in place, and any other source is indexed once."""
+"""Opens a source as shards. Arrow files are mapped in place; other formats are indexed once."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
 from catalog.config.entry import Entry, Source, entry_context
+from catalog.config.formats import format_spec
 from catalog.config.plugins import FORMATS
 from catalog.core.errors import ConfigError, DataError, error_context
 from catalog.core.rng import derive
 from catalog.formats.arrow import SIZE_COLUMNS, read_label
-from catalog.formats.base import Format, SourceFiles, resolve
+from catalog.formats.base import Reader, SourceFiles, load_reader, resolve
 from catalog.formats.columns import is_text, match_columns
 from catalog.parallel.retry import retrying
 from catalog.storage.archives import Archives
 from catalog.storage.cache import CacheLabel, cached_table
 from catalog.storage.checksums import stamp
 from catalog.storage.ipc import MappedFile, pixel_size
-from catalog.storage.paths import require_path
 from catalog.storage.shard import FIRST_ROW, Shard
 
 
 def open_shards(entry: Entry, source: Source) -> list[Shard]:
-    plugin = FORMATS.get(source.format, entry.where)
-    kind = plugin if isinstance(plugin, Format) else Format(read=plugin)
-    with entry_context(entry):
-        kind.check(source)
-    if source.images and kind.survey:
-        require_path(entry, source.root, source.images)
-    files = resolve(entry, source)
-
-    def open_files() -> list[Shard]:
-        if source.format == "arrow":
-            return _open_in_place(entry.name, source, files, plugin)
-        return [_open_indexed(entry.name, source, files, kind)]
-
+    """One shard for each file of an in-place format. Any other source is one shard, its index."""
+    reader = load_reader(source.format, entry.where)
+    files = resolve(entry, source, reader)
+    if format_spec(source.format).in_place:
+        map_file = FORMATS.get(source.format, entry.where)
+        open_files = partial(_open_in_place, entry.name, source, files, map_file)
+    else:
+        open_files = partial(_open_indexed, entry.name, source, files, reader)
     with entry_context(entry):
         return retrying(open_files, lambda: entry.name)
 
 
 def _open_in_place(
-    name: str, source: Source, files: SourceFiles, read: Callable[[Path], MappedFile]
+    name: str, source: Source, files: SourceFiles, map_file: Callable[[Path], MappedFile]
 ) -> list[Shard]:
-    if source.split or source.options or source.encoding or source.header is not None:
-        raise ConfigError(
-            "the format arrow takes neither `split` nor `options`, `header` or `encoding`."
-        )
-    shards = _Shards(name, source, files, source.columns, _variant(source))
-    opened: list[Shard] = []
+    factory = _ShardFactory(name, source, files, source.columns, _variant(source))
+    shards: list[Shard] = []
     for path in files.files:
-        opened.append(shards.make(read(path), (path,), opened))
-    return opened
+        shards.append(factory.make(map_file(path), (path,), shards))
+    return shards
 
 
-def _open_indexed(name: str, source: Source, files: SourceFiles, kind: Format) -> Shard:
-    kind, files = kind.settled(files)
-    if files.classes is None and kind.find_classes:
-        files = replace(files, classes=kind.find_classes(files))
+def _open_indexed(name: str, source: Source, files: SourceFiles, reader: Reader) -> list[Shard]:
+    reader, files = reader.for_layout(files)
+    if files.classes is None and reader.find_classes:
+        files = replace(files, classes=reader.find_classes(files))
+    # `_variant` drops empty values, but an empty option such as `quote: ""` changes the rows.
+    empty_options = sorted(key for key, value in source.options.items() if value == "")
     variant = _variant(
         source,
-        classes=files.classes and derive(*files.classes.labels),
-        found=kind.survey and kind.survey(files),
+        classes=derive(*files.classes.labels) if files.classes else None,
+        found=reader.digest(files) if reader.digest else None,
         clips=files.features is not None,
-        # An empty option, such as `quote`, changes a table's rows as much as any other.
-        empty=kind.names_fields and sorted(k for k, v in source.options.items() if v == ""),
+        empty=empty_options if reader.names_fields else None,
     )
     stamps = [(path.resolve(), stamp(path)) for path in files.files]
-    # The demo reads no folder, so one table serves every installation.
-    folder = None if source.format == "demo" else files.images
-    names = files.classes and files.classes.names
-    key = [variant, kind.version, _code_of(kind.read), stamps, folder, files.options, names]
-    index = MappedFile(cached_table(key, lambda: kind.read(files), CacheLabel("index", name)))
-    columns = {} if kind.names_fields else source.columns
-    archives = Archives(map(kind.archive_of, files.files)) if kind.archive_of else None
-    return _Shards(name, source, files, columns, variant, archives).make(index, files.files, [])
+    # Generated data does not depend on its root, so all installations share one cached table.
+    folder = files.images if format_spec(source.format).reads_files else None
+    names = files.classes.names if files.classes else None
+    key = [variant, reader.version, _code_of(reader.read), stamps, folder, files.options, names]
+    index = MappedFile(cached_table(key, lambda: reader.read(files), CacheLabel("index", name)))
+    columns = {} if reader.names_fields else source.columns
+    archives = Archives(map(reader.archive_of, files.files)) if reader.archive_of else None
+    factory = _ShardFactory(name, source, files, columns, variant, archives)
+    return [factory.make(index, files.files, [])]
 
 
 def _code_of(read: Callable[..., object]) -> str:
@@ -88,8 +82,8 @@ def _code_of(read: Callable[..., object]) -> str:
 
 
 @dataclass(frozen=True)
-class _Shards:
-    """What the shards of one source have in common."""
+class _ShardFactory:
+    """Builds the shards of one source from their Arrow files."""
 
     name: str
     source: Source
@@ -100,7 +94,7 @@ class _Shards:
 
     def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
         table = file.table()
-        in_place = self.source.format == "arrow"
+        in_place = format_spec(self.source.format).in_place
         with error_context(f"cannot use {next(iter(origins), 'its table')}", DataError):
             label = read_label(table.schema)
             given = {name: name for name in (label.fields if label else ())} | self.columns

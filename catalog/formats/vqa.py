@@ -10,7 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from catalog.core.errors import ConfigError, DataError
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.tables.cells import cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems, typed_item
@@ -123,10 +123,4 @@ def _repeated(path: Path, question_id: int | str) -> DataError:
     return DataError(f"{path} repeats the question id {question_id!r:.80}. Make the ids unique.")
 
 
-VQA = Format(
-    read=read_vqa,
-    needs=("files", "images"),
-    takes=("encoding",),
-    options={"image_prefix": str},
-    names_fields=True,
-)
+VQA = Reader(read_vqa, names_fields=True)

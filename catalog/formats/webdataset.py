@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from catalog.core.errors import DataError, abridge, error_context
 from catalog.core.progress import printable
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.tables.cells import Cells, cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.roles import CAPTIONS, IMAGES, Kind, candidates, kind_of
@@ -157,11 +157,4 @@ def _located(cells: Cells, number: int, images: list[Member]) -> Cells:
     return replace(cells, unit="sample", ready=ready, identities=identities)
 
 
-WEBDATASET = Format(
-    read=read_webdataset,
-    needs=("files",),
-    takes=("classes", "encoding"),
-    options={"lines": bool},
-    names_fields=True,
-    archive_of=plain_tar,
-)
+WEBDATASET = Reader(read_webdataset, names_fields=True, archive_of=plain_tar)

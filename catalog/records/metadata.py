@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from catalog.config.entry import Entry, Source, Subset
+from catalog.config.formats import format_spec
 from catalog.config.roots import RootedPath, to_posix
 from catalog.core.errors import MissingDataError, suggest
 from catalog.records.catalogs import Metadata
@@ -101,7 +102,7 @@ def _source_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
     if not isinstance(source := entry.data, Source):
         return {}
     facts: dict[str, Callable[[], Any]] = {"arrows": partial(Tables, entry.bare())}
-    if source.format == "arrow":
+    if format_spec(source.format).in_place:
         folder = PurePosixPath(to_posix(source.files[0])).parent
         facts["arrow_root"] = RootedPath(source.root, str(folder))
     if source.images:

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from braceexpand import braceexpand
 
 from catalog.config.entry import Entry, Source, Subset, entry_context
+from catalog.config.formats import format_spec
 from catalog.config.roots import Root, RootedPath, at_home, to_posix
 from catalog.core.errors import ConfigError, DataError, MissingDataError, abridge
 from catalog.core.limits import FILES, NESTING
@@ -22,15 +23,6 @@ from catalog.storage.remote.sync import WORKERS, AbsentError, fetch
 _LONGEST_PATH = 4096  # Linux's. Without it, a long pattern would be copied a million times.
 # Captures a range as braceexpand reads it, which is with a line break at its end too.
 _TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\n?\}|[{},]")
-
-
-#: Where these formats look for class names, beside the first of their `files`. Not kept with
-#: the formats, since listing must not import pyarrow.
-_COMPANIONS = {
-    "aircraft": ("variants.txt", "families.txt", "manufacturers.txt"),
-    "cifar": ("batches.meta", "meta"),
-    "imagenet16": ("map_clsloc.txt",),
-}
 
 
 def expand_braces(pattern: str) -> list[str]:
@@ -119,10 +111,10 @@ def needs_of(entry: Entry) -> Iterator[RequiredPath]:
     )
     if isinstance(data.classes, RootedPath):
         yield RequiredPath("file", data.root, data.classes.path)
-    elif data.classes is None and data.files and data.format in _COMPANIONS:
+    elif data.classes is None and data.files and format_spec(data.format).class_files:
         with entry_context(entry):
             beside = posixpath.dirname(expand_braces(to_posix(data.files[0]))[0])
-        for name in _COMPANIONS[data.format]:
+        for name in format_spec(data.format).class_files:
             yield RequiredPath("optional", data.root, posixpath.join(beside, name))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from catalog.commands.add.recognition import Head, guess_columns, read_head, recognise
 from catalog.config.declarations import layer_of_one
+from catalog.config.formats import format_spec
 from catalog.config.linking import link
 from catalog.config.roots import to_posix
 from catalog.core.errors import ConfigError
@@ -46,19 +47,19 @@ def propose(name: str, path: Path, hints: Hints) -> tuple[dict[str, Any], Record
 
 def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
     source, first = recognise(path, hints.split, hints.encoding)
-    if source["format"] == "folder" and (tables := metadata_tables(first)):
+    if first.is_dir() and (tables := metadata_tables(first)):
         table, first = recognise(tables[0], None, hints.encoding)
         source = table | {"images": source["images"]}
     head = read_head(source["format"], first, hints.encoding, hints.marks)
     source |= head.keys
-    if source["format"] == "karpathy":
+    spec = format_spec(source["format"])
+    if "split" in spec.needs:
         if hints.split is None:
             raise ConfigError(f"{first} holds several splits. Choose one, as in --split test.")
         source["split"] = hints.split
     elif hints.split and not path.is_dir():
         raise ConfigError("--split goes with a Karpathy file or a folder of splits only.")
-    is_table = source["format"] in ("csv", "json", "parquet")
-    columns = guess_columns(head.rows, hints.columns) if is_table else hints.columns
+    columns = guess_columns(head.rows, hints.columns) if spec.is_table else hints.columns
     rest = {
         "images": hints.images or source.get("images") or _find_images(first.parent, head),
         "features": hints.features,

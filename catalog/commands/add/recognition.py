@@ -8,8 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from catalog.config.formats import FORMAT_SPECS
 from catalog.core.errors import ConfigError, DataError, MissingDataError, abridge, suggest
-from catalog.formats.csv import Delimited, given_or_sniffed
+from catalog.formats.csv import given_or_sniffed
 from catalog.formats.flickr import TOKEN_LINE
 from catalog.formats.folder import metadata_tables
 from catalog.formats.parquet import checked_batches, open_parquet
@@ -26,12 +27,6 @@ _Columns = dict[str, list[Any]]
 _ROWS = 50
 
 
-_SHARDS = {
-    "webdataset": (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"),
-    "parquet": (".parquet", ".pq"),
-    "arrow": (".arrow", ".feather"),
-}
-_TABLES = {"json": (".json", ".jsonl", ".ndjson"), "csv": (".csv", ".tsv")}
 _SPLIT = re.compile(r"(?<![a-z])(train|val|valid|validation|dev|test)(?![a-z])")
 
 
@@ -108,14 +103,13 @@ class Head:
 
 def read_head(format_name: str, path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
     """`marks` are a CSV file's `separator` and `quote`, where the user gives them."""
-    if format_name == "csv":
-        return _csv(given_or_sniffed(path, encoding, marks))
-    if marks:
+    if not marks.keys() <= set(FORMAT_SPECS[format_name].options or ()):
         raise ConfigError("--separator and --quote go with a CSV file only.")
-    return _READERS[format_name](path, encoding) if format_name in _READERS else Head()
+    return _READERS[format_name](path, encoding, marks) if format_name in _READERS else Head()
 
 
-def _csv(file: Delimited) -> Head:
+def _csv(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
+    file = given_or_sniffed(path, encoding, marks)
     rows = [row for _, row in islice(file.rows(), _ROWS)]
     is_data = [any(is_image_name(cell) or is_url(cell) for cell in row) for row in rows]
     if not any(is_data):
@@ -131,7 +125,7 @@ def _csv(file: Delimited) -> Head:
     return Head(table, {} if start else {"header": False})
 
 
-def _json(path: Path, encoding: str | None) -> Head:
+def _json(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
     with open_text(path, encoding) as file:
         rows = _mappings([*islice(JsonItems(file, path).rows(), _ROWS)])
     if rows and "direct_answers" in rows[0]:
@@ -157,18 +151,19 @@ def _mappings(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _parquet(path: Path, encoding: str | None) -> Head:
+def _parquet(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
     with open_parquet(path) as file:
         batch = next(checked_batches(file, _ROWS), None)
         return Head([] if batch is None else batch.to_pylist())
 
 
-def _flickr(path: Path, encoding: str | None) -> Head:
+def _flickr(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
     lines = (TOKEN_LINE.match(line.strip()) for line in islice(text_lines(path, encoding), _ROWS))
     return Head([{"image": parts[1]} for parts in lines if parts])
 
 
-_READERS: dict[str, Callable[[Path, str | None], Head]] = {
+_READERS = {
+    "csv": _csv,
     "json": _json,
     "parquet": _parquet,
     "flickr": _flickr,
@@ -194,8 +189,8 @@ def _first_match(pattern: Path) -> Path:
 
 
 def _format_of(file: Path, encoding: str | None) -> str:
-    for name, suffixes in (_SHARDS | _TABLES).items():
-        if file.name.lower().endswith(suffixes):
+    for name, spec in FORMAT_SPECS.items():
+        if file.name.lower().endswith(spec.suffixes):
             return name
     if file.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise DataError(f"{file} is a spreadsheet. Save it as CSV.")
@@ -215,16 +210,18 @@ def _of_folder(folder: Path, split: str | None) -> tuple[dict[str, Any], Path]:
     if metadata_tables(folder):
         return {"format": "folder", "images": str(folder)}, folder
     has_images = any(held.count for held in tree.values())
-    for name, suffixes in _SHARDS.items():
+    sharded = {name: spec for name, spec in FORMAT_SPECS.items() if not spec.paths_only}
+    for name, spec in sharded.items():
         # img2dataset leaves a Parquet file of URLs beside each folder of images.
-        if name == "parquet" and has_images and any(folder.glob("*_stats.json")):
+        if spec.is_table and has_images and any(folder.glob("*_stats.json")):
             continue
-        for suffix in suffixes:
+        for suffix in spec.suffixes:
             if files := sorted(folder.glob(f"[!.]*{suffix}")):
                 pattern, files = _one_split(folder, files, suffix, split)
                 pattern = f"{glob.escape(str(folder))}/{pattern}"
                 return {"format": name, "files": [pattern]}, files[0]
-    tables = sorted(p for ends in _TABLES.values() for end in ends for p in folder.glob(f"*{end}"))
+    suffixes = [end for spec in FORMAT_SPECS.values() if spec.paths_only for end in spec.suffixes]
+    tables = sorted(path for suffix in suffixes for path in folder.glob(f"*{suffix}"))
     if len(tables) == 1 and not has_images:
         return {"format": _format_of(tables[0], None), "files": [str(tables[0])]}, tables[0]
     if not has_images:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from catalog.core.rng import Indices
 from catalog.core.validation import require_choice
-from catalog.formats.base import Format, SourceFiles
+from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes
 from catalog.formats.demo.scenes import BACKGROUNDS, COLOURS, draw_questions, draw_scenes
 from catalog.formats.demo.tasks import CLASSES, draw_classes, draw_clips, draw_things
@@ -41,4 +41,4 @@ def _classes(source: SourceFiles) -> Classes | None:
     return CLASSES if _SPLITS[_split(source)][0] is draw_classes else None
 
 
-DEMO = Format(read=draw_demo, takes=("split",), options={}, find_classes=_classes)
+DEMO = Reader(draw_demo, find_classes=_classes)

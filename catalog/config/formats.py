@@ -1,0 +1,169 @@
+"""The table of built-in formats: what is known about each one without importing its reader.
+
+Registering and listing datasets consult this table, and neither may import pyarrow. To add a
+format, write its reader in `catalog/formats/` (see `Reader` in `base.py`) and add a row here.
+"""
+
+from dataclasses import KW_ONLY, dataclass, field
+
+from catalog.config.entry import Source
+from catalog.core.errors import ConfigError, suggest
+
+#: The keys of `source` that only some formats use.
+_KEYS = ("files", "images", "features", "split", "classes", "header", "encoding")
+
+
+@dataclass(frozen=True)
+class FormatSpec:
+    """One format's row in `FORMAT_SPECS`."""
+
+    #: "module:name" of the function or `Reader` that reads it. It is imported on first use.
+    reader: str
+    _: KW_ONLY
+    needs: tuple[str, ...] = ()  #: The keys that a source must give.
+    takes: tuple[str, ...] = ()  #: The keys that a source may also give.
+    #: The type of each key allowed under `options`. None allows anything.
+    options: dict[str, type] | None = field(default_factory=dict)
+    #: Whether its files are Arrow tables already, which are mapped in place and not indexed.
+    #: `reader` then names a function from one file's path to a `MappedFile`.
+    in_place: bool = False
+    #: Whether its files never hold images, only paths to them. A remote source then needs `images`.
+    paths_only: bool = False
+    #: Files of class names that may lie beside the first of `files`, and are fetched with it.
+    class_files: tuple[str, ...] = ()
+    #: The file name endings by which `catalog add` recognises it.
+    suffixes: tuple[str, ...] = ()
+    #: Whether its files have freely named columns, whose meaning `catalog add` has to guess.
+    is_table: bool = False
+
+    @property
+    def reads_files(self) -> bool:
+        """False for generated data."""
+        return not {"files", "images"}.isdisjoint(self.needs + self.takes)
+
+    def check(self, source: Source) -> None:
+        """Raise ConfigError if `source` lacks a key, or has one that the reader would ignore."""
+        for key in _KEYS:
+            is_given = getattr(source, key) not in (None, ())
+            if key in self.needs and not is_given:
+                raise ConfigError(f"the format {source.format} needs `{key}`.")
+            if is_given and key not in self.needs + self.takes:
+                raise ConfigError(f"the format {source.format} takes no `{key}`. Remove it.")
+        if self.options is None:
+            return
+        for name, value in source.options.items():
+            if name not in self.options:
+                hint = suggest(name, self.options) or "Remove it."
+                raise ConfigError(f'the format {source.format} has no option "{name}". {hint}')
+            expected = self.options[name]
+            if type(value) is not expected:
+                raise ConfigError(
+                    f"options.{name} must be of type {expected.__name__}, not {value!r}."
+                )
+
+
+#: Where a folder holds files of several formats, `catalog add` picks the earliest row.
+FORMAT_SPECS = {
+    "webdataset": FormatSpec(
+        "catalog.formats.webdataset:WEBDATASET",
+        needs=("files",),
+        takes=("classes", "encoding"),
+        options={"lines": bool},
+        suffixes=(".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"),
+    ),
+    "parquet": FormatSpec(
+        "catalog.formats.parquet:PARQUET",
+        needs=("files",),
+        takes=("images", "features", "classes"),
+        suffixes=(".parquet", ".pq"),
+        is_table=True,
+    ),
+    "arrow": FormatSpec(
+        "catalog.formats.arrow:open_arrow",
+        needs=("files",),
+        takes=("images", "features", "classes"),
+        in_place=True,
+        suffixes=(".arrow", ".feather"),
+    ),
+    "json": FormatSpec(
+        "catalog.formats.json:JSON",
+        needs=("files",),
+        takes=("images", "features", "classes", "encoding"),
+        options={"key": str},
+        paths_only=True,
+        suffixes=(".json", ".jsonl", ".ndjson"),
+        is_table=True,
+    ),
+    "csv": FormatSpec(
+        "catalog.formats.csv:CSV",
+        needs=("files",),
+        takes=("images", "features", "classes", "header", "encoding"),
+        options={"separator": str, "quote": str},
+        paths_only=True,
+        suffixes=(".csv", ".tsv"),
+        is_table=True,
+    ),
+    "folder": FormatSpec(
+        "catalog.formats.folder:FOLDER",
+        needs=("images",),
+        takes=("classes", "encoding"),
+        options={"layout": str, "lines": bool, "skip_unlisted": bool},
+    ),
+    "coco": FormatSpec(
+        "catalog.formats.coco:read_coco",
+        needs=("files",),
+        takes=("images", "encoding"),
+        paths_only=True,
+    ),
+    "karpathy": FormatSpec(
+        "catalog.formats.karpathy:KARPATHY",
+        needs=("files", "split"),
+        takes=("images", "encoding"),
+        paths_only=True,
+    ),
+    "flickr": FormatSpec(
+        "catalog.formats.flickr:FLICKR",
+        needs=("files",),
+        takes=("images", "encoding"),
+    ),
+    "vqa": FormatSpec(
+        "catalog.formats.vqa:VQA",
+        needs=("files", "images"),
+        takes=("encoding",),
+        options={"image_prefix": str},
+    ),
+    "cifar": FormatSpec(
+        "catalog.formats.cifar:CIFAR",
+        needs=("files",),
+        takes=("classes",),
+        options={"coarse": bool},
+        class_files=("batches.meta", "meta"),
+    ),
+    "imagenet16": FormatSpec(
+        "catalog.formats.imagenet16:IMAGENET16",
+        needs=("files",),
+        takes=("classes",),
+        options={"first_classes": int},
+        class_files=("map_clsloc.txt",),
+    ),
+    "aircraft": FormatSpec(
+        "catalog.formats.aircraft:AIRCRAFT",
+        needs=("files", "images"),
+        takes=("classes",),
+        class_files=("variants.txt", "families.txt", "manufacturers.txt"),
+    ),
+    "flowers102": FormatSpec(
+        "catalog.formats.flowers102:FLOWERS102",
+        needs=("files", "images", "split"),
+        takes=("classes",),
+    ),
+    "demo": FormatSpec("catalog.formats.demo:DEMO", takes=("split",)),
+}
+
+#: A format added with `catalog.register_format` has no row, and accepts every key and option.
+_USER_FORMAT = FormatSpec(reader="", takes=_KEYS, options=None)
+
+
+def format_spec(name: str) -> FormatSpec:
+    """The row of a built-in format. Any other name is taken for a user's, registered or not."""
+    return FORMAT_SPECS.get(name, _USER_FORMAT)
