@@ -99,7 +99,7 @@ def build_loader(
     from catalog.loading import Loader
     from catalog.loading.factory import LoaderOptions, assemble, join
 
-    def set_up(one: str | Entry, size: Any, choice: MapperChoice) -> LoaderConfig:
+    def configure(one: str | Entry, size: Any, choice: MapperChoice) -> LoaderConfig:
         entry = one if isinstance(one, Entry) else entry_of(one)
         options = LoaderOptions(
             batch_size=size,
@@ -127,7 +127,7 @@ def build_loader(
             return assemble(records, built, options)
 
     if not isinstance(name, Mapping):
-        return Loader(set_up(name, batch_size, mapper))
+        return Loader(configure(name, batch_size, mapper))
     sizes = batch_size if isinstance(batch_size, Mapping) else dict.fromkeys(name, batch_size)
     if not name or sizes.keys() != name.keys() or not all(isinstance(key, str) for key in name):
         raise ConfigError(
@@ -136,23 +136,25 @@ def build_loader(
         )
     is_by_key = isinstance(mapper, Mapping) and mapper.keys() <= name.keys()
     choices: Any = mapper if is_by_key else dict.fromkeys(name, mapper)
-    return join({key: set_up(one, sizes[key], choices.get(key)) for key, one in name.items()})
+    return join({key: configure(one, sizes[key], choices.get(key)) for key, one in name.items()})
 
 
 def mapper_options(entry: Entry) -> dict[str, Any]:
-    """The entry's, with the `type` that its evaluator picks unless it names one."""
+    """The entry's mapper options. Unless they name a `type`, the evaluator tag picks it."""
     default = {"type": DEFAULT_MAPPERS.get(entry.evaluator or "", "image_text")}
     return merge_mapper(default, entry.mapper)
 
 
 def _warn_of_surprises(entry: Entry, given: Mapping[str, Any]) -> None:
-    if disputed := [key for key in entry.disputed if key != "role" and key not in given]:
+    disputed = [key for key in entry.disputed if key != "role" and key not in given]
+    if disputed:
         _log.warning(
             "%s: its members disagree on %s, so the defaults apply. Set them in its entry.",
             entry.name,
             ", ".join(disputed),
         )
-    if given.get("transform") and (unused := [key for key in _RECIPE_OPTIONS if key in given]):
+    unused = [key for key in _RECIPE_OPTIONS if key in given]
+    if unused and given.get("transform"):
         _log.warning(
             "%s: %s will have no effect beside a transform.", entry.name, ", ".join(unused)
         )
@@ -203,11 +205,16 @@ def _mapper(
 
 @runtime_checkable
 class Evaluator(Protocol):
-    """detectron2's interface. Only the main rank's result of `evaluate` counts."""
+    """What `evaluate` needs of an evaluator. It is the interface of detectron2's."""
 
-    def reset(self) -> None: ...
-    def process(self, inputs: Any, outputs: Any) -> None: ...
-    def evaluate(self) -> dict[str, Any]: ...
+    def reset(self) -> None:
+        """Forget all earlier predictions. Called before the first batch."""
+
+    def process(self, inputs: Any, outputs: Any) -> None:
+        """Take one batch and the model's outputs for it."""
+
+    def evaluate(self) -> dict[str, Any]:
+        """Return the metrics. Every rank calls this, and the main rank's result counts."""
 
 
 EvaluatorChoice = str | Mapping[str, Any] | Evaluator | None
@@ -311,14 +318,15 @@ def run_evaluation(
 
 
 def _shallow_copy(batch: Any) -> Any:
-    """Models pop what they use, but the evaluator still needs the ids and labels."""
+    """Copy a batch for the model. It may pop keys that the evaluator still needs."""
     return [*map(copy, batch)] if isinstance(batch, list) else copy(batch)
 
 
 def _check_call(name: str, model: object, loader_options: Mapping[str, Any]) -> None:
     if not callable(model):
         raise ConfigError(f"{name}: model must be callable on a batch, not {model!r:.60}.")
-    if fixed := [key for key in _FIXED if key in loader_options]:
+    fixed = [key for key in _FIXED if key in loader_options]
+    if fixed:
         raise ConfigError(
             f"{name}: evaluate scores every record once, so it takes no {', '.join(fixed)}. "
             "For fewer records use a `subset`; for one rank alone, distributed=False."
@@ -342,19 +350,21 @@ def _evaluator(name: str, choice: EvaluatorChoice, **context: Any) -> Evaluator:
     return choice
 
 
-class _Parts(NamedTuple):
+class _SearchSplits(NamedTuple):
     train: str
     valid: str
-    rival: str  #: The other subset of the validation part's source.
+    sibling: str  #: The other subset of `valid`'s source, which `valid` must not overlap.
 
 
-_PARTS = {
-    "cifar10": _Parts("cifar10_search_train", "cifar10_search_valid", "cifar10_search_train"),
-    "cifar100": _Parts("cifar100_train", "cifar100_search_valid", "cifar100_search_test"),
-    "imagenet16_120": _Parts(
+_SEARCH_SPLITS = {
+    "cifar10": _SearchSplits(
+        "cifar10_search_train", "cifar10_search_valid", "cifar10_search_train"
+    ),
+    "cifar100": _SearchSplits("cifar100_train", "cifar100_search_valid", "cifar100_search_test"),
+    "imagenet16_120": _SearchSplits(
         "imagenet16_120_train", "imagenet16_120_search_valid", "imagenet16_120_search_test"
     ),
-    "demo_classes": _Parts(
+    "demo_classes": _SearchSplits(
         "demo_classes_search_train", "demo_classes_search_valid", "demo_classes_search_train"
     ),
 }
@@ -377,7 +387,7 @@ def build_search_loaders(
     """
     from catalog.loading.factory import pair
 
-    family = require_choice("search dataset", str(name).replace("-", "_"), _PARTS)
+    family = require_choice("search dataset", str(name).replace("-", "_"), _SEARCH_SPLITS)
     sizes = list(batch_size) if isinstance(batch_size, Sequence) else [batch_size] * 2
     if len(sizes) != 2:
         raise ConfigError(f"batch_size must be one number or a pair, not {batch_size!r}.")
@@ -386,18 +396,19 @@ def build_search_loaders(
             "one mapper object cannot serve both training and validation. "
             "Pass options, or the name of a registered mapper."
         )
-    train, valid, rival = (_entry(part, splits) for part in _PARTS[family])
-    _require_disjoint(valid, rival)
+    train, valid, sibling = (_entry(part, splits) for part in _SEARCH_SPLITS[family])
+    _require_disjoint(valid, sibling)
 
     options = {"train": True, "drop_last": False} | options
     training = build_loader(train, batch_size=sizes[0], **options)
-    # Ordered and resumed as in training, but mapped as in evaluation.
+    # The validation loader shuffles and resumes like a training loader, but does not augment.
     options["mapper"] = merge_mapper({"train": False}, options.get("mapper"))
     validation = build_loader(valid, batch_size=sizes[1], **options)
     return pair(training, validation), training, validation
 
 
 def _entry(name: str, splits: str | os.PathLike[str] | None) -> Entry:
+    """The entry of `name`, with its index file looked up in the folder `splits` if given."""
     entry = entry_of(name)
     data = entry.data
     if splits is None or not isinstance(data, Subset) or not isinstance(data.indices, RootedPath):
@@ -411,7 +422,8 @@ def _require_disjoint(one: Entry, other: Entry) -> None:
 
     parts = [Opener(entry)() for entry in (one, other)]
     keys = np.concatenate([part.select(np.arange(len(part))).image_keys() for part in parts])
-    if repeats := len(keys) - len(np.unique(keys)):
+    repeats = len(keys) - len(np.unique(keys))
+    if repeats:
         indices = one.data.indices if isinstance(one.data, Subset) else None
         origin = indices() if isinstance(indices, RootedPath) else one.where
         raise DataError(

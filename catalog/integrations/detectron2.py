@@ -27,7 +27,7 @@ from catalog.loading.transfer import resolve_device
 from catalog.parallel.distributed import Ranks, launch_variables, rank_and_world_size
 from catalog.records.registry import is_ours, metadata, register
 
-# Below detectron2's logger, which is the one that its scripts set up.
+# A child of detectron2's logger, since its scripts attach their handlers only to that one.
 _log = logging.getLogger("detectron2.catalog")
 
 
@@ -37,16 +37,16 @@ def add_catalog_config(cfg: CfgNode) -> CfgNode:
     return cfg
 
 
-def loader_options(cfg: CfgNode, *, train: bool) -> dict[str, Any]:
-    """The arguments of `build_loader` that `cfg` decides. It need not have our node."""
-    node = node_of(cfg)
+def _loader_options(cfg: CfgNode, *, train: bool) -> dict[str, Any]:
+    """Translate `cfg` into arguments of `build_loader`. `cfg.CATALOG` may be absent."""
+    node = _node_of(cfg)
     options = {
         "device": cfg.MODEL.DEVICE,
         "decode": node.DECODE,
         "collate": node.COLLATE,
         "workers": cfg.DATALOADER.NUM_WORKERS,
         "worker_type": node.WORKER_TYPE,
-        "mapper": options_in(node.MAPPER),
+        "mapper": _options_in(node.MAPPER),
     }
     if train:
         # detectron2's -1 asks for a seed from the clock, on which the ranks would not agree.
@@ -54,12 +54,12 @@ def loader_options(cfg: CfgNode, *, train: bool) -> dict[str, Any]:
     return options | {"batch_size": node.TEST_BATCH_SIZE}
 
 
-def node_of(cfg: CfgNode) -> CfgNode:
+def _node_of(cfg: CfgNode) -> CfgNode:
     return cfg.get("CATALOG") or _defaults()
 
 
-def options_in(node: CfgNode) -> dict[str, Any]:
-    """yacs configurations are written in capitals, and our options are not."""
+def _options_in(node: CfgNode) -> dict[str, Any]:
+    """The node's values under lower-case keys, since yacs keys are capitals and ours are not."""
     return {key.lower(): plain(value) for key, value in node.items()}
 
 
@@ -111,7 +111,8 @@ def _one_name(names: str | Sequence[str] | Mapping[str, str]) -> str | Mapping[s
         return names
     if len(names) == 1:
         return names[0]
-    register(name := "+".join(names), concat=names)
+    name = "+".join(names)
+    register(name, concat=names)
     return name
 
 
@@ -124,7 +125,7 @@ def _share(total: int, ranks: int) -> int:
 
 
 def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
-    """LazyConfig hands over its own kinds of list and dict."""
+    """Convert LazyConfig's ListConfig and DictConfig values to lists and dicts."""
     return {key: value if callable(value) else plain(value) for key, value in options.items()}
 
 
@@ -133,7 +134,7 @@ def launch(main: Callable[[Namespace], object], args: Namespace) -> None:
 
     detectron2's launcher insists on CUDA; torchrun also runs several ranks on the CPU.
     """
-    # Clusters set WORLD_SIZE too, for launchers such as detectron2's own.
+    # WORLD_SIZE does not prove torchrun: some clusters set it for every job.
     if not dist.is_torchelastic_launched():
         machines = args.num_machines, args.machine_rank, args.dist_url
         engine.launch(main, args.num_gpus, *machines, args=(args,))
@@ -148,7 +149,10 @@ def launch(main: Callable[[Namespace], object], args: Namespace) -> None:
 
 
 class CatalogTrainer(DefaultTrainer):
-    """Its checkpoints hold the loader's state. Splits of others get detectron2's own loaders."""
+    """A DefaultTrainer that uses our loaders and evaluators, and checkpoints the loader's state.
+
+    Datasets that catalog did not register get detectron2's own loaders.
+    """
 
     def __init__(self, cfg: CfgNode) -> None:
         self.check_datasets(cfg)
@@ -169,7 +173,7 @@ class CatalogTrainer(DefaultTrainer):
 
     @classmethod
     def check_datasets(cls, cfg: CfgNode) -> None:
-        """Find now what would otherwise end the run at its first evaluation."""
+        """Build each test loader and evaluator once, so that mistakes show before training."""
         _names(cfg, "TRAIN")
         for name in filter(is_ours, _names(cfg, "TEST")):
             cls.build_test_loader(cfg, name)
@@ -180,19 +184,20 @@ class CatalogTrainer(DefaultTrainer):
         names = _names(cfg, "TRAIN")
         if not any(map(is_ours, names)):
             return super().build_train_loader(cfg)
-        if theirs := [name for name in names if not is_ours(name)]:
+        theirs = [name for name in names if not is_ours(name)]
+        if theirs:
             raise ConfigError(
                 f"DATASETS.TRAIN mixes catalog's splits with {', '.join(theirs)}, whose records "
                 "need another mapper. Train on one kind, or override build_train_loader."
             )
-        options = loader_options(cfg, train=True)
+        options = _loader_options(cfg, train=True)
         return build_train_loader(names, total_batch_size=cfg.SOLVER.IMS_PER_BATCH, **options)
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Any:
         if not is_ours(dataset_name):
             return super().build_test_loader(cfg, dataset_name)
-        return build_test_loader(dataset_name, **loader_options(cfg, train=False))
+        return build_test_loader(dataset_name, **_loader_options(cfg, train=False))
 
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> Any:
@@ -200,7 +205,7 @@ class CatalogTrainer(DefaultTrainer):
             return super().build_evaluator(cfg, dataset_name)
         folder = Path(cfg.OUTPUT_DIR, "inference", dataset_name)
         return build_evaluator(
-            dataset_name, output_dir=folder, **options_in(node_of(cfg).EVALUATOR)
+            dataset_name, output_dir=folder, **_options_in(_node_of(cfg).EVALUATOR)
         )
 
     @classmethod
@@ -224,7 +229,7 @@ class CatalogTrainer(DefaultTrainer):
                 only = cfg.clone()
                 only.defrost()
                 only.DATASETS.TEST = (name,)
-                results[name] = super().test(only, model, evaluator and [evaluator])
+                results[name] = super().test(only, model, [evaluator] if evaluator else None)
         return results[names[0]] if len(results) == 1 else results
 
     @classmethod
@@ -252,7 +257,10 @@ def _names(cfg: CfgNode, key: str) -> list[str]:
 
 @contextmanager
 def _ddp_for(device: str) -> Iterator[None]:
-    """DefaultTrainer always names a GPU to DistributedDataParallel, and offers no hook."""
+    """Let DefaultTrainer wrap a CPU model in DistributedDataParallel.
+
+    It always passes `device_ids`, which fails on the CPU, and it offers no hook to change that.
+    """
     original = defaults.create_ddp_model
     if device == "cpu":
         defaults.create_ddp_model = partial(original, device_ids=None)

@@ -1,4 +1,4 @@
-"""What a loader needs of whatever makes its batches."""
+"""The interface between a loader and the fetcher that makes its batches."""
 
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -13,11 +13,15 @@ class Position(NamedTuple):
 
 class FetchResult(NamedTuple):
     batch: Any
-    replaced: list[BadRecordError]
+    replaced: list[BadRecordError]  #: One error for each record that was substituted.
 
 
 class Fetcher(Protocol):
-    """Keeps no state, so any worker can make any batch."""
+    """Makes the batch for any position.
+
+    A fetcher keeps no state between calls. So any worker can make any batch, and a loader resumes
+    by asking for a later position. It must pickle, for worker processes.
+    """
 
     @property
     def records(self) -> Any: ...
@@ -26,9 +30,11 @@ class Fetcher(Protocol):
     @property
     def batch_size(self) -> Any: ...
     @property
-    def steps(self) -> int: ...
+    def steps(self) -> int:
+        """This rank's batches in one epoch."""
 
-    def __call__(self, step: Position) -> FetchResult: ...
+    def __call__(self, position: Position) -> FetchResult:
+        """This rank's batch at `position`. Several threads may call this at once."""
 
     def first_state(self) -> State:
         """The state of a loader that has delivered nothing yet."""
@@ -36,4 +42,5 @@ class Fetcher(Protocol):
     def require_not_overwritten(self) -> None:
         """Raise if a mapped file was written to. Reading past its new end would be fatal."""
 
-    def with_seed(self, seed: int) -> Self: ...
+    def with_seed(self, seed: int) -> Self:
+        """A copy that shuffles and augments by `seed`, for resuming a state that has another."""

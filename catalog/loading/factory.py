@@ -38,17 +38,22 @@ _log = logging.getLogger("catalog")
 #: `auto` stays on the CPU until `make test-gpu` has passed on real hardware.
 _AUTO_TAKES_GPU = False
 
-_GPU_FEEDERS = 2  # One prepares a batch while the other waits for the decoder.
+_GPU_WORKERS = 2  # One prepares a batch while the other waits for the decoder.
 
 
 def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: bool) -> Target:
+    """Decide whether JPEGs are decoded on `device` or on the CPU.
+
+    Raises:
+        ConfigError: If `decode` is "gpu" and that is not possible. It lists all that is missing.
+    """
     decode = require_choice("decode", decode, ("auto", "cpu", "gpu"))
     if decode == "cpu" or (decode == "auto" and device.type != "cuda"):
         return Target(device)
     if decode == "auto" and not _AUTO_TAKES_GPU:
         _announce('decode="gpu", since that path has not yet been tested on a GPU')
         return Target(device)
-    obstacles = "; and ".join(_device_obstacles(device) + _job_obstacles(mapper, processes))
+    obstacles = "; and ".join(_device_obstacles(device) + _option_obstacles(mapper, processes))
     if decode == "auto":
         _announce(obstacles)
     elif obstacles:
@@ -70,9 +75,10 @@ def _announce(obstacles: str) -> None:
         _log.info("catalog: decoding on the GPU.")
 
 
-def _job_obstacles(mapper: Mapper, processes: bool) -> list[str]:
+def _option_obstacles(mapper: Mapper, processes: bool) -> list[str]:
     obstacles = ['worker_type="thread"'] if processes else []
-    if not (pipeline := recipe_pipeline(mapper)):
+    pipeline = recipe_pipeline(mapper)
+    if not pipeline:
         obstacles.append("a built-in image mapper with a recipe, not a transform or your own code")
     elif pipeline.recipe.interpolation not in ("bilinear", "bicubic"):
         obstacles.append("bilinear or bicubic interpolation")
@@ -86,7 +92,7 @@ def _device_obstacles(device: torch.device) -> list[str]:
 
 
 def _library_obstacle(device: torch.device) -> str | None:
-    """Tries decoder and kernel, or a missing nvJPEG would look like a dataset of refused files."""
+    """Decode and resize one JPEG on the GPU, and say what is missing if that fails."""
     try:
         from catalog.image.gpu.render import check_device
 
@@ -97,7 +103,7 @@ def _library_obstacle(device: torch.device) -> str | None:
 
 
 def _missing_libraries() -> str:
-    """What to install. With another CUDA, TorchCodec says only that its library does not load."""
+    """Say what to install. TorchCodec's own error does not mention a mismatch of CUDA versions."""
     torch_cuda = (torch.version.cuda or "").partition(".")[0]
     codec_cuda = _torchcodec_cuda()
     if torch_cuda and codec_cuda and torch_cuda != codec_cuda:
@@ -145,71 +151,78 @@ class LoaderOptions:
 
 
 def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> LoaderConfig:
-    processes = (
-        require_choice("worker_type", options.worker_type, ("thread", "process")) != "thread"
-    )
+    """Check the options, and build the sampler, the fetcher and the workers for one dataset."""
+    worker_type = require_choice("worker_type", options.worker_type, ("thread", "process"))
+    processes = worker_type == "process"
     target = choose_target(options.decode, resolve_device(options.device), mapper, processes)
     if isinstance(mapper, ImageMapper) and isinstance(mapper.images, RecipePipeline):
         native.warn_if_absent()
     workers = _workers(target, processes, options)
     max_bad = require_count("max_bad", options.max_bad, 0)
-    order = _order(records, options)
+    sampler = _sampler(records, options)
     if isinstance(mapper, BatchMapper):
         mapper.bind(records)
-    # Where it can, user code gets CPU tensors, whichever kind of worker runs it.
+    # Make batches on the CPU if a user's code will see them, or if a process must send them.
     has_user_code = not (isinstance(mapper, BatchMapper) and mapper.collates_as_it_maps)
     if processes or (has_user_code and not target.decodes):
         target = CPU
-    job = BatchFetcher(
+    fetcher = BatchFetcher(
         records=records,
         mapper=mapper,
-        order=order,
+        order=sampler,
         target=_with_resident(target, records, recipe_pipeline(mapper), options.resident_bytes),
         collate=options.collate,
         may_replace=options.train and max_bad > 0,
         seeds_globals=processes,
     )
-    return LoaderConfig(work=job, workers=workers, infinite=options.infinite, max_bad=max_bad)
+    return LoaderConfig(
+        fetcher=fetcher, workers=workers, infinite=options.infinite, max_bad=max_bad
+    )
 
 
-def join(setups: Mapping[str, LoaderConfig]) -> Loader:
+def join(configs: Mapping[str, LoaderConfig]) -> Loader:
     """One loader for several datasets whose options differ at most in the batch size."""
-    jobs = {key: _job_of(setup) for key, setup in setups.items()}
-    if len({job.order.train for job in jobs.values()}) > 1:
+    fetchers = {key: _fetcher_of(config) for key, config in configs.items()}
+    if len({fetcher.order.train for fetcher in fetchers.values()}) > 1:
         raise ConfigError(
-            f"the datasets for {', '.join(jobs)} have different roles. Pass train=True or False."
+            f"the datasets for {', '.join(fetchers)} have different roles. "
+            "Pass train=True or False."
         )
-    work = JointFetcher(jobs).with_seed(next(iter(jobs.values())).order.seed)
-    return Loader(replace(max(setups.values(), key=lambda s: s.workers.count), work=work))
+    joint = JointFetcher(fetchers).with_seed(next(iter(fetchers.values())).order.seed)
+    return Loader(replace(max(configs.values(), key=lambda s: s.workers.count), fetcher=joint))
 
 
 def pair(train: Loader, valid: Loader) -> Loader:
     """The search loader: `train`'s batches, with records of `valid` under `train`'s mapper."""
-    own, other = _job_of(train._setup), _job_of(valid._setup)
+    own, other = _fetcher_of(train._config), _fetcher_of(valid._config)
     if isinstance(own.mapper, BatchMapper):
         own.mapper.bind(other.records)
-    return Loader(replace(train._setup, work=SearchFetcher(own, replace(other, mapper=own.mapper))))
+    return Loader(
+        replace(train._config, fetcher=SearchFetcher(own, replace(other, mapper=own.mapper)))
+    )
 
 
-def _job_of(setup: LoaderConfig) -> BatchFetcher:
-    assert isinstance(setup.work, BatchFetcher)
-    return setup.work
+def _fetcher_of(config: LoaderConfig) -> BatchFetcher:
+    assert isinstance(config.fetcher, BatchFetcher)
+    return config.fetcher
 
 
 def _with_resident(
     target: Target, records: Records, pipeline: RecipePipeline | None, budget: int
 ) -> Target:
+    """Upload the whole dataset to the device, if it is ready pixels that fit `budget` bytes."""
     budget = require_count("resident_bytes", budget, 0)
-    if target.device.type == "cpu" or not (
-        pipeline and pipeline.keeps_ready_pixels(records.shards)
+    is_ready = pipeline is not None and pipeline.keeps_ready_pixels(records.shards)
+    if (
+        target.device.type == "cpu"
+        or not is_ready
+        or not ResidentPixels.fits(records.shards, budget)
     ):
-        return target
-    if not ResidentPixels.fits(records.shards, budget):
         return target
     return target._replace(resident=ResidentPixels(records.shards, target.device))
 
 
-def _order(records: Records, options: LoaderOptions) -> BatchSampler:
+def _sampler(records: Records, options: LoaderOptions) -> BatchSampler:
     rank, world_size = rank_and_world_size(options.rank, options.world_size)
     has_peers = (options.world_size or launch_variables().world_size) > 1
     if has_peers and options.rank is None and not has_process_group():
@@ -220,7 +233,7 @@ def _order(records: Records, options: LoaderOptions) -> BatchSampler:
         )
     if not hasattr(options.seed, "__index__"):
         raise ConfigError(f"seed must be a whole number, not {options.seed!r}.")
-    order = BatchSampler(
+    sampler = BatchSampler(
         size=len(records),
         batch_size=require_count("batch_size", options.batch_size, 1),
         rank=rank,
@@ -230,23 +243,23 @@ def _order(records: Records, options: LoaderOptions) -> BatchSampler:
         shuffle=options.train if options.shuffle is None else bool(options.shuffle),
         drop_last=options.train if options.drop_last is None else bool(options.drop_last),
     )
-    if order.train and not order.steps:
+    if sampler.train and not sampler.steps:
         remedy = (
-            "Lower batch_size, or pass drop_last=False" if order.drop_last else "Use fewer ranks"
+            "Lower batch_size, or pass drop_last=False" if sampler.drop_last else "Use fewer ranks"
         )
         raise ConfigError(
-            f"its {order.size:,} records do not fill one batch of {order.batch_size} "
+            f"its {sampler.size:,} records do not fill one batch of {sampler.batch_size} "
             f"for {world_size} rank(s). {remedy}."
         )
-    if order.train and isinstance(records.view, MixView):
-        return MixSampler(**vars(order), mix=records.view)
-    return order
+    if sampler.train and isinstance(records.view, MixView):
+        return MixSampler(**vars(sampler), mix=records.view)
+    return sampler
 
 
 def _workers(target: Target, processes: bool, options: LoaderOptions) -> Workers:
     count = options.workers
     if count is None:
-        count = min(default_workers(), _GPU_FEEDERS) if target.decodes else default_workers()
+        count = min(default_workers(), _GPU_WORKERS) if target.decodes else default_workers()
     count = require_count("workers", count, 0)
     method = options.start_method
     if method is not None:
@@ -263,7 +276,7 @@ def _workers(target: Target, processes: bool, options: LoaderOptions) -> Workers
 
 
 def _seconds(timeout: object) -> float | None:
-    """0 means no limit, as in torch."""
+    """Check `timeout`. As in torch's DataLoader, 0 means no limit."""
     if timeout is None:
         return None
     if isinstance(timeout, bool) or not isinstance(timeout, Real) or not float(timeout) >= 0:

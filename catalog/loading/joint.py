@@ -13,57 +13,60 @@ from catalog.loading.state import State
 
 @dataclass(frozen=True)
 class JointFetcher:
-    """An epoch lasts as long as the longest member's.
+    """Gives a dict with one batch of each dataset. An epoch lasts as long as the longest one's.
 
     In training, shorter members run on through their own epochs. In evaluation they drop out of
     the dict once they have ended, so that no record counts twice.
     """
 
-    jobs: dict[str, BatchFetcher]
+    members: dict[str, BatchFetcher]
 
     @property
     def records(self) -> dict[str, Any]:
-        return {key: job.records for key, job in self.jobs.items()}
+        return {key: member.records for key, member in self.members.items()}
 
     @property
     def mapper(self) -> dict[str, Any]:
-        return {key: job.mapper for key, job in self.jobs.items()}
+        return {key: member.mapper for key, member in self.members.items()}
 
     @property
     def batch_size(self) -> dict[str, int]:
-        return {key: job.batch_size for key, job in self.jobs.items()}
+        return {key: member.batch_size for key, member in self.members.items()}
 
     @property
     def steps(self) -> int:
-        return max(job.steps for job in self.jobs.values())
+        return max(member.steps for member in self.members.values())
 
-    def __call__(self, step: Position) -> FetchResult:
-        made = {}
-        for key, job in self.jobs.items():
-            if job.order.train:
-                made[key] = job(Position(*divmod(step.epoch * self.steps + step.step, job.steps)))
-            elif step.step < job.steps:
-                made[key] = job(step)
-        replaced = [error for own in made.values() for error in own.replaced]
-        return FetchResult({key: own.batch for key, own in made.items()}, replaced)
+    def __call__(self, position: Position) -> FetchResult:
+        steps_so_far = position.epoch * self.steps + position.step
+        results = {}
+        for key, member in self.members.items():
+            if member.order.train:
+                results[key] = member(Position(*divmod(steps_so_far, member.steps)))
+            elif position.step < member.steps:
+                results[key] = member(position)
+        replaced = [error for own in results.values() for error in own.replaced]
+        return FetchResult({key: own.batch for key, own in results.items()}, replaced)
 
     def first_state(self) -> State:
-        return joint_state({key: job.first_state() for key, job in self.jobs.items()})
+        return _joint_state({key: member.first_state() for key, member in self.members.items()})
 
     def require_not_overwritten(self) -> None:
-        for job in self.jobs.values():
-            job.require_not_overwritten()
+        for member in self.members.values():
+            member.require_not_overwritten()
 
     def with_seed(self, seed: int) -> Self:
-        jobs: dict[str, BatchFetcher] = {}
-        for key, job in self.jobs.items():
-            # Each member's batches are its own loader's, unless that would only repeat another.
-            is_repeat = any(job.records.name == other.records.name for other in jobs.values())
-            jobs[key] = job.with_seed(derive(seed, key) if is_repeat else seed)
-        return type(self)(jobs)
+        members: dict[str, BatchFetcher] = {}
+        for key, member in self.members.items():
+            # Members share the seed, so each gets the batches that it would get alone. A dataset
+            # that is listed twice needs a second seed, or both keys would hold the same batch.
+            is_repeat = any(member.records.name == other.records.name for other in members.values())
+            members[key] = member.with_seed(derive(seed, key) if is_repeat else seed)
+        return type(self)(members)
 
 
-def joint_state(states: dict[str, State]) -> State:
+def _joint_state(states: dict[str, State]) -> State:
+    """One state for all members. The fields in which they differ become dicts by key."""
     fields = ("records", "fingerprint", "global_batch")
     by_key = {field: {k: getattr(own, field) for k, own in states.items()} for field in fields}
     name = " + ".join(own.dataset for own in states.values())
@@ -72,7 +75,11 @@ def joint_state(states: dict[str, State]) -> State:
 
 @dataclass(frozen=True)
 class SearchFetcher:
-    """The training half follows its order. The other is drawn with replacement, by its keys."""
+    """Pairs each training record with a validation record, for architecture search.
+
+    Training records come in their sampler's order. Each one's random key draws its partner, so
+    validation records are drawn with replacement.
+    """
 
     train: BatchFetcher
     valid: BatchFetcher
@@ -93,16 +100,17 @@ class SearchFetcher:
     def steps(self) -> int:
         return self.train.steps
 
-    def __call__(self, step: Position) -> FetchResult:
-        indices, rng = self.train.order.batch(*step)
+    def __call__(self, position: Position) -> FetchResult:
+        indices, rng = self.train.order.batch(*position)
         partners = rng.fork("partner").integers(len(self.valid.records))[:, 0]
-        own, other = self.train.make(indices, rng), self.valid.make(partners, rng.fork("valid"))
+        own = self.train.make(indices, rng)
+        other = self.valid.make(partners, rng.fork("valid"))
         if self.train.collate:
             return FetchResult(_paired(own.batch, other.batch), own.replaced + other.replaced)
         return FetchResult([*map(_paired, own.batch, other.batch)], own.replaced + other.replaced)
 
     def first_state(self) -> State:
-        return joint_state({"train": self.train.first_state(), "valid": self.valid.first_state()})
+        return _joint_state({"train": self.train.first_state(), "valid": self.valid.first_state()})
 
     def require_not_overwritten(self) -> None:
         self.train.require_not_overwritten()

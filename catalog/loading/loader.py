@@ -1,4 +1,4 @@
-"""The loader: where it stands in its epochs, and how it gets back there."""
+"""The loader: it delivers batches, counts its position, and saves and restores that."""
 
 import inspect
 import logging
@@ -23,7 +23,7 @@ _Generators = weakref.WeakSet[Generator[Any, None, None]]
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderConfig:
-    work: Fetcher
+    fetcher: Fetcher
     workers: Workers
     infinite: bool
     max_bad: int
@@ -35,48 +35,50 @@ class Loader:
     Workers live only while a `for` loop runs. Build one with `catalog.build_loader`.
     """
 
-    def __init__(self, setup: LoaderConfig) -> None:
-        self._setup = setup
-        # Taken now, so that it describes the files that are mapped even if they are replaced.
-        self._first = setup.work.first_state()
+    def __init__(self, config: LoaderConfig) -> None:
+        self._config = config
+        # Fingerprint the files now. They might be replaced on disk while we still map the old ones.
+        self._initial = config.fetcher.first_state()
         self._next = Position(0, 0)
         self._epoch_was_set = False
-        self._moves = self._loops = 0
-        self._replaced = 0
-        # Weak, so that leaving a loop drops the last reference and thereby ends the workers.
-        self._iterators, self._runs = _Generators(), _Generators()
+        self._seeks = 0  # Counts jumps, so that an open iterator notices one and follows it.
+        self._loops = 0  # Counts `iter()` calls, so that an older iterator notices a newer one.
+        self._bad_count = 0
+        # Weak references: leaving a `for` loop then frees its generator, which ends the workers.
+        self._iterators = _Generators()  # Those that `iter()` has returned.
+        self._runs = _Generators()  # The generators inside them, one for each start of workers.
 
     @property
     def dataset(self) -> Any:
-        """The records. In a joint loader, this and the next two are dicts."""
-        return self._setup.work.records
+        """The records. In a joint loader, this, `mapper` and `batch_size` are dicts by key."""
+        return self._config.fetcher.records
 
     @property
     def mapper(self) -> Any:
-        return self._setup.work.mapper
+        return self._config.fetcher.mapper
 
     @property
     def batch_size(self) -> Any:
-        return self._setup.work.batch_size
+        return self._config.fetcher.batch_size
 
     @property
     def epoch(self) -> int:
-        """That of the running loop, or else of the next one."""
+        """The epoch of the running loop, or else the epoch that the next loop will run."""
         is_running = any(inspect.getgeneratorstate(run) != inspect.GEN_CLOSED for run in self._runs)
-        return (self._next if is_running else self._resumption()).epoch
+        return (self._next if is_running else self._start_position()).epoch
 
     @property
     def bad_records(self) -> int:
         """How many records this process has replaced in the latest epoch."""
-        return self._replaced
+        return self._bad_count
 
     def __len__(self) -> int:
         """This rank's batches in one whole epoch."""
-        return self._setup.work.steps
+        return self._config.fetcher.steps
 
     def __iter__(self) -> Iterator[Any]:
         """Training goes on from the last delivered batch; evaluation starts at the beginning."""
-        if self._first.train:
+        if self._initial.train:
             self._end_runs()
             self._loops += 1
         iterator = self._batches(self._loops)
@@ -95,81 +97,102 @@ class Loader:
             iterator.close()
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`. If it is the current one, stay, so that a resume holds."""
-        if (epoch := require_count("epoch", epoch, 0)) != self._next.epoch:
-            self._move_to(Position(epoch, 0))
+        """Go to the start of `epoch`.
+
+        If that is the current epoch, keep the position. Trainers call this after they have
+        loaded a checkpoint, and must not lose their place.
+        """
+        epoch = require_count("epoch", epoch, 0)
+        if epoch != self._next.epoch:
+            self._seek(Position(epoch, 0))
         self._epoch_was_set = True
 
     def state_dict(self) -> dict[str, Any]:
-        """Counts delivered batches only, not those that workers have made ahead."""
-        return msgspec.to_builtins(self._first) | self._next._asdict()
+        """The position after the last delivered batch. Prefetched batches do not count."""
+        return msgspec.to_builtins(self._initial) | self._next._asdict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue with the batch after `state`, under its seed, or raise StateError."""
-        saved = read_state(state, self._first)
-        if saved.seed != self._first.seed:
-            _log.info("%s: continuing with the saved seed, %d", self._first.dataset, saved.seed)
-            self._setup = replace(self._setup, work=self._setup.work.with_seed(saved.seed))
-            self._first = msgspec.structs.replace(self._first, seed=saved.seed)
-        # A last partial batch that fed fewer ranks may not exist for this many.
-        self._move_to(Position(saved.epoch, min(saved.step, len(self)) if saved.train else 0))
+        saved = read_state(state, self._initial)
+        if saved.seed != self._initial.seed:
+            _log.info("%s: continuing with the saved seed, %d", self._initial.dataset, saved.seed)
+            self._config = replace(self._config, fetcher=self._config.fetcher.with_seed(saved.seed))
+            self._initial = msgspec.structs.replace(self._initial, seed=saved.seed)
+        # With more ranks an epoch can be a step shorter, if its last batch cannot feed them all.
+        self._seek(Position(saved.epoch, min(saved.step, len(self)) if saved.train else 0))
 
-    def _move_to(self, step: Position) -> None:
-        """Iterators follow, since trainers make theirs before they load a checkpoint."""
+    def _seek(self, position: Position) -> None:
+        """Move open iterators too. Trainers often call `iter()` before `load_state_dict()`."""
         self._end_runs()
-        self._next, self._replaced, self._epoch_was_set = step, 0, False
-        self._moves += 1
+        self._advance(position)
+        self._bad_count = 0
+        self._seeks += 1
+
+    def _advance(self, position: Position) -> None:
+        self._next = position
+        self._epoch_was_set = False
 
     def _end_runs(self) -> None:
         for run in list(self._runs):
             run.close()
 
     def _batches(self, loop: int) -> Generator[Any, None, None]:
-        moves = None
-        while moves != self._moves and loop == self._loops:
-            moves = self._moves
-            self._runs.add(run := self._run())
+        """Yield the batches of one `for` loop, restarting the workers after each seek."""
+        seeks = None
+        while seeks != self._seeks and loop == self._loops:
+            seeks = self._seeks
+            run = self._run()
+            self._runs.add(run)
             yield from run
         if loop != self._loops:
             raise CatalogError(
-                f"{self._first.dataset}: a newer loop has taken over this training loader, which "
+                f"{self._initial.dataset}: a newer loop has taken over this training loader, which "
                 "has one position. For a second loop, build a second loader."
             )
 
-    def _resumption(self) -> Position:
-        """Some trainers take len(loader) batches and never ask for the end of the epoch."""
-        if self._first.train and self._next.step == len(self) and not self._epoch_was_set:
+    def _start_position(self) -> Position:
+        """Where the next loop starts: in the next epoch, if every batch of this one is delivered.
+
+        Some trainers take exactly `len(loader)` batches, and so never let the loop finish.
+        """
+        if self._initial.train and self._next.step == len(self) and not self._epoch_was_set:
             return Position(self._next.epoch + 1, 0)
         return self._next
 
     def _run(self) -> Generator[Any, None, None]:
-        setup, train = self._setup, self._first.train
-        self._next = self._resumption()
-        steps = _steps(self._next, len(self), setup.infinite)
-        with closing(setup.workers.run(setup.work, steps, self._first.dataset)) as results:
-            for step, (batch, replaced) in results:
+        config = self._config
+        train = self._initial.train
+        self._next = self._start_position()
+        positions = _positions(self._next, len(self), config.infinite)
+        results = config.workers.run(config.fetcher, positions, self._initial.dataset)
+        with closing(results):
+            for position, (batch, replaced) in results:
                 if train:
-                    self._count(step, replaced)
-                    self._next, self._epoch_was_set = Position(step.epoch, step.step + 1), False
+                    self._count_bad_records(position, replaced)
+                    self._advance(Position(position.epoch, position.step + 1))
                 yield batch
         if train:
-            self._next, self._epoch_was_set = Position(self._next.epoch + 1, 0), False
+            self._advance(Position(self._next.epoch + 1, 0))
 
-    def _count(self, step: Position, replaced: list[BadRecordError]) -> None:
-        """Counted on delivery, so that the budget runs out at the same batch in every run."""
-        before, budget = self._replaced if step.step else 0, self._setup.max_bad
+    def _count_bad_records(self, position: Position, replaced: list[BadRecordError]) -> None:
+        """Log the replaced records, and raise once there are more than `max_bad`.
+
+        This happens on delivery and not in the workers, so every run fails at the same batch.
+        """
+        before = self._bad_count if position.step else 0
+        budget = self._config.max_bad
         if before + len(replaced) > budget:
             raise replaced[budget - before].with_advice(
-                f"That is more than max_bad={budget} in epoch {step.epoch}. "
+                f"That is more than max_bad={budget} in epoch {position.epoch}. "
                 "Repair the data, or raise max_bad."
             )
         for number, error in enumerate(replaced, before + 1):
             problem = printable(error.with_advice(""))
             _log.warning("%s Replaced it (%d of %d).", problem, number, budget)
-        self._replaced = before + len(replaced)
+        self._bad_count = before + len(replaced)
 
 
-def _steps(first: Position, per_epoch: int, infinite: bool) -> Iterator[Position]:
+def _positions(first: Position, per_epoch: int, infinite: bool) -> Iterator[Position]:
     epoch, start = first
     while True:
         yield from (Position(epoch, step) for step in range(start, per_epoch))

@@ -1,4 +1,4 @@
-"""Which records each rank gets at each step. It is all arithmetic, with no array of N."""
+"""Samplers compute which records each rank gets at each step, without storing any order."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,15 @@ from catalog.records.views import MixView
 
 @dataclass(frozen=True, kw_only=True)
 class BatchSampler:
-    """In training, ranks slice each global batch. In evaluation, they slice the epoch."""
+    """Maps an epoch and a step to this rank's record indexes.
+
+    In training, each rank takes its slice of every global batch, so the global batches are the
+    same on any world size. In evaluation, each rank takes one contiguous part of the dataset.
+
+    To sample in another way, override `batch` and `substitute`, and return the subclass from
+    `_sampler` in factory.py. Both must depend only on the fields and on their arguments: that
+    is what lets a loader resume from two numbers.
+    """
 
     size: int
     batch_size: int
@@ -36,21 +44,25 @@ class BatchSampler:
         return whole + (rest > 0 and not self.drop_last)
 
     def batch(self, epoch: int, step: int) -> tuple[Indices, KeyedRng]:
-        """The record indexes of one batch, and their random keys."""
+        """The record indexes of one batch, and the random key of each for its augmentation."""
         indices = self._positions(step)
         if self.shuffle:
             indices = permute(indices, self.size, derive(self.seed, epoch, "order"))
         return indices, KeyedRng.of_records(self.seed, epoch, indices)
 
     def substitute(self, index: int, rng: KeyedRng) -> Indices:
-        """One record that may stand in for the one at `index`."""
+        """Draw one record to replace the unreadable one at `index`."""
         return rng.integers(self.size)[0]
 
     def _positions(self, step: int) -> Indices:
+        """This rank's positions in the epoch, before shuffling."""
+        epoch = range(self.size)
         if self.train:
-            span = self._share(range(self.size)[step * self.global_batch :][: self.global_batch])
+            start = step * self.global_batch
+            span = self._share(epoch[start : start + self.global_batch])
         else:
-            span = self._share(range(self.size))[step * self.batch_size :][: self.batch_size]
+            start = step * self.batch_size
+            span = self._share(epoch)[start : start + self.batch_size]
         return arange(len(span), span.start)
 
     def _share(self, positions: range) -> range:
@@ -62,18 +74,22 @@ class BatchSampler:
 
 @dataclass(frozen=True, kw_only=True)
 class MixSampler(BatchSampler):
-    """Training on a mix. Members take their turns without regard to where an epoch ends.
+    """Samples a weighted mix for training.
 
-    Each passes through all its records, in a new order and with new keys, before it repeats one.
+    Each member runs through its own passes, which continue across the ends of the mix's epochs.
+    A pass shows each of the member's records once, in a new order and with new random keys.
     """
 
     mix: MixView
 
     def batch(self, epoch: int, step: int) -> tuple[Indices, KeyedRng]:
-        per_epoch = self.size - self.size % self.global_batch * self.drop_last
+        dropped = self.size % self.global_batch if self.drop_last else 0
+        per_epoch = self.size - dropped
         members, turns = self.mix.turns(epoch * per_epoch + self._positions(step))
         passes, records = np.divmod(turns, self.mix.sizes[members])
-        indices, keys = np.empty_like(records), np.empty(len(records), np.uint64)
+        indices = np.empty_like(records)
+        keys = np.empty(len(records), np.uint64)
+        # Shuffle together the slots that share both their member and that member's pass.
         for group, slots in group_equal(passes * len(self.mix.sizes) + members):
             number, member = divmod(group, len(self.mix.sizes))
             own = records[slots]
@@ -85,6 +101,6 @@ class MixSampler(BatchSampler):
         return indices, KeyedRng(keys)
 
     def substitute(self, index: int, rng: KeyedRng) -> Indices:
-        """From the same member, which keeps the proportions."""
+        """Draw the substitute from the same member, so that the mix keeps its proportions."""
         [member], _ = self.mix.turns(np.array([index]))
         return self.mix.position(member, rng.integers(self.mix.sizes[member])[0])

@@ -1,4 +1,4 @@
-"""A loader's saved state: a few numbers, and what they refer to."""
+"""A loader's saved state: its position, and the data and options that this position refers to."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -13,11 +13,11 @@ _Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True):
-    """Equal on every rank, and plain data that JSON and `torch.load(weights_only=True)` take."""
+    """The same on every rank. It is plain data, so JSON and `weights_only=True` can load it."""
 
     version: int = VERSION
     dataset: str
-    # For several datasets, these three have a value for each.
+    # In a joint loader, the next three are dicts with a value for each dataset.
     records: int | dict[str, int]
     fingerprint: str | dict[str, str]
     global_batch: int | dict[str, int]
@@ -30,7 +30,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_state(saved: Any, own: State) -> State:
-    """`saved` as a State, if it can continue exactly in the loader whose state is `own`."""
+    """Parse `saved`. Raise StateError unless the loader with the state `own` can resume it."""
     if isinstance(saved, Mapping) and saved.get("version", VERSION) != VERSION:
         raise StateError(
             f"{own.dataset}: the state has version {saved['version']!r}, and this release reads "
@@ -42,7 +42,8 @@ def read_state(saved: Any, own: State) -> State:
         raise StateError(
             f"{own.dataset}: this is no loader state ({error}). Pass what state_dict() returned."
         ) from None
-    if reason := _mismatch(state, own):
+    reason = _mismatch(state, own)
+    if reason:
         raise StateError(
             f"{own.dataset}: cannot resume, because {reason}. "
             "Restore that, or leave the state out and call set_epoch to start a new epoch."

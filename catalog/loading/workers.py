@@ -1,4 +1,4 @@
-"""Runs a job on threads or processes, and lands its batches on the device."""
+"""Runs a fetcher on threads or processes, and moves its batches to the device."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -20,47 +20,54 @@ class Workers:
     count: int
     processes: bool
     start_method: str | None
-    prefetch: int  #: Batches that are in work or waiting.
+    prefetch: int  #: How many batches may be in progress or finished but not yet delivered.
     timeout: float | None  #: Seconds that the loop waits for one batch.
     device: torch.device
 
     def run(
-        self, job: Fetcher, steps: Iterable[Position], name: str
+        self, fetcher: Fetcher, positions: Iterable[Position], name: str
     ) -> Generator[tuple[Position, FetchResult], None, None]:
-        """Each step with its batch, in order. Closing the generator ends every worker."""
-        transfer, steps = Transfer(self.device), self._checking_files(job, steps, name)
-        steps = chain([*islice(steps, 1)], steps)  # The first check comes before any process.
-        with self._maker(job, name) as make:
+        """Yield each position with its batch, in order. Closing the generator ends every worker."""
+        transfer = Transfer(self.device)
+        positions = self._with_file_checks(fetcher, positions, name)
+        # Take the first position now, so that its check comes before any process starts.
+        first = list(islice(positions, 1))
+        with self._start(fetcher, name) as fetch:
 
-            def work(step: Position) -> tuple[Position, Sent]:
-                return step, transfer.send(partial(make, step))
+            def fetch_and_send(position: Position) -> tuple[Position, Sent]:
+                return position, transfer.send(partial(fetch, position))
 
             results = prefetch(
-                work,
-                steps,
+                fetch_and_send,
+                chain(first, positions),
                 threads=self.count,
                 ahead=self.prefetch,
                 timeout=self.timeout,
                 dataset=name,
             )
             with closing(results):
-                for step, sent in results:
-                    yield step, transfer.receive(sent)
+                for position, sent in results:
+                    yield position, transfer.receive(sent)
 
-    def _checking_files(
-        self, job: Fetcher, steps: Iterable[Position], name: str
+    def _with_file_checks(
+        self, fetcher: Fetcher, positions: Iterable[Position], name: str
     ) -> Iterator[Position]:
-        """Before each epoch, and on a thread, since looking at files can hang too."""
-        for _, own in groupby(steps, lambda step: step.epoch):
-            check, threads = [job.require_not_overwritten], min(self.count, 1)
-            list(
-                prefetch(call, check, threads=threads, ahead=1, timeout=self.timeout, dataset=name)
-            )
-            yield from own
+        """Yield `positions`, checking before each epoch that no mapped file was overwritten.
 
-    def _maker(
-        self, job: Fetcher, name: str
+        The check runs on a thread with the timeout, since even `stat` can hang on a network mount.
+        """
+        checks = [fetcher.require_not_overwritten]
+        threads = min(self.count, 1)
+        for _, epoch in groupby(positions, lambda position: position.epoch):
+            list(
+                prefetch(call, checks, threads=threads, ahead=1, timeout=self.timeout, dataset=name)
+            )
+            yield from epoch
+
+    def _start(
+        self, fetcher: Fetcher, name: str
     ) -> AbstractContextManager[Callable[[Position], FetchResult]]:
+        """The function that threads call for a batch: `fetcher`, or its proxy in a process."""
         if self.processes and self.count:
-            return worker_processes(job, name, self.count, self.start_method)
-        return nullcontext(job)
+            return worker_processes(fetcher, name, self.count, self.start_method)
+        return nullcontext(fetcher)

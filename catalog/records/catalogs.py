@@ -7,7 +7,7 @@ from catalog.records import standalone
 
 __all__ = ["HAS_DETECTRON2", "DatasetCatalog", "Metadata", "MetadataCatalog"]
 
-# A mere folder of that name, such as a clone beside the script, has no origin.
+# A plain folder named detectron2, such as a git clone beside the script, has no `origin`.
 HAS_DETECTRON2 = getattr(find_spec("detectron2"), "origin", None) is not None
 
 if not TYPE_CHECKING and HAS_DETECTRON2:

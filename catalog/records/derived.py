@@ -15,8 +15,8 @@ from catalog.storage.ipc import MappedFile
 
 
 def derived_table(records: Records, key: object, build: Callable[[], Rows]) -> pa.Table:
-    """What `build` gives, mapped. `key` lists all that it depends on beside the records."""
-    # The fingerprint only samples large files, so it could miss an edit.
+    """Cache the table that `build` gives, and map it. `key` lists its inputs besides `records`."""
+    # Key on the files' stamps too. The fingerprint samples large files, and could miss an edit.
     with reading(records.name):
         files = [(shard.path, stamp(shard.path), shard.images) for shard in records.shards]
         label = CacheLabel("derived", records.name)

@@ -51,7 +51,7 @@ class ImageGroup:
 
 
 def image_groups(selection: RecordSelection) -> Iterator[ImageGroup]:
-    """Every readable image of `selection`, once. The others are rejected."""
+    """Yield every readable image of `selection` in exactly one group, and reject the others."""
     is_unread = np.full(len(selection), True)
     for slots, rows in selection.parts:
         for group in _read_together(selection, slots, rows):
@@ -65,8 +65,9 @@ def image_groups(selection: RecordSelection) -> Iterator[ImageGroup]:
 def _read_together(
     selection: RecordSelection, slots: Indices, rows: RowBatch
 ) -> Iterator[ImageGroup]:
-    """Leaves out the images that fail."""
-    if pixel_size := rows.layout.pixel_size:
+    """Read the images of `rows` with one native call a group. Skip any that cannot be read so."""
+    pixel_size = rows.layout.pixel_size
+    if pixel_size:
         sizes = np.full(len(slots), 3 * pixel_size[0] * pixel_size[1])
         addresses, is_valid = rows.pixel_addresses()
         yield ImageGroup(slots, addresses, sizes, rows, pixel_size).subset(is_valid)
@@ -77,15 +78,21 @@ def _read_together(
         done = 0
         while done < len(slots):
             done += yield from _read_files(selection, slots[done:], paths[done:])
-    elif spans := rows.image_spans():
-        group = ImageGroup(slots, *spans)
-        statuses = native.run(
-            native.kernel.page_in,
-            table_of([group.addresses, group.sizes], len(slots)),
-            count=len(slots),
-            name=lambda position: selection.name(slots[position]),
-        )
-        yield group.subset(statuses == 0)
+    else:
+        spans = rows.image_spans()
+        if spans:
+            yield _page_in(selection, ImageGroup(slots, *spans))
+
+
+def _page_in(selection: RecordSelection, group: ImageGroup) -> ImageGroup:
+    """Read memory-mapped images from their disk, and return those that were read."""
+    statuses = native.run(
+        native.kernel.page_in,
+        table_of([group.addresses, group.sizes], len(group)),
+        count=len(group),
+        name=lambda position: selection.name(group.slots[position]),
+    )
+    return group.subset(statuses == 0)
 
 
 def _read_files(
@@ -113,6 +120,7 @@ def _read_files(
 
 
 def _read_apart(selection: RecordSelection, slots: list[int]) -> Iterator[ImageGroup]:
+    """Read images one by one in Python, and collect them into groups."""
     files: dict[int, NDArray[np.uint8]] = {}
     held = 0
     for slot, image in selection.images(slots):

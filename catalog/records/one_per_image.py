@@ -21,11 +21,12 @@ def one_per_image(parent: View, seed: int) -> Indices:
     positions, images = np.empty(0, np.int64), np.empty(0, np.uint64)
     start = 0
     while start < len(parent):
-        # Steps grow with what is kept, or sorting that again and again would take quadratic time.
+        # Each pass sorts all that is kept so far. So read at least as many new records, or the
+        # total time would be quadratic.
         new = np.arange(start, min(start + max(_LEAST_STEP, len(positions)), len(parent)))
         positions = np.concatenate([positions, new])
         images = np.concatenate([images, _images(parent, parent.locate(new))])
-        # Every record draws a lot, and each image's lowest wins.
+        # Give each record a random key. Keep the lowest per image.
         order = KeyedRng.of_records(derive(seed, "one per image"), 0, positions).keys.argsort()
         images, firsts = np.unique(images[order], return_index=True)
         positions = positions[order[firsts]]
@@ -42,18 +43,20 @@ def _images(parent: View, places: RowLocations) -> Keys:
 
 
 def _images_in(shard: Shard, rows: Indices) -> Keys:
+    """Hash each row's file name or image id. A row that has neither counts as its own image."""
     groups = np.array([*map(shard.group_of, rows.tolist())]) if shard.is_grouped else rows
     images = groups.astype(np.uint64) + np.uint64(shard.first_image_key)
     field = "image" if shard.images is not None else "image_id"
     if field not in shard.columns or (shard.is_grouped and field != "image"):
         return images
-    # Cut first, since `take` joins all the chunks that it is given.
+    # Slice before `take`, which concatenates all the chunks that it is given.
     first = int(rows.min())
     values = shard.column(field)[first : int(rows.max()) + 1].take(rows - first).combine_chunks()
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
     named = np.asarray(values.is_valid())
     codes = np.asarray(values.indices.drop_null())
+    # Hash each distinct name once.
     _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
     names = (_name(shard, row) for row in rows[named][firsts].tolist())
     images[named] = text_keys(names).view(np.uint64)[codes]

@@ -14,15 +14,15 @@ from catalog.core.rng import Indices
 from catalog.formats.shards import open_shards
 from catalog.records.one_per_image import one_per_image
 from catalog.records.rows import RowView
-from catalog.records.views import ConcatView, MixView, Sample, SubsetView, View
+from catalog.records.views import ConcatView, MixView, RandomSample, SubsetView, View
 from catalog.storage.paths import find_files
 
 
-def read_indices(path: Path, key: str | None) -> Indices:
-    """A JSON list, a JSON mapping of lists, or numbers between spaces, commas or semicolons."""
+def _read_indices(path: Path, key: str | None) -> Indices:
+    """Read a JSON list, the list under `key` in a JSON mapping, or numbers with any separator."""
     try:
         text = path.read_text(encoding="utf-8-sig").strip()
-        # Plain numbers, as `catalog check --keep` writes them by the million, need no Python each.
+        # Let NumPy parse a file of plain numbers. `catalog check --keep` writes millions of them.
         if key is None and text and not re.search(r"[^0-9\s]|[0-9]{19}", text, re.ASCII):
             return np.fromstring(text, np.int64, sep=" ")
         data = json.loads(text) if text.startswith(("[", "{")) else re.findall(r"[^\s,;]+", text)
@@ -50,8 +50,9 @@ def _list_in(data: Any, key: str | None, path: Path) -> list[Any]:
 
 
 def _index(item: object, path: Path) -> int:
-    # 1.000 may mean a thousand.
-    if not (match := re.fullmatch(r"([0-9]{1,18})(\.(?!000$)0*)?", str(item))):
+    # Accept 7.0 for 7, but not 7.000, which may mean seven thousand.
+    match = re.fullmatch(r"([0-9]{1,18})(\.(?!000$)0*)?", str(item))
+    if not match:
         raise DataError(
             f"{path} holds {item!r:.60}, which is no record index. "
             "Leave only whole numbers from 0, without a header."
@@ -60,6 +61,7 @@ def _index(item: object, path: Path) -> int:
 
 
 def open_view(entry: Entry) -> View:
+    """Open the entry's files, or its members, and return the view of its records."""
     view = _open_data(entry)
     if entry.sample_image is None:
         return view
@@ -93,19 +95,19 @@ def _open_source(entry: Entry, source: Source) -> View:
     return view
 
 
-def _choose(entry: Entry, subset: Subset, total: int) -> range | Sample | Indices:
+def _choose(entry: Entry, subset: Subset, total: int) -> range | RandomSample | Indices:
     if subset.first is not None:
         return range(min(subset.first, total))
     if subset.last is not None:
         return range(total)[-subset.last :]
     if subset.fraction is not None:
-        return Sample(total, max(1, round(subset.fraction * total)), subset.seed)
+        return RandomSample(total, max(1, round(subset.fraction * total)), subset.seed)
 
     if isinstance(subset.indices, RootedPath):
         paths = find_files(entry, subset.indices.root, (subset.indices.path,))
         origin = abridge([str(path) for path in paths])
         with reading(entry.name):
-            indices = np.concatenate([read_indices(path, subset.key) for path in paths])
+            indices = np.concatenate([_read_indices(path, subset.key) for path in paths])
     else:
         origin, indices = entry.where, np.array(subset.indices, np.int64)
     if not len(indices):

@@ -24,13 +24,16 @@ class _Chunk:
 
     shard: int
     first_row: int
-    count: int  #: Of records.
+    count: int  #: How many records the rows give.
     #: Row r gives the records offsets[r] to offsets[r + 1]. None if each row gives one.
     offsets: _Offsets | None
 
 
 class RowView:
-    """Finds a record by binary search over the caption offsets, as they lie in the mapping."""
+    """The view of a source. It finds a caption's row by binary search in Arrow's list offsets.
+
+    Those are read in place, so opening takes no time or memory for each record.
+    """
 
     def __init__(self, shards: Sequence[Shard], per: Per) -> None:
         self.shards = shards
@@ -68,6 +71,7 @@ class RowView:
 
 
 def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
+    """Describe each of the shard's Arrow chunks. Rows without a caption give no record."""
     if "caption" not in shard.columns:
         yield _Chunk(number, 0, shard.table.num_rows, None)
         return
@@ -78,7 +82,7 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
         offsets = _caption_offsets(captions)
         if offsets is not None and per == "image":
             captioned = offsets[1:] != offsets[:-1]
-            if shard.is_grouped:  # A group's first row gives the record for all of them.
+            if shard.is_grouped:  # Of the rows that share an image, only the first counts.
                 firsts = _as_numpy(shard.column(FIRST_ROW).chunk(part))
                 captioned &= firsts == np.arange(first_row, first_row + len(captions))
             offsets = None if captioned.all() else _running_total(captioned)
@@ -88,18 +92,22 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
 
 
 def _caption_column(shard: Shard) -> pa.ChunkedArray:
-    """Checking reads every caption, so it waits for the first use unless we look inside now."""
+    """The captions, validated only if they hold nulls and `_chunks` must look inside them.
+
+    Validating reads every caption, so it is otherwise left until a record of the shard is used.
+    """
     column = shard.table[shard.columns["caption"]]
     is_plain = not is_list(column.type) or all(map(_is_dense, column.chunks))
     return column if is_plain else shard.column("caption")
 
 
 def _is_dense(lists: pa.Array) -> bool:
+    """Whether these are lists with offsets, and neither a list nor an item is null."""
     return hasattr(type(lists), "offsets") and not (lists.null_count or lists.values.null_count)
 
 
 def _caption_offsets(captions: pa.Array) -> _Offsets | None:
-    """Where each row's captions start among those that are not null."""
+    """Where each row's captions start, not counting nulls. None if every row has exactly one."""
     if not is_list(captions.type):
         return _running_total(_valid(captions)) if captions.null_count else None
     if not _is_dense(captions):

@@ -1,4 +1,4 @@
-"""What `catalog.get` returns."""
+"""`Records`, the lazy sequence that `catalog.get` returns."""
 
 import hashlib
 import json
@@ -35,7 +35,7 @@ class Records(Sequence[Record]):
     def __getitem__(self, index: SupportsIndex | slice) -> Record | Self:
         if isinstance(index, slice):
             part = type(self)(self.name, SubsetView(self.view, range(len(self))[index]))
-            part.shards = self.shards  # With all that it has learnt about their chunks.
+            part.shards = self.shards  # Share the tables of chunk addresses.
             return part
         position = operator.index(index)
         if not -len(self) <= position < len(self):
@@ -55,9 +55,10 @@ class Records(Sequence[Record]):
         return f"<{len(self):,} records of {self.name}>"
 
     def select(self, indices: Indices) -> RecordSelection:
+        """The records at `indices`, to be read together."""
         return RecordSelection(self.name, self.shards, self.view.locate(indices), indices)
 
     def fingerprint(self) -> str:
-        """Equal for the same records of the same files, under any name and in any folder."""
+        """A hash of the records' files and order. Renaming or copying the data keeps it."""
         text = json.dumps(self.view.describe(), sort_keys=True)
         return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

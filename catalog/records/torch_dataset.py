@@ -7,4 +7,4 @@ from catalog.storage.shard import Record
 
 
 class TorchRecords(Records, Dataset[Record]):
-    """A class of its own, so that opening records elsewhere does not import torch."""
+    """`Records` as a torch Dataset. It has its own module, so that others need not import torch."""

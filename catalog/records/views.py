@@ -22,6 +22,8 @@ _LONGEST = 10**15  # Positions run on through the epochs, and must fit 64 bits.
 
 
 class View(Protocol):
+    """Maps positions in a dataset to stored rows, by arithmetic. It copies no data, and pickles."""
+
     @property
     def shards(self) -> Sequence[Shard]: ...
 
@@ -31,13 +33,15 @@ class View(Protocol):
         """Where the records at `positions` are stored. Each must be in range."""
 
     def describe(self) -> object:
-        """Plain data that differs between views of different records.
+        """JSON data that identifies these records. Its hash is the dataset's fingerprint.
 
-        Saved loader states hold its hash, so its form must never change.
+        Saved loader states hold that fingerprint, so the form of this data must never change.
         """
 
 
 class ConcatView:
+    """Several views, one after another."""
+
     def __init__(self, members: Sequence[View]) -> None:
         self.members = members
         self.shards = [shard for member in members for shard in member.shards]
@@ -63,8 +67,11 @@ class ConcatView:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """`count` of `total` positions, drawn without replacement. It holds every smaller sample."""
+class RandomSample:
+    """`count` of `total` positions, drawn without replacement.
+
+    It is the start of one permutation, so a larger sample with the same seed contains a smaller.
+    """
 
     total: int
     count: int
@@ -79,8 +86,10 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class SubsetView:
+    """The records of `parent` at the `chosen` positions."""
+
     parent: View
-    chosen: range | Sample | Indices
+    chosen: range | RandomSample | Indices
 
     @property
     def shards(self) -> Sequence[Shard]:
@@ -98,7 +107,7 @@ class SubsetView:
         chosen: object
         if isinstance(self.chosen, range):
             chosen = [self.chosen.start, self.chosen.stop, self.chosen.step]
-        elif isinstance(self.chosen, Sample):
+        elif isinstance(self.chosen, RandomSample):
             chosen = {"count": self.chosen.count, "seed": self.chosen.seed}
         else:
             chosen = hashlib.blake2b(np.asarray(self.chosen, "<i8").tobytes()).hexdigest()
@@ -106,11 +115,12 @@ class SubsetView:
 
 
 class MixView:
-    """Lasts until every member has been seen whole; the others start again meanwhile.
+    """Interleaves its members in exact proportion to their weights.
 
-    Each member takes evenly spaced turns among those that earlier members leave, as the pixels
-    of a line do in Bresenham's algorithm. Any `sum(weights)` consecutive positions therefore
-    hold exactly `weights[m]` records of member m.
+    The view is long enough to show every member whole; members that end earlier start again.
+    The first member takes evenly spaced positions, as in Bresenham's line algorithm. The second
+    takes evenly spaced ones among those left, and so on. Any `sum(weights)` consecutive
+    positions therefore hold exactly `weights[m]` records of member m.
     """
 
     def __init__(self, members: Sequence[View], weights: Sequence[int]) -> None:
@@ -118,8 +128,10 @@ class MixView:
         self.shards = self._together.shards
         self.sizes = np.array([*map(len, members)])
         self._weights = weights
-        self._totals = [*accumulate(reversed(weights))][::-1]  # Of each member and all later ones.
-        self._length = sum(weights) * int((-(-self.sizes // weights)).max())
+        # For each member, the sum of its weight and those of all later members.
+        self._totals = list(accumulate(reversed(weights)))[::-1]
+        rounds = -(-self.sizes // weights)  # That each member needs, rounded up.
+        self._length = sum(weights) * int(rounds.max())
         if self._length > _LONGEST:
             raise ConfigError(
                 f"showing every member whole would take {self._length:,} records, more than "
@@ -130,12 +142,17 @@ class MixView:
         return self._length
 
     def turns(self, positions: Indices) -> tuple[Indices, Indices]:
-        """For each position, however large: its member, and how many turns that has had."""
-        members, turns = np.full(len(positions), -1), np.zeros_like(positions)
+        """Each position's member, and how many earlier positions belong to that member.
+
+        Positions may lie beyond the view's length, as they do in later epochs.
+        """
+        members = np.full(len(positions), -1)
+        turns = np.zeros_like(positions)
         for member, (weight, total) in enumerate(zip(self._weights, self._totals, strict=True)):
             before = _scaled(positions, weight, total)
             is_own = (members < 0) & (_scaled(positions + 1, weight, total) > before)
-            members[is_own], turns[is_own] = member, before[is_own]
+            members[is_own] = member
+            turns[is_own] = before[is_own]
             positions = positions - before
         return members, turns
 

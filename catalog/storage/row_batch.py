@@ -31,7 +31,7 @@ _NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,38})(?:\.[^_]*)?", re.DOTALL)
 _Reader = Callable[["RowBatch"], list[Any]]
 
 
-def layout_of(shard: Shard) -> Hashable:
+def _layout_of(shard: Shard) -> Hashable:
     """Equal for shards that can be read as one `ShardGroup`."""
     schema = shard.table.schema
     places = shard.images is None, shard.features is None, shard.archives is None
@@ -53,7 +53,7 @@ class ShardGroup:
         self._columns: dict[str, tuple[Column, set[int]]] = {}
 
     def locate(self, shards: Indices, rows: Indices) -> Cells:
-        """Cells are read by address, so a row outside its shard must never get past this."""
+        """Find each row's chunk. Refuse a row outside its shard: cells are read by address."""
         starts = self._shard_starts[shards]
         rows = starts + rows
         is_outside = (rows < starts) | (rows >= self._shard_starts[shards + 1])
@@ -84,9 +84,9 @@ class RowBatch:
     def __init__(
         self, group: ShardGroup, shards: Indices, rows: Indices, captions: Indices
     ) -> None:
-        self.layout = group.shards[0]  #: Stands for all shards in what they have in common.
+        self.layout = group.shards[0]  #: Any of the shards: all have the same columns.
         self.keys = group.readers.keys()
-        self.fields: dict[str, list[Any]] = {}  #: Those that have been read.
+        self.fields: dict[str, list[Any]] = {}  #: The fields that have been read so far.
         self._group, self._shards, self._rows, self._captions = group, shards, rows, captions
         self._numbers = shards.tolist()
         self._distinct = set(self._numbers)
@@ -127,9 +127,10 @@ class RowBatch:
         """
         if self.layout.archives:
             return self._archive_spans()
-        if "image" in self.layout.columns and (column := self._column("image")).has_spans:
-            return *column.spans(self._cells), column
-        return None
+        if "image" not in self.layout.columns:
+            return None
+        column = self._column("image")
+        return (*column.spans(self._cells), column) if column.has_spans else None
 
     def _archive_spans(self) -> tuple[Indices, Indices, object] | None:
         files, offsets, sizes = (
@@ -189,7 +190,10 @@ class RowBatch:
         return [[caption] for caption in column.values(cells)]
 
     def _later_rows(self) -> tuple[Indices, Cells]:
-        """The further rows of each record that has all its image's captions, with their slots."""
+        """Follow the links to the other rows of each image, for records that want all its captions.
+
+        Returns those rows, and for each the slot of the record that it belongs to.
+        """
         links = self._column(NEXT_ROW)
         wants_all = self._captions == ALL_CAPTIONS
         slots, cells = arange(len(self))[wants_all], self._cells.where(wants_all)
@@ -205,6 +209,7 @@ class RowBatch:
 
 
 def _readers(shard: Shard) -> dict[str, _Reader]:
+    """For each key of the shard's records, the function that reads its values."""
     readers: dict[str, _Reader] = {
         "dataset": lambda rows: rows._of_shards(lambda own: own.dataset),
         "image_id": RowBatch._image_ids,
@@ -265,7 +270,7 @@ class ShardList(tuple[Shard, ...]):
         by_layout: defaultdict[Hashable, list[int]] = defaultdict(list)
         for number, shard in enumerate(self):
             if shard.table.num_rows and shard.table.num_columns:
-                by_layout[layout_of(shard)].append(number)
+                by_layout[_layout_of(shard)].append(number)
         group_numbers, shard_numbers = np.zeros((2, len(self)), np.int64)
         for group, members in enumerate(by_layout.values()):
             group_numbers[members], shard_numbers[members] = group, range(len(members))

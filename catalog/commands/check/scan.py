@@ -19,7 +19,7 @@ from catalog.parallel.distributed import Ranks
 from catalog.parallel.threads import prefetch
 from catalog.records.registry import metadata
 from catalog.records.sequence import Records
-from catalog.records.views import Sample
+from catalog.records.views import RandomSample
 
 _READ_AT_ONCE, _DECODED_AT_ONCE = 4096, 32
 
@@ -97,7 +97,7 @@ def scan(
 def _chosen(total: int, options: Options) -> Indices:
     if options.sample is None or options.sample >= total:
         return np.arange(total)
-    return np.sort(Sample(total, options.sample, options.seed)[np.arange(options.sample)])
+    return np.sort(RandomSample(total, options.sample, options.seed)[np.arange(options.sample)])
 
 
 def _class_counts(entry: Entry) -> dict[str, int | None]:

@@ -12,7 +12,7 @@ from catalog.core.rng import Indices, KeyedRng
 from catalog.mappers import Mapper
 from catalog.records.registry import metadata
 from catalog.records.sequence import Records
-from catalog.records.views import Sample
+from catalog.records.views import RandomSample
 
 
 def choose(records: Records, named: Sequence[int], count: int, seed: int) -> Indices:
@@ -26,7 +26,7 @@ def choose(records: Records, named: Sequence[int], count: int, seed: int) -> Ind
     if named:
         return np.array(named) % total
     count = min(count, total)
-    return np.sort(Sample(total, count, seed)[np.arange(count)])
+    return np.sort(RandomSample(total, count, seed)[np.arange(count)])
 
 
 def make_cards(

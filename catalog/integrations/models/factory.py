@@ -18,7 +18,7 @@ from catalog.integrations.models.pretrained import (
 def model_for(
     split: Any, name: ModelName, device: torch.device, recipe: str | None, templates: Sequence[str]
 ) -> DualEncoder | Classifier | ZeroShotClassifier:
-    """`split` is the metadata of a retrieval or classification split."""
+    """Load the model `name` in the adapter that suits `split`, a dataset's metadata."""
     config = load("AutoConfig", name)
     # A dual encoder that was tuned as a classifier keeps the configuration of its text side.
     has_head = any("Classification" in kind for kind in config.architectures or ())

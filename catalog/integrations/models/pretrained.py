@@ -29,7 +29,7 @@ def load(auto_class: str, name: ModelName, **options: Any) -> Any:
     factory = getattr(transformers, auto_class)
     try:
         return factory.from_pretrained(name, trust_remote_code=False, **options)
-    except Exception as error:  # The hub and each reader of weights have kinds of their own.
+    except Exception as error:  # The hub and each weight format raise their own types.
         raise ConfigError(
             f'cannot load "{name}". Give a name on the Hugging Face hub, such as '
             "timm/resnet18.a1_in1k, or a folder into which save_pretrained wrote the model and "
@@ -38,9 +38,10 @@ def load(auto_class: str, name: ModelName, **options: Any) -> Any:
 
 
 def load_model(auto_class: str, name: ModelName) -> Any:
-    """In float32. transformers only warns when it makes up the weights that a checkpoint lacks."""
+    """Load a model in float32. Refuse missing weights, which transformers would leave random."""
     model, report = load(auto_class, name, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):
+    missing = sorted(report["missing_keys"])
+    if missing:
         raise ConfigError(
             f'"{name}" lacks weights of a {type(model).__name__}: {abridge(missing)}. They would '
             "be random. Choose a model that was trained for this task."
@@ -49,11 +50,12 @@ def load_model(auto_class: str, name: ModelName) -> Any:
 
 
 def image_options(processor: Any, recipe: str | None) -> dict[str, Any]:
-    """A mapper's options for the processor's own steps, or for `recipe` at its size and scale."""
+    """Mapper options that run the processor, or else `recipe` with its size and normalisation."""
     own = _Preprocess(processor)
     if recipe is None:
         return {"transform": own}
-    # Processors name their settings in many ways, but black and white reveal them all.
+    # Processors name their settings in many ways. So infer the size, the mean and the standard
+    # deviation from their outputs for a black and for a white image.
     black, white = (own(Image.new("RGB", (64, 64), colour)) for colour in ("black", "white"))
     std = 1 / (white - black).mean(dim=(1, 2))
     statistics = (-black.mean(dim=(1, 2)) * std).round(decimals=6), std.round(decimals=6)
@@ -65,12 +67,13 @@ class _Preprocess:
     processor: Any
 
     def __call__(self, image: Image.Image) -> Tensor:
-        # Named, since the channels of an image that is 1 or 3 pixels high would be guessed wrong.
+        # State the channel axis. transformers guesses it wrong for images 1 or 3 pixels high.
         # timm's processor takes no such option, and never guesses.
         is_timm = hasattr(self.processor, "data_config")
         layout = {} if is_timm else {"input_data_format": "channels_last"}
         inputs = self.processor(image, return_tensors="pt", **layout)
-        if others := sorted(inputs.keys() - {"pixel_values"}):
+        others = sorted(inputs.keys() - {"pixel_values"})
+        if others:
             raise ConfigError(
                 f"{type(self.processor).__name__} also gives {', '.join(others)}, which batches "
                 "do not carry. Choose a variant of the model with a fixed resolution."
@@ -100,7 +103,7 @@ class DualEncoder(nn.Module):
                 "Save the model's processor beside it, with save_pretrained."
             )
         tokenizer = processor.tokenizer
-        # SigLIP was trained to attend to its padding, so its tokenizer lists no mask.
+        # Pass the model only the inputs that its tokenizer lists. SigLIP must not get a mask.
         self._text_keys = frozenset(tokenizer.model_input_names)
         length = _text_length(self.model.config, tokenizer)
         self._tokenizer = build_tokenizer(tokenizer, length)
@@ -126,7 +129,7 @@ class DualEncoder(nn.Module):
 
 
 def _text_length(config: Any, tokenizer: Any) -> int:
-    """A tokenizer without a limit states a huge one."""
+    """The longest text that the model takes. A tokenizer without a limit reports a huge one."""
     positions = getattr(config.get_text_config(), "max_position_embeddings", 77)
     return int(min(tokenizer.model_max_length, positions))
 
