@@ -8,7 +8,7 @@ D2 := .venv-detectron2
 OLDEST := .venv-oldest
 BUILD := pyproject.toml hatch_build.py $(wildcard catalog/core/native/*.[ch])
 
-.PHONY: setup demo test test-gpu test-detectron2 test-oldest test-reference lint peers benchmark
+.PHONY: setup demo test test-quick test-gpu test-detectron2 test-oldest test-reference lint peers benchmark
 
 setup: .venv/.installed
 
@@ -22,6 +22,9 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(TESTS)
+
+test-quick: setup
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(TESTS) -m "not slow and not reference"
 
 test-gpu: setup
 	$(BIN)/python -m pytest -q tests/gpu
