@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import BinaryIO, TypeVar, cast
 
 from catalog.core.errors import CatalogError, DataError
-from catalog.storage.cache import cache_path, cached_file
+from catalog.storage.cache import CacheLabel, cache_path, cached_file
 
 T = TypeVar("T")
 
@@ -55,7 +55,9 @@ def _load(function: Callable[[], object], packages: tuple[str, ...]) -> object:
         file.write(_call_in_subprocess(name, subject))
 
     try:
-        path = cached_file(cache_path("imports", key, ".json"), write, f"Importing {subject}")
+        path = cached_file(
+            cache_path("imports", key, ".json"), write, CacheLabel("derived", subject)
+        )
         return json.loads(path.read_bytes())
     except DataError:  # The cache cannot be written.
         return json.loads(_call_in_subprocess(name, subject))
