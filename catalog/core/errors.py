@@ -8,7 +8,16 @@ from contextlib import contextmanager, suppress
 
 
 class CatalogError(Exception):
-    """Base of every error that this package raises on purpose."""
+    """Base of every error that this package raises on purpose.
+
+    Args:
+        key: The key under `source` that the message tells the user to set, such as "columns" or
+            "options.quote". `catalog add` names the matching flag.
+    """
+
+    def __init__(self, *args: object, key: str | None = None) -> None:
+        super().__init__(*args)
+        self.key = key
 
 
 class ConfigError(CatalogError, ValueError):

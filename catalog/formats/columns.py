@@ -57,7 +57,8 @@ def match_columns(
         elif field in required or field in given:
             raise DataError(
                 f'it has no column "{wanted}", only {", ".join(schema.names) or "none"}. '
-                f"Name the right one, as in `columns: {{{field}: NAME}}`."
+                f"Name the right one, as in `columns: {{{field}: NAME}}`.",
+                key="columns",
             )
     if keep_others:
         taken = {*columns.values(), *given, *OWN_COLUMNS}
@@ -82,5 +83,6 @@ def _check(field: str, column: pa.Field) -> None:
     if field in _TYPES and not _TYPES[field][0](column.type):
         raise DataError(
             f'its column "{column.name}" holds {column.type}, not {_TYPES[field][1]}. '
-            f"Name the right one, as in `columns: {{{field}: NAME}}`."
+            f"Name the right one, as in `columns: {{{field}: NAME}}`.",
+            key="columns",
         )

@@ -67,7 +67,8 @@ class Delimited:
             raise DataError(
                 f"{self.path}, line {line}: its quotes do not pair up, or a cell is longer than "
                 f"csv.field_size_limit() allows ({error}). Double each quote within a quoted cell. "
-                'If quotes are plain text here, set `options: {quote: ""}`.'
+                'If quotes are plain text here, set `options: {quote: ""}`.',
+                key="options.quote",
             ) from None
 
     def _refuse_swallowed_rows(self, row: list[str], line: int) -> None:
@@ -80,7 +81,8 @@ class Delimited:
             raise DataError(
                 f"{self.path}, line {line}: a quote opens a cell that runs on over the rows of "
                 'other images. If quotes are plain text here, set `options: {quote: ""}`; '
-                "if it is one cell, remove its line breaks."
+                "if it is one cell, remove its line breaks.",
+                key="options.quote",
             )
 
 
@@ -106,7 +108,8 @@ def require_unrivalled(file: Delimited) -> None:
     if rivals := [one.separator for one in others if one.separator not in marks and _is_even(one)]:
         raise DataError(
             f"each of {[file.separator, *rivals]} could separate the columns of {file.path}. "
-            'Name the separator, as in `options: {separator: ";"}`.'
+            'Name the separator, as in `options: {separator: ";"}`.',
+            key="options.separator",
         )
 
 
@@ -193,18 +196,20 @@ def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _He
         except MissingColumnError as error:
             refusals.append((len(names) == 1, line, str(error)))
         except DataError as error:
-            raise DataError(f"{file.path}, line {line}: {error}") from None
+            raise DataError(f"{file.path}, line {line}: {error}", key=error.key) from None
         else:
             return _Header(names, line if source.header else 0, own, places)
     if not refusals:
         return None
     _, line, problem = min(refusals)
+    key = "columns"
     hint = " If the file has no header, add `header: false`."
     if not source.header:
         hint = " If this line is a title, remove it: only a header shows where the rows begin."
     if "\\x00" in problem:
         hint = " It looks like UTF-16: name its `encoding`, such as utf-16-le."
-    raise DataError(f"{file.path}, line {line}: {problem}{hint}")
+        key = "encoding"
+    raise DataError(f"{file.path}, line {line}: {problem}{hint}", key=key)
 
 
 def _cells(file: Delimited, header: _Header) -> Iterator[Cells]:

@@ -50,7 +50,7 @@ def open_parquet(path: Path) -> Iterator[Any]:
             _require_count(file, sum(group.num_rows for group in groups))
             yield file
     except DataError as error:
-        raise DataError(f"{path}: {error}") from None
+        raise DataError(f"{path}: {error}", key=error.key) from None
     except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
         raise DataError(
             f"cannot read {path} as Parquet: {error!s:.200} Check `format`, and copy the file "
@@ -147,7 +147,8 @@ def _implied(field: str, columns: list[str], given: Given) -> Given:
     if len(columns) > 1:
         raise DataError(
             f"each of the columns {columns} could be the {field}. "
-            f"Choose one, as in `columns: {{{field}: NAME}}`."
+            f"Choose one, as in `columns: {{{field}: NAME}}`.",
+            key="columns",
         )
     return {**given, field: columns[0]}
 

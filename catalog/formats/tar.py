@@ -88,7 +88,10 @@ class Member(NamedTuple):
 
     def content(self, file: BinaryIO) -> bytes:
         if self.size > _LARGEST_TEXT:
-            raise DataError(f"{self.name!r} is too large for a text. Check the entry's `columns`.")
+            raise DataError(
+                f"{self.name!r} is too large for a text. Check the entry's `columns`.",
+                key="columns",
+            )
         file.seek(self.offset)
         return file.read(self.size)
 

@@ -41,7 +41,8 @@ def member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None
     if len(found) > 1:
         raise DataError(
             f"each of {[sample[name].name for name in found]} could be the {field}. "
-            f"Choose one, as in `columns: {{{field}: {found[0]}}}`."
+            f"Choose one, as in `columns: {{{field}: {found[0]}}}`.",
+            key="columns",
         )
     return sample[found[0]] if found else None
 
@@ -101,7 +102,8 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
         if kind is not (first := first or kind):
             raise DataError(
                 f"the samples of {listing.path} have other members than those before it. "
-                "Give it its own entry, or choose the members with `columns`."
+                "Give it its own entry, or choose the members with `columns`.",
+                key="columns",
             )
         if kind is CAPTIONS:
             _mark_captionless(listing.rows, given)
@@ -124,7 +126,8 @@ def _list(source: SourceFiles, path: Path) -> _Listing:
         found = abridge(sorted({repr(name) for sample in samples.values() for name in sample}), 20)
         raise DataError(
             f"{path} holds no image, only members that end in {found}. "
-            "Name the right ending, as in `columns: {image: jpg}`."
+            "Name the right ending, as in `columns: {image: jpg}`.",
+            key="columns",
         )
     return listing
 

@@ -90,7 +90,8 @@ def _open_source(entry: Entry, source: Source) -> View:
         wanted = "row with a caption" if any(shard.columns for shard in view.shards) else "row"
         raise DataError(
             f"{entry.name} is empty: there is no {wanted} in {files or 'its source'}. "
-            "Check the entry's `files` and `columns`."
+            "Check the entry's `files` and `columns`.",
+            key="columns",
         )
     return view
 

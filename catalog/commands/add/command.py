@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,19 +15,18 @@ from catalog.core.errors import CatalogError, ConfigError
 from catalog.core.progress import printable
 from catalog.core.validation import require_choice
 from catalog.records.registry import names
-from catalog.storage import inventory
 
 if TYPE_CHECKING:
     from catalog.records.sequence import Records
 
 _log = logging.getLogger("catalog")
 _SHOWN = 3
+#: The flag that sets each key of `source`, for errors whose remedy is to set that key.
 _FLAGS = {
-    "`columns": "--column FIELD=NAME",
-    "`encoding`": "--encoding",
-    "`images`": "--images",
-    "{quote:": "--quote ''",
-    "{separator:": "--separator",
+    "columns": "--column FIELD=NAME",
+    "encoding": "--encoding",
+    "options.quote": "--quote ''",
+    "options.separator": "--separator",
 }
 
 
@@ -69,24 +67,15 @@ def add(
     try:
         keys, records = propose(name, path, hints)
     except CatalogError as error:
-        _forget_attempt(name)
-        flags = [flag for key, flag in _FLAGS.items() if key in str(error)]
-        hint = f"\nWith this command, use {' or '.join(flags)}." if flags else ""
-        raise CatalogError(f"{error}{hint}") from None
+        if error.key not in _FLAGS:
+            raise
+        raise CatalogError(f"{error}\nWith this command, use {_FLAGS[error.key]}.") from None
     _show(records)
     if to:
         append_entry(to, name, keys)
         _log.info("Added %s. To use it, put %s into CATALOG_PATH.", name, printable(to.absolute()))
     else:
         print(entry_as_yaml(name, keys), end="")
-
-
-def _forget_attempt(name: str) -> None:
-    """The cache would go on listing an unfinished index for a dataset that never came to be."""
-    with suppress(OSError):
-        inventory.clear(
-            lambda item: not item.is_complete and (item.users == (name,) or item.kind == "copy")
-        )
 
 
 def _field_and_column(text: str) -> tuple[str, str | None]:

@@ -67,9 +67,11 @@ class Cells:
 
     def _refusal(self, number: int, name: str, value: Any, fault: str) -> DataError:
         problem = f"the {name} {value!r:.80} is not {fault}{'' if fault.endswith('?') else '.'}"
+        key = None
         if name in self.kind.optional and not (self.kind is LABELLED and "class_" in name):
             problem += f" To ignore the column, set `columns: {{{name}: null}}`."
-        return DataError(f"{self.path}, {self.unit} {number}: {problem}")
+            key = "columns"
+        return DataError(f"{self.path}, {self.unit} {number}: {problem}", key=key)
 
 
 def _as_texts(values: Sequence[Any] | pa.Array) -> pa.Array | None:
@@ -142,7 +144,8 @@ def cells_of(
     if unseen and names:
         raise DataError(
             f'no item of {path} has the key "{given[min(unseen)]}"; the last has {[*names]}. '
-            "Correct `columns`."
+            "Correct `columns`.",
+            key="columns",
         )
 
 
@@ -162,4 +165,4 @@ def _keys(row: dict[str, Any], given: Given, kind: Kind, where: str) -> dict[str
             if is_wrapper
             else ""
         )
-        raise DataError(f"{where}: {error}{hint}") from None
+        raise DataError(f"{where}: {error}{hint}", key=error.key) from None

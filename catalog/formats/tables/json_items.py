@@ -143,5 +143,6 @@ class JsonItems:
         near = self._text[at : at + 30]
         raise DataError(
             f"{self._path}, line {line}: {problem} at {repr(near) if near else 'the end'}. "
-            "It must be a whole JSON or JSON Lines file, in the source's `encoding`."
+            "It must be a whole JSON or JSON Lines file, in the source's `encoding`.",
+            key="encoding",
         ) from None

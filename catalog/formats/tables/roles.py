@@ -63,7 +63,8 @@ def match(names: Sequence[str], given: Given, kind: Kind, *, strict: bool = True
         if len(places) > 1:
             raise DataError(
                 f"each of the columns {[names[n] for n in places]} could be the {field}. "
-                f"Choose one, as in `columns: {{{field}: NAME}}`, or rename the others."
+                f"Choose one, as in `columns: {{{field}: NAME}}`, or rename the others.",
+                key="columns",
             )
     return {field: places[0] for field, places in found.items() if places}
 
@@ -94,4 +95,4 @@ def _missing(field: str, names: Sequence[str], given: Given) -> MissingColumnErr
     if field == "caption" and "column0" in names:
         remedy += " If a column holds classes, name it as `class_id` or `class_name` instead."
     listed = abridge([f"{name!r:.60}" for name in names], 20) or "none"
-    return MissingColumnError(f"it has no column {wanted}, only {listed}. {remedy}")
+    return MissingColumnError(f"it has no column {wanted}, only {listed}. {remedy}", key="columns")

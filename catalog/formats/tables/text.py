@@ -29,7 +29,8 @@ def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
             if "\0" in line and (line[-1] == "\0" or "\0" * 8 in line):
                 raise DataError(
                     f"{path}, line {number}: null characters stand where text should, as in a "
-                    "download that never finished. Copy the file again, or name its `encoding`."
+                    "download that never finished. Copy the file again, or name its `encoding`.",
+                    key="encoding",
                 )
             yield line
 
@@ -56,5 +57,6 @@ def captions_in(text: str, *, by_line: bool) -> list[str]:
 def _undecodable(name: object, encoding: str | None, cause: object) -> DataError:
     return DataError(
         f"cannot read {name} as {encoding or 'UTF-8'} text: {cause}. Unpack it if it is "
-        "compressed; otherwise name its `encoding` in the source, such as utf-16 or cp1252."
+        "compressed; otherwise name its `encoding` in the source, such as utf-16 or cp1252.",
+        key="encoding",
     )

@@ -176,3 +176,19 @@ def test_the_remedy_for_plain_quotes_is_a_flag(folder, added):
         run("mine", folder / "t.tsv")
     records = added(folder / "t.tsv", "--quote", "", "--separator", "\\t")
     assert field(records, "captions") == [['"Stop" it says']]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("t.csv", "image,n\na.png,1\n"), ("t.jsonl", '{"image": "a.png", "n": 1}')]
+)
+def test_the_remedy_for_a_missing_column_is_a_flag(folder, name, text):
+    (folder / name).write_text(text)
+    with pytest.raises(catalog.CatalogError, match=r"use --column FIELD=NAME\.$"):
+        run("mine", folder / name)
+
+
+def test_text_quoted_from_the_file_suggests_no_flag(folder):
+    (folder / "t.csv").write_text("image,caption\na.png,a cat\nb.png,`encoding`,x\n")
+    with pytest.raises(catalog.CatalogError, match=r"`encoding`.*has 3 cell") as raised:
+        run("mine", folder / "t.csv")
+    assert "--encoding" not in str(raised.value)
