@@ -1,16 +1,131 @@
-"""Finds the columns that hold images, captions and ids, and checks their types."""
+"""Decides what kind of rows a table holds, and which column gives each field of a record."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
-from catalog.core.errors import DataError, suggest
+from catalog.core.errors import DataError, abridge, suggest
 from catalog.storage.ipc import pixel_size
 from catalog.storage.shard import OWN_COLUMNS
 
+#: An entry's `columns`: for a field, the name of its column, or None to leave the field out.
+Given = Mapping[str, str | None]
+
 STANDARD_FIELDS = ("image_id", "caption", "image")
-#: Keys that records and batches already use; detectron2 filters on `annotations`.
-_RESERVED = {"dataset", "captions", "arr_id", "cur_id", "file_name", "index", "annotations"}
+#: Keys that records and batches already use.
+_RESERVED = {"dataset", "captions", "arr_id", "cur_id", "file_name", "index"}
+#: Column names that are recognised without `columns`. Other fields have only their own name.
+_ALIASES = {
+    "image": ("image", "filepath", "file_name"),
+    "caption": ("caption", "captions", "text", "title", "sentence"),
+    "answers": ("answers", "answer"),
+}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of table, such as captioned images or questions, and the fields that it has."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    #: Rows with equal values in these fields show the same image or clip.
+    identity: tuple[str, ...] = ("image",)
+
+
+QUESTIONS = Kind(
+    ("image", "question"), ("image_id", "answers", "question_id", "choices", "answer_type")
+)
+CLIPS = Kind(("video_id", "caption"), ("start", "end"), identity=("video_id", "start", "end"))
+CAPTIONS = Kind(
+    ("image", "caption"), ("image_id", "label", "entity", "pairindex", "pairentity", "class_id")
+)
+LABELLED = Kind(("image",), ("image_id", "class_id", "class_name"))
+IMAGES = Kind(("image",), ("image_id",))
+
+
+class MissingColumnError(DataError):
+    """No column gives a field. The CSV reader catches this to skip titles above the header."""
+
+
+def kind_of(names: Sequence[str], given: Given) -> Kind:
+    """The kind that the entry's `columns` implies or, failing that, the column names."""
+    marks = {"question": QUESTIONS, "video_id": CLIPS, "class_id": LABELLED, "class_name": LABELLED}
+    for field, kind in marks.items():
+        if given.get(field):
+            return kind
+    if candidates("question", names, given):
+        return QUESTIONS
+    if candidates("video_id", names, given) and not candidates("image", names, given):
+        return CLIPS
+    has_class = any(candidates(field, names, given) for field in ("class_id", "class_name"))
+    return LABELLED if has_class and not candidates("caption", names, given) else CAPTIONS
+
+
+def match(names: Sequence[str], given: Given, kind: Kind, *, strict: bool = True) -> dict[str, int]:
+    """For each field, the position of its column in `names`.
+
+    Args:
+        strict: Whether every column that the entry names must exist. A JSON item may lack some.
+
+    Raises:
+        MissingColumnError: No column gives a field that is needed.
+        DataError: Several columns could give one field.
+    """
+    wanted = dict.fromkeys((*kind.required, *kind.optional, *given))
+    found = {field: candidates(field, names, given) for field in wanted}
+    # In a table without a column of paths, `image_id` holds the paths.
+    if "image" in found and "image" not in given and not found["image"]:
+        found["image"] = found["image_id"]
+    for field, places in found.items():
+        if not places and (field in kind.required or (strict and given.get(field))):
+            raise _missing(field, names, given)
+    for field, places in found.items():
+        if len(places) > 1:
+            raise DataError(
+                f"each of the columns {[names[n] for n in places]} could be the {field}. "
+                f"Choose one, as in `columns: {{{field}: NAME}}`, or rename the others.",
+                key="columns",
+            )
+    return {field: places[0] for field, places in found.items() if places}
+
+
+def match_schema(
+    schema: pa.Schema, given: Given, required: tuple[str, ...], *, keep_others: bool
+) -> dict[str, str]:
+    """For each field, the name of its column in a mapped Arrow table, whose types are checked.
+
+    Args:
+        keep_others: Whether every other column becomes a field under its own name.
+    """
+    names = schema.names
+    # A column with a field's own name wins, and aliases are tried only for required fields.
+    # Otherwise a column `title` in a classification shard would become its captions.
+    chosen = dict(given)
+    for field in STANDARD_FIELDS:
+        if any(name.strip().lower() == field for name in names):
+            chosen.setdefault(field, field)
+        elif field not in required:
+            chosen.setdefault(field, None)
+    kind = Kind(tuple(field for field in required if chosen.get(field, field)), STANDARD_FIELDS)
+    places = match(names, chosen, kind)
+    columns = {f: names[places[f]] for f in (*STANDARD_FIELDS, *places) if f in places}
+    if keep_others:
+        taken = {*columns.values(), *given, *OWN_COLUMNS}
+        columns |= {name: name for name in names if name not in taken}
+    for field, column in columns.items():
+        _check_column(field, schema.field(column))
+    return columns
+
+
+def candidates(field: str, names: Sequence[str], given: Given) -> list[int]:
+    """The positions of the columns that could give `field`."""
+    if field in given:
+        wanted = given[field]
+        return [] if wanted is None else _named(wanted, names)
+    taken = {_normalized(name) for name in given.values() if name}
+    usual = set(_ALIASES.get(field, [field])) - taken
+    return [n for n, name in enumerate(names) if _normalized(name) in usual]
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -23,14 +138,44 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def is_bytes(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
+def _named(wanted: str, names: Sequence[str]) -> list[int]:
+    """The positions of the columns whose names are spelled most like `wanted`."""
+    for spell in (str, lambda name: name.strip().lower(), _normalized):
+        places = [n for n, name in enumerate(names) if spell(name) == spell(wanted)]
+        if places:
+            break
+    return places
+
+
+def _normalized(name: str) -> str:
+    return "_".join(name.lower().replace("-", " ").split())
+
+
+def _missing(field: str, names: Sequence[str], given: Given) -> MissingColumnError:
+    wanted = f'"{given[field]}"' if given.get(field) else f"for the {field}"
+    remedy = f"Name the right one, as in `columns: {{{field}: NAME}}`."
+    if field == "image" and any("url" in name.lower() or "://" in name for name in names):
+        remedy += " Images that are only URLs must be downloaded first, as img2dataset does."
+    if field == "caption" and "label" in map(_normalized, names):
+        remedy += " If the labels are classes, name their column as `class_id` or `class_name`."
+    if field == "caption" and "column0" in names:
+        remedy += " If a column holds classes, name it as `class_id` or `class_name` instead."
+    listed = abridge([f"{name!r:.60}" for name in names], 20) or "none"
+    return MissingColumnError(f"it has no column {wanted}, only {listed}. {remedy}", key="columns")
+
+
+def _holds_images(kind: pa.DataType) -> bool:
+    is_plain_bytes = is_bytes(kind) and not pa.types.is_dictionary(kind)
+    return is_plain_bytes or is_text(kind) or pixel_size(kind) is not None
+
+
+#: For the fields that the loader reads itself: a test of the column's type, and that test in words.
 _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
-    "image": (
-        lambda kind: is_bytes(kind) or is_text(kind) or pixel_size(kind) is not None,
-        "encoded images, their paths, or uint8 tensors of shape [3, H, W]",
-    ),
+    "image": (_holds_images, "encoded images, their paths, or uint8 tensors of shape [3, H, W]"),
     "caption": (
         lambda kind: is_text(kind.value_type if is_list(kind) else kind),
         "text or lists of text",
@@ -40,49 +185,14 @@ _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
 }
 
 
-def match_columns(
-    schema: pa.Schema,
-    given: Mapping[str, str | None],
-    required: tuple[str, ...],
-    *,
-    keep_others: bool,
-) -> dict[str, str]:
-    """Each record field's column, whatever its letter case. `given` is the entry's `columns`."""
-    columns = {}
-    for field in dict.fromkeys((*STANDARD_FIELDS, *given)):
-        if (wanted := given.get(field, field)) is None:
-            continue
-        if column := _find(schema, wanted):
-            columns[field] = column
-        elif field in required or field in given:
+def _check_column(field: str, column: pa.Field) -> None:
+    if field in _RESERVED:
+        raise DataError(f'"{field}" cannot name a field. {suggest(field, STANDARD_FIELDS)}')
+    if field in _TYPES:
+        accepts, expected = _TYPES[field]
+        if not accepts(column.type):
             raise DataError(
-                f'it has no column "{wanted}", only {", ".join(schema.names) or "none"}. '
+                f'its column "{column.name}" holds {column.type}, not {expected}. '
                 f"Name the right one, as in `columns: {{{field}: NAME}}`.",
                 key="columns",
             )
-    if keep_others:
-        taken = {*columns.values(), *given, *OWN_COLUMNS}
-        columns |= {name: name for name in schema.names if name not in taken}
-    for field, column in columns.items():
-        _check(field, schema.field(column))
-    return columns
-
-
-def _find(schema: pa.Schema, wanted: str) -> str | None:
-    matches = [name for name in schema.names if name == wanted] or [
-        name for name in schema.names if name.strip().lower() == wanted.strip().lower()
-    ]
-    if len(matches) > 1:
-        raise DataError(f'each of the columns {matches} could be "{wanted}". Rename all but one.')
-    return next(iter(matches), None)
-
-
-def _check(field: str, column: pa.Field) -> None:
-    if field in _RESERVED:
-        raise DataError(f'"{field}" cannot name a field. {suggest(field, STANDARD_FIELDS)}')
-    if field in _TYPES and not _TYPES[field][0](column.type):
-        raise DataError(
-            f'its column "{column.name}" holds {column.type}, not {_TYPES[field][1]}. '
-            f"Name the right one, as in `columns: {{{field}: NAME}}`.",
-            key="columns",
-        )

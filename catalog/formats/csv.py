@@ -16,9 +16,9 @@ import pyarrow as pa
 from catalog.core.errors import ConfigError, DataError
 from catalog.core.extras import import_extra
 from catalog.formats.base import Reader, SourceFiles
+from catalog.formats.columns import CLIPS, Kind, MissingColumnError, kind_of, match
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
-from catalog.formats.tables.roles import CLIPS, Kind, MissingColumnError, kind_of, match
 from catalog.formats.tables.text import text_lines
 from catalog.storage.image_tree import SUFFIXES, is_image_name
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from catalog.core.errors import ConfigError, DataError
 from catalog.formats.base import Reader, SourceFiles
+from catalog.formats.columns import CAPTIONS
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
-from catalog.formats.tables.roles import CAPTIONS
 from catalog.formats.tables.text import text_lines
 
 TOKEN_LINE = re.compile(r"([^\t\n]+?\.\w+)#[0-9]+(?: *+\t| )([^\t\n]*+)\s*+")

@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from catalog.formats.base import Reader, SourceFiles
+from catalog.formats.columns import CLIPS
 from catalog.formats.tables.cells import cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems
-from catalog.formats.tables.roles import CLIPS
 from catalog.formats.tables.text import open_text
 
 

@@ -18,10 +18,19 @@ from catalog.core.errors import DataError
 from catalog.core.extras import MissingExtraError
 from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes
-from catalog.formats.columns import is_bytes, is_text
+from catalog.formats.columns import (
+    CLIPS,
+    LABELLED,
+    Given,
+    Kind,
+    candidates,
+    is_bytes,
+    is_text,
+    kind_of,
+    match,
+)
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
-from catalog.formats.tables.roles import CLIPS, LABELLED, Given, Kind, candidates, kind_of, match
 from catalog.formats.tables.values import FIELDS
 from catalog.storage.shard import FILE, FILE_ROW
 
@@ -130,13 +139,9 @@ def is_image_struct(kind: pa.DataType) -> bool:
     return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
 
 
-def holds_bytes(kind: pa.DataType) -> bool:
-    return is_bytes(kind.value_type if pa.types.is_dictionary(kind) else kind)
-
-
 def _holds_images(column: pa.Field) -> bool:
     is_named = column.name.strip().lower() in _IMAGE_NAMES
-    return is_image_struct(column.type) or (is_named and holds_bytes(column.type))
+    return is_image_struct(column.type) or (is_named and is_bytes(column.type))
 
 
 def _implied(field: str, columns: list[str], given: Given) -> Given:
@@ -234,7 +239,7 @@ def _cells(
 
 def _is_ready(field: str, kind: pa.DataType) -> bool:
     if field in FIELDS or field.endswith("_id"):
-        return field == "image" and holds_bytes(kind)
+        return field == "image" and is_bytes(kind)
     # An Arrow file cannot hold a dictionary that changes from one chunk to the next.
     has_dictionary = any(map(pa.types.is_dictionary, inner_types(kind)))
     return not (is_text(kind) or pa.types.is_integer(kind) or has_dictionary)

@@ -15,7 +15,7 @@ from catalog.core.errors import ConfigError, DataError, error_context
 from catalog.core.rng import derive
 from catalog.formats.arrow import SIZE_COLUMNS, read_label
 from catalog.formats.base import Reader, SourceFiles, load_reader, resolve
-from catalog.formats.columns import is_text, match_columns
+from catalog.formats.columns import is_text, match_schema
 from catalog.parallel.retry import retrying
 from catalog.storage.archives import Archives
 from catalog.storage.cache import CacheLabel, cached_table
@@ -102,7 +102,7 @@ class _ShardFactory:
             required = needed if in_place and not label else ()
             # Writers give an empty table's columns any type, or none at all.
             columns = (
-                match_columns(table.schema, given, required, keep_others=not in_place)
+                match_schema(table.schema, given, required, keep_others=not in_place)
                 if table.num_rows
                 else {}
             )

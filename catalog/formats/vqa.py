@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from catalog.core.errors import ConfigError, DataError
 from catalog.formats.base import Reader, SourceFiles
+from catalog.formats.columns import QUESTIONS
 from catalog.formats.tables.cells import cells_of
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.json_items import JsonItems, typed_item
-from catalog.formats.tables.roles import QUESTIONS
 from catalog.formats.tables.text import open_text
 
 _REMEDY = "The format vqa reads the official files; for other lists, use `format: json`."

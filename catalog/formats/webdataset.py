@@ -13,9 +13,9 @@ import pyarrow as pa
 from catalog.core.errors import DataError, abridge, error_context
 from catalog.core.progress import printable
 from catalog.formats.base import Reader, SourceFiles
+from catalog.formats.columns import CAPTIONS, IMAGES, Kind, candidates, kind_of
 from catalog.formats.tables.cells import Cells, cells_of
 from catalog.formats.tables.indexing import index_rows
-from catalog.formats.tables.roles import CAPTIONS, IMAGES, Kind, candidates, kind_of
 from catalog.formats.tables.text import captions_in, decode_text
 from catalog.formats.tar import Member, Sample, list_samples
 from catalog.parallel.process_pool import parallel_map, process_count

@@ -85,6 +85,26 @@ def test_columns_can_be_named_and_images_can_be_paths(tmp_path):
     assert (batch["captions"], batch["quality"].tolist()) == ([["hi"]], [3])
 
 
+@pytest.mark.parametrize("format_name", ["arrow", "parquet"])
+def test_usual_column_names_are_found_as_in_any_table(tmp_path, format_name):
+    table, path = pa.table({"filepath": ["a.png"], "text": ["hi"]}), tmp_path / "t"
+    if format_name == "arrow":
+        write_shard(path, table)
+    else:
+        require_parquet().write_table(table, path)
+    [record] = catalog.get(register(path, format=format_name, images="/photos"))
+    assert (record["file_name"], record["captions"]) == ("/photos/a.png", ["hi"])
+
+
+def test_an_alias_never_competes_with_a_fields_own_name_nor_adds_a_field(tmp_path):
+    row = {"image": b"x", "file_name": "a.png", "title": "no", "Image ID": 7, "label": 1}
+    captioned = register(write_shard(tmp_path / "a.arrow", [row | {"caption": "yes"}]), "a")
+    labelled = register(write_shard(tmp_path / "b.arrow", [row]), columns={"class_id": "label"})
+    place = {"image_id": 0, "arr_id": 0, "cur_id": 0}
+    assert catalog.get(captioned)[0] == place | {"dataset": "a", "captions": ["yes"]}
+    assert catalog.get(labelled)[0] == place | {"dataset": "other", "class_id": 1}
+
+
 def cut(path, end):
     path.write_bytes(path.read_bytes()[:end])
 
@@ -102,7 +122,7 @@ def cut(path, end):
         (lambda path: path.mkdir(), "Check the path"),
         (lambda path: write_shard(path, TABLE.slice(0, 0)), "is empty"),
         (lambda path: write_shard(path, [ROWS[0] | {"caption": []}]), "is empty"),
-        (lambda path: write_shard(path, TABLE.drop_columns("caption")), "only image, image_id"),
+        (lambda path: write_shard(path, TABLE.drop_columns("caption")), "only 'image', 'image_id'"),
         (lambda path: write_shard(path, [ROWS[0] | {"caption": 3}]), "holds int64, not text"),
     ],
 )

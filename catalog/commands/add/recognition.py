@@ -10,12 +10,12 @@ from typing import Any
 
 from catalog.config.formats import FORMAT_SPECS
 from catalog.core.errors import ConfigError, DataError, MissingDataError, abridge, suggest
+from catalog.formats.columns import Given, candidates
 from catalog.formats.csv import given_or_sniffed
 from catalog.formats.flickr import TOKEN_LINE
 from catalog.formats.folder import metadata_tables
 from catalog.formats.parquet import checked_batches, open_parquet
 from catalog.formats.tables.json_items import JsonItems
-from catalog.formats.tables.roles import Given, candidates
 from catalog.formats.tables.text import open_text, text_lines
 from catalog.storage.image_tree import is_image_name, survey_tree
 from catalog.storage.paths import expand_braces

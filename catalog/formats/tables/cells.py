@@ -11,8 +11,15 @@ import pyarrow as pa
 
 from catalog.core.errors import DataError, suggest
 from catalog.formats.classes import Classes
-from catalog.formats.columns import is_text
-from catalog.formats.tables.roles import LABELLED, Given, Kind, MissingColumnError, kind_of, match
+from catalog.formats.columns import (
+    LABELLED,
+    Given,
+    Kind,
+    MissingColumnError,
+    is_text,
+    kind_of,
+    match,
+)
 from catalog.formats.tables.values import FIELDS, ID, Field
 
 ROWS = 16_384  #: In one chunk of the index.
