@@ -420,12 +420,16 @@ def _entry(name: str, splits: str | os.PathLike[str] | None) -> Entry:
 def _require_disjoint(one: Entry, other: Entry) -> None:
     import numpy as np
 
+    from catalog.storage.paths import local_path
+
     parts = [Opener(entry)() for entry in (one, other)]
     keys = np.concatenate([part.select(np.arange(len(part))).image_keys() for part in parts])
     repeats = len(keys) - len(np.unique(keys))
     if repeats:
         indices = one.data.indices if isinstance(one.data, Subset) else None
-        origin = indices() if isinstance(indices, RootedPath) else one.where
+        origin = (
+            local_path(indices.root, indices.path) if isinstance(indices, RootedPath) else one.where
+        )
         raise DataError(
             f"{one.name} and {other.name} overlap: {repeats:,} of their indexes in {origin} are "
             "repeats. They must be disjoint; restore the published split file."

@@ -17,6 +17,7 @@ from catalog.config.schema import VERSION
 from catalog.config.yaml_text import read_yaml
 from catalog.core.errors import ConfigError
 from catalog.formats.base import class_names
+from catalog.storage.paths import local_path
 
 
 def settings_of(entry: Entry) -> dict[str, Any]:
@@ -51,7 +52,9 @@ _Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_str
 def _spelled(value: Any) -> Any:
     if not isinstance(value, RootedPath):
         return value
-    return {"root": value.root.name, "path": value.path} if value.root.name else value()
+    if value.root.name:
+        return {"root": value.root.name, "path": value.path}
+    return str(local_path(value.root, value.path))
 
 
 def require_free(path: Path, name: str) -> None:

@@ -14,7 +14,7 @@ from catalog.core.errors import CatalogError, MissingDataError, abridge
 from catalog.core.progress import printable
 from catalog.formats.base import class_names
 from catalog.records.registry import entry_of, get
-from catalog.storage.paths import survey
+from catalog.storage.paths import local_path, survey
 from catalog.storage.remote.download import spell_size
 
 _MOST_FILES = 10
@@ -86,12 +86,16 @@ def _opened(entry: Entry) -> dict[str, Any]:
 
 def _spelled(value: object) -> str:
     """Roots become paths or URLs; other objects, which `register` allows, their repr."""
-    rooted = RootedPath(value, "") if isinstance(value, Root) else value
-    if not isinstance(rooted, RootedPath):
+    if isinstance(value, Root):
+        value = RootedPath(value, "")
+    if not isinstance(value, RootedPath):
         return repr(value)
-    if url := rooted.root.url:
-        return rooted() if Path(rooted.path).is_absolute() else url.public(rooted.path)
-    return f"${rooted.root.env}/{rooted.path}" if rooted.root.value is None else rooted()
+    root = value.root
+    if root.value is None:
+        return f"${root.env}/{value.path}"
+    if root.url and not Path(value.path).is_absolute():
+        return root.url.public(value.path)
+    return str(local_path(root, value.path))
 
 
 def info(name: Name, as_json: AsJson = False) -> None:

@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from catalog.core.errors import ConfigError, MissingDataError
+from catalog.core.errors import ConfigError
 from catalog.core.url import Url
 
 
@@ -37,39 +37,11 @@ class Root:
             )
         return "" if name == "." else name
 
-    def join(self, relative: str = "") -> Path:
-        """Always a local path: for a URL, where its copy belongs. This fetches nothing."""
-        if (url := self.url) and (name := self.remote_name(relative)) is not None:
-            from catalog.storage.remote.mirror import (
-                Mirror,  # Late, to keep `import catalog` quick.
-            )
-
-            return Mirror.of(url).files / name
-        if self.value is None:
-            raise MissingDataError(f'the root "{self.name}" has no default. Set {self.env}.')
-        return at_home(self.value).absolute() / at_home(to_posix(relative))
-
-    def explain(self) -> str:
-        """Where the root is, why, and how to move it."""
-        place = self.url.public() if self.url else self.join()
-        if self.name is None:
-            return f"Relative paths start at {place}. Correct the entry's path."
-        if self.env is None:
-            return f'The root "{self.name}" is {place}. Correct it under `roots`.'
-        why = f"from {self.env}" if os.environ.get(self.env) else f"{self.env} is not set"
-        return (
-            f'The root "{self.name}" is {place} ({why}). '
-            f"Set {self.env} to the folder that holds the data."
-        )
-
 
 @dataclass(frozen=True)
 class RootedPath:
     root: Root
     path: str
-
-    def __call__(self) -> str:
-        return str(self.root.join(self.path))
 
 
 def at_home(path: str | Path) -> Path:

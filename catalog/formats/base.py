@@ -11,7 +11,7 @@ from catalog.config.plugins import FORMATS
 from catalog.core.errors import ConfigError
 from catalog.formats.classes import Classes, declared_classes
 from catalog.storage.cache import Rows
-from catalog.storage.paths import fetch_needs, local_files, needs_of, require_path
+from catalog.storage.paths import fetch_needs, local_files, local_path, needs_of, require_path
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,11 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
     fetch_needs(entry, [need for need in needs_of(entry) if need.kind != "file"])
     return SourceFiles(
         files=tuple(local_files(entry, source.root, source.files)),
-        images=source.root.join(source.images or ""),
+        images=local_path(source.root, source.images or ""),
         split=source.split,
         options=source.options,
         columns=source.columns,
-        features=source.root.join(source.features) if source.features else None,
+        features=local_path(source.root, source.features) if source.features else None,
         classes=declared_classes(entry, source),
         header=source.header is not False,
         encoding=source.encoding,

@@ -12,7 +12,7 @@ from typing import Any
 
 from catalog.config.entry import Entry, Source, Subset
 from catalog.config.formats import format_spec
-from catalog.config.roots import RootedPath, to_posix
+from catalog.config.roots import Root, RootedPath, to_posix
 from catalog.core.errors import MissingDataError, suggest
 from catalog.records.catalogs import Metadata
 from catalog.records.opened import Tables
@@ -72,7 +72,13 @@ def _fetched(entry: Entry, path: RootedPath) -> str:
     from catalog.storage.paths import RequiredPath, fetch_needs
 
     fetch_needs(entry, [RequiredPath("optional", path.root, path.path)])
-    return path()
+    return _local(path.root, path.path)
+
+
+def _local(root: Root, relative: str) -> str:
+    from catalog.storage.paths import local_path
+
+    return str(local_path(root, relative))
 
 
 def _class_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
@@ -104,9 +110,9 @@ def _source_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
     facts: dict[str, Callable[[], Any]] = {"arrows": partial(Tables, entry.bare())}
     if format_spec(source.format).in_place:
         folder = PurePosixPath(to_posix(source.files[0])).parent
-        facts["arrow_root"] = RootedPath(source.root, str(folder))
+        facts["arrow_root"] = partial(_local, source.root, str(folder))
     if source.images:
-        facts["image_root"] = RootedPath(source.root, source.images)
+        facts["image_root"] = partial(_local, source.root, source.images)
     if source.features:
-        facts["feature_root"] = RootedPath(source.root, source.features)
+        facts["feature_root"] = partial(_local, source.root, source.features)
     return facts

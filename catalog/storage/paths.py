@@ -1,6 +1,7 @@
 """Resolves an entry's file patterns to local paths, and fetches those of remote roots."""
 
 import glob
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -98,6 +99,19 @@ class Survey:
         (self.found if _exists(path) else self.missing).append(path)
 
 
+def local_path(root: Root, relative: str = "") -> Path:
+    """Where `relative` lies on this machine. Below a remote root, that is inside the cache.
+
+    This downloads nothing, so the path may not exist yet.
+    """
+    url, name = root.url, root.remote_name(relative)
+    if url and name is not None:
+        return Mirror.of(url).files / name
+    if root.value is None:
+        raise MissingDataError(f'the root "{root.name}" has no default. Set {root.env}.')
+    return at_home(root.value).absolute() / at_home(to_posix(relative))
+
+
 def needs_of(entry: Entry) -> Iterator[RequiredPath]:
     """What opening `entry` reads, apart from its members."""
     data = entry.data
@@ -133,7 +147,7 @@ def survey(entry: Entry) -> Survey:
                 if need.kind == "pattern":
                     _look_for(need.root, need.path, result)
                 else:
-                    result.look(need.root.join(need.path))
+                    result.look(local_path(need.root, need.path))
     return result
 
 
@@ -149,7 +163,7 @@ def fetch_needs(
                 try:
                     fetched += fetch(url, wants, entry.name, force=force, workers=workers)
                 except AbsentError as error:
-                    message = f"{error}\n{root.explain()}\n{entry.obtain}"
+                    message = f"{error}\n{_explain(root)}\n{entry.obtain}"
                     raise MissingDataError(message.strip()) from None
     return fetched
 
@@ -176,7 +190,7 @@ def require_path(entry: Entry, root: Root, name: str) -> Path:
     is_folder = RequiredPath("folder", root, name) in needs_of(entry)
     fetch_needs(entry, [RequiredPath("folder" if is_folder else "file", root, name)])
     with entry_context(entry):
-        if _exists(path := root.join(name)):
+        if _exists(path := local_path(root, name)):
             return path
     raise _missing(entry, root, [path])
 
@@ -195,21 +209,35 @@ def _want(entry: Entry, need: RequiredPath) -> RemotePattern | None:
 
 def _missing(entry: Entry, root: Root, paths: list[Path]) -> MissingDataError:
     listed = abridge([str(path) for path in paths])
-    message = f"{entry.name}: cannot find {listed}\n{root.explain()}\n{entry.obtain}"
+    message = f"{entry.name}: cannot find {listed}\n{_explain(root)}\n{entry.obtain}"
     return MissingDataError(message.strip())
+
+
+def _explain(root: Root) -> str:
+    """For errors: where the root is, why, and how to move it."""
+    place = root.url.public() if root.url else local_path(root)
+    if root.name is None:
+        return f"Relative paths start at {place}. Correct the entry's path."
+    if root.env is None:
+        return f'The root "{root.name}" is {place}. Correct it under `roots`.'
+    why = f"from {root.env}" if os.environ.get(root.env) else f"{root.env} is not set"
+    return (
+        f'The root "{root.name}" is {place} ({why}). '
+        f"Set {root.env} to the folder that holds the data."
+    )
 
 
 def _look_for(root: Root, pattern: str, result: Survey) -> None:
     most = len(result.found) + FILES.value
     for name in expand_braces(to_posix(pattern)):
-        path = root.join(name)
+        path = local_path(root, name)
         if not has_wildcard(name) or _exists(path):
             result.look(path)
             continue
         # The root stays out of the pattern, since its own name may hold brackets.
-        found = glob.iglob(str(at_home(name)), root_dir=root.join(), recursive=True)  # noqa: PTH207
+        found = glob.iglob(str(at_home(name)), root_dir=local_path(root), recursive=True)  # noqa: PTH207
         matches = sorted(islice(found, FILES.value + 1))
-        result.found += map(root.join().joinpath, matches)
+        result.found += map(local_path(root).joinpath, matches)
         result.missing += [] if matches else [path]
         if len(result.found) > most:
             raise too_many_files(pattern)
