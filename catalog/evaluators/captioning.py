@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-import msgspec
 import numpy as np
 
 from catalog.core.errors import (
@@ -24,6 +23,7 @@ from catalog.core.extras import import_extra
 from catalog.evaluators.base import Evaluator, Metrics, write_results
 from catalog.evaluators.samples import Fields, Id, Scored, by_image, require_text, shared_id, split
 from catalog.evaluators.treebank import tokenize
+from catalog.formats.coco import CaptionFile, parse_captions
 from catalog.records.registry import get, metadata
 
 #: Ids are text here, since one file's 42 is another's "42".
@@ -36,23 +36,14 @@ Texts = dict[str, list[str]]
 Metric = Callable[[Texts, Texts], dict[str, float]]
 
 
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: int | str
-    caption: str | None
-
-
-class _CaptionFile(msgspec.Struct):
-    annotations: list[_Annotation]
-
-
 def references_in_file(path: Path, ids: Collection[str]) -> References:
     try:
-        file = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_CaptionFile)
-    except (OSError, UnicodeDecodeError, RecursionError, msgspec.DecodeError) as error:
-        raise DataError(
-            f"cannot read {path} as COCO captions: {error}. "
-            "gt_json must be a whole UTF-8 file in the layout of captions_val2014.json."
-        ) from None
+        file = parse_captions(path, CaptionFile)
+    except DataError as error:
+        if error.key != "encoding":
+            raise
+        # The usual remedy, the source's `encoding`, does not apply to gt_json.
+        raise DataError(f"gt_json, {path}, is not UTF-8 text. Save it as UTF-8.") from None
     references: References = {id_: [] for id_ in ids}
     for annotation in file.annotations:
         if annotation.caption is not None and (id_ := str(annotation.image_id)) in references:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -21,9 +22,17 @@ class _Annotation(msgspec.Struct, gc=False):
     caption: str | None
 
 
-class _CaptionFile(msgspec.Struct):
-    images: list[_Image]
+class CaptionFile(msgspec.Struct):
+    """The part of a COCO caption file that scoring needs. Its other keys may hold anything."""
+
     annotations: list[_Annotation]
+
+
+class _CaptionFileWithImages(CaptionFile):
+    images: list[_Image]
+
+
+_File = TypeVar("_File", bound=CaptionFile)
 
 
 def read_coco(source: SourceFiles) -> pa.Table:
@@ -41,7 +50,7 @@ def read_coco(source: SourceFiles) -> pa.Table:
 
 
 def _captioned_images(path: Path, encoding: str | None) -> Iterator[tuple[_Image, list[str]]]:
-    file = _parse(path, encoding)
+    file = parse_captions(path, _CaptionFileWithImages, encoding)
     captions: dict[int | str, list[str]] = {}
     for image in file.images:
         if image.id in captions:
@@ -58,10 +67,11 @@ def _captioned_images(path: Path, encoding: str | None) -> Iterator[tuple[_Image
     return zip(file.images, captions.values(), strict=True)
 
 
-def _parse(path: Path, encoding: str | None) -> _CaptionFile:
+def parse_captions(path: Path, layout: type[_File], encoding: str | None = None) -> _File:
+    """Read the keys of a COCO caption file that `layout` declares. Raises DataError."""
     try:
         with open_text(path, encoding) as file:
-            return msgspec.json.decode(file.read(), type=_CaptionFile)
+            return msgspec.json.decode(file.read(), type=layout)
     except (msgspec.DecodeError, RecursionError) as error:
         raise DataError(
             f"cannot read {path} as COCO captions: {error}. "

@@ -157,6 +157,9 @@ def test_unusable_files_are_named(make_split, tmp_path):
     path.write_text("[]")
     with pytest.raises(catalog.DataError, match=r"cannot read .*gt\.json as COCO captions"):
         score(name, {"dog": "a dog"})
+    path.write_text("{}", encoding="utf-16")
+    with pytest.raises(catalog.DataError, match=r"gt\.json, is not UTF-8 text\. Save it"):
+        score(name, {"dog": "a dog"})
     path.unlink()
     with pytest.raises(catalog.MissingDataError, match=r"cannot find .*gt\.json"):
         catalog.build_evaluator(name)
