@@ -1,11 +1,13 @@
 """Reads JPEG headers, and decodes any image into upright 8-bit RGB on the CPU."""
 
 import io
+import os
 import struct
+import threading
+from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import simplejpeg
@@ -19,6 +21,7 @@ from catalog.core.limits import PIXELS
 from catalog.core.rng import Indices
 from catalog.records.image_groups import ImageGroup
 
+T = TypeVar("T")
 Encoded = bytes | memoryview
 
 _START, _END = b"\xff\xd8\xff", b"\xff\xd9"
@@ -38,11 +41,18 @@ Pixels = NDArray[np.uint8]
 # Not all that Pillow knows: it hands some formats, such as EPS, to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 
-# Pillow has a limit of its own: one number for the whole process, which is the user's to set.
-# All its plug-ins ask this one function before they allocate, so there ours stands in for it,
-# only while the asking thread is inside `decode`.
-_pillows_check: Any = vars(Image).get("_decompression_bomb_check")
-_is_decoding = ContextVar("is_decoding", default=False)
+#: How GIF and WebP files start. Pillow allocates their pixels while it is still opening them.
+_ALLOCATED_ON_OPEN = (b"GIF8", b"RIFF")
+#: The warning counts because a warnings filter can turn it into an error.
+_PILLOW_REFUSALS = (Image.DecompressionBombError, Image.DecompressionBombWarning)
+
+#: Held while Pillow's limit is changed. A fork waits for it, so a child gets the user's value.
+_limit_lock = threading.Lock()
+os.register_at_fork(
+    before=_limit_lock.acquire,
+    after_in_parent=_limit_lock.release,
+    after_in_child=_limit_lock.release,
+)
 
 
 class JpegHeader(NamedTuple):
@@ -162,16 +172,6 @@ def _mentions_orientation(segment: bytes) -> bool:
     return b"\x01\x12" in segment or b"\x12\x01" in segment or b"tiff:Orientation" in segment
 
 
-def _check_size(size: tuple[int, int], *arguments: Any, **options: Any) -> None:
-    if _is_decoding.get():
-        _require_size(*size)
-    else:
-        _pillows_check(size, *arguments, **options)
-
-
-vars(Image)["_decompression_bomb_check"] = _check_size
-
-
 def decode(data: Encoded) -> Pixels:
     """Raises ValueError with the reason. Alpha is dropped; an animation gives its first frame."""
     header = read_header(data)
@@ -193,11 +193,6 @@ def decode_jpeg(
     return np.ascontiguousarray(_upright(pixels, header.orientation))
 
 
-def _require_size(width: int, height: int) -> None:
-    if width * height > PIXELS.value:
-        raise Image.DecompressionBombError(PIXELS.refusal(f"at {width} x {height}, it has"))
-
-
 def _upright(pixels: Pixels, orientation: int) -> Pixels:
     swap, reverse_rows, reverse_columns = turns(orientation)
     pixels = pixels.swapaxes(0, 1) if swap else pixels
@@ -205,20 +200,47 @@ def _upright(pixels: Pixels, orientation: int) -> Pixels:
 
 
 def _decode_any(data: Encoded) -> Pixels:
-    before = _is_decoding.set(True)
+    def open_image() -> Image.Image:
+        return Image.open(io.BytesIO(data), formats=_readable_formats())
+
     try:
-        with Image.open(io.BytesIO(data), formats=_readable_formats()) as image:
-            _require_size(*image.size)  # Pillow does not promise to go on asking.
-            image.load()  # First: it turns a TIFF by itself, and then clears the orientation.
+        with _within_our_limit(open_image, allocates=data[:4] in _ALLOCATED_ON_OPEN) as image:
+            if image.width * image.height > PIXELS.value:
+                raise ValueError(PIXELS.refusal(f"at {image.width} x {image.height}, it has"))
+            # Load before reading the orientation: loading rotates a TIFF and clears its tag.
+            _within_our_limit(image.load)
             return np.array(_upright(_rgb(image), orientation_of(image)), order="C")
     except UnidentifiedImageError:
         raise ValueError("it is not an image" if len(data) else "it is empty") from None
+    except _PILLOW_REFUSALS:
+        raise ValueError(PIXELS.refusal("it has")) from None
     except (MemoryError, CatalogError):
         raise
     except Exception as error:  # Pillow's plug-ins raise all kinds on damaged files.
         raise ValueError(str(error).rstrip(".") or repr(error)) from error
-    finally:
-        _is_decoding.reset(before)
+
+
+def _within_our_limit(call: Callable[[], T], *, allocates: bool = False) -> T:
+    """Call Pillow so that our limit on pixels decides, and not `Image.MAX_IMAGE_PIXELS`.
+
+    That setting is global and belongs to the user, so it is replaced only where it would decide
+    wrongly: if Pillow refuses the image, or if the setting is too high to protect a call that
+    `allocates` pixels before we can check the size.
+    """
+    with suppress(*_PILLOW_REFUSALS):
+        if not allocates:
+            return call()
+        with _limit_lock:  # Without the lock, we might read another thread's temporary value.
+            users_limit = Image.MAX_IMAGE_PIXELS
+            if users_limit is not None and users_limit <= PIXELS.value:
+                return call()
+    with _limit_lock:
+        users_limit = Image.MAX_IMAGE_PIXELS
+        try:
+            Image.MAX_IMAGE_PIXELS = PIXELS.value
+            return call()
+        finally:
+            Image.MAX_IMAGE_PIXELS = users_limit
 
 
 def _rgb(image: Image.Image) -> Pixels:

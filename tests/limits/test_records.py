@@ -4,8 +4,10 @@ import io
 import random
 import string
 import struct
+import sys
 import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import nltk
 import numpy as np
@@ -37,6 +39,9 @@ def claiming(format, side):
         data = encoded(photo(0), format, disposal=2)
         at = data.index(b",\0\0\0\0" + struct.pack("<HH", 48, 36)) + 5
         return patched(data, at, struct.pack("<HH", side, side))
+    if format == "WEBP":  # Its canvas, which only a file with metadata states separately.
+        data = encoded(photo(0), format, icc_profile=b"none")
+        return patched(data, 24, (side - 1).to_bytes(3, "little") * 2)
     if format == "BMP":
         return patched(data, 18, struct.pack("<II", side, side))
     data = patched(data, 16, struct.pack(">II", side, side))
@@ -53,13 +58,14 @@ def first_ids(name, **options):
     return next(iter(loader))["index"].tolist()
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP"])
+@pytest.mark.parametrize("pillows", [None, 10**12, Image.MAX_IMAGE_PIXELS])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "WEBP", "BMP"])
 def test_a_vast_image_is_refused_under_the_caps_whatever_pillow_allows(
-    arrow_dataset, monkeypatch, tmp_path, format
+    arrow_dataset, monkeypatch, tmp_path, format, pillows
 ):
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows)
     name = arrow_dataset([{"image": claiming(format, 60_000), "caption": ["a"]}])
-    fragments = "mine: record 0", tmp_path, "60000 x 60000", "180,000,000", "CATALOG_MAX_PIXELS"
+    fragments = "mine: record 0", tmp_path, "180,000,000", "CATALOG_MAX_PIXELS"
     assert_refused(capped(lambda: first_ids(name)), catalog.BadRecordError, *fragments)
 
 
@@ -84,6 +90,43 @@ def test_our_limit_on_pixels_decides_and_pillows_stays_the_users(monkeypatch, fo
                 render(data, top_corner, "bilinear")
             with pytest.raises((Image.DecompressionBombError, Image.DecompressionBombWarning)):
                 Image.open(io.BytesIO(data))
+
+
+def test_a_refusal_gives_the_size_where_pillow_has_opened_the_file(monkeypatch):
+    monkeypatch.setenv("CATALOG_MAX_PIXELS", "100")
+    with pytest.raises(ValueError, match="at 48 x 36, it has more than 100 pixels"):
+        decode(encoded(photo(0), "PNG"))
+
+
+@pytest.mark.parametrize(
+    ("pillows", "untouched"),
+    [(Image.MAX_IMAGE_PIXELS, FORMATS), (None, [f for f in FORMATS if f not in ("GIF", "WEBP")])],
+)
+def test_pillows_limit_is_replaced_only_where_it_must_be(monkeypatch, pillows, untouched):
+    files, seen, original = [encoded(photo(0), format) for format in untouched], set(), Image.open
+
+    def spy(*arguments, **options):
+        seen.add(Image.MAX_IMAGE_PIXELS)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows)
+    monkeypatch.setattr(Image, "open", spy)
+    assert {decode(file).shape for file in files} == {(36, 48, 3)}
+    assert seen == {pillows}
+
+
+@pytest.mark.parametrize("pillows", [10, None])
+def test_threads_decode_at_once_and_leave_pillows_limit_as_it_was(monkeypatch, pillows):
+    files = [encoded(photo(0), format) for format in ("PNG", "GIF", "TIFF", "WEBP")] * 200
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert {pixels.shape for pixels in pool.map(decode, files)} == {(36, 48, 3)}
+    finally:
+        sys.setswitchinterval(interval)
+    assert pillows == Image.MAX_IMAGE_PIXELS
 
 
 def test_a_senseless_variable_is_not_taken_for_a_bad_record(captions, monkeypatch):
