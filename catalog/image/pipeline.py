@@ -122,7 +122,9 @@ class TransformPipeline:
     normalize: Normalize | None
 
     def load(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Images:
-        [(slot, image)] = selection.images()
+        images = list(selection.images())
+        selection.raise_if_rejected()
+        [(slot, image)] = images
         try:
             pixels = image if isinstance(image, np.ndarray) else decode(image)
         except ValueError as reason:

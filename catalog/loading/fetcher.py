@@ -28,9 +28,6 @@ from catalog.records.sequence import Records
 _ATTEMPTS = 32
 
 
-_Rejected = dict[int, BadRecordError]
-
-
 def seed_global_generators(key: int) -> None:
     random.seed(key)
     np.random.seed(divmod(key, 2**32))
@@ -95,18 +92,17 @@ class BatchFetcher:
     def make(self, indices: Indices, rng: KeyedRng) -> FetchResult:
         selection, mapper = self.records.select(indices), self.mapper
         if isinstance(mapper, BatchMapper) and mapper.maps_batches:
-            rejected: _Rejected = {}
-            selection.rejected = rejected
             batch = mapper.map_batch(selection, rng, self.target)
             batch = {"index": torch.from_numpy(indices)} | batch
-            if self.collate and mapper.collates_as_it_maps and not rejected:
+            if self.collate and mapper.collates_as_it_maps and not selection.rejected:
                 return FetchResult(batch, [])
             samples = mapper.split(self._moved(batch), selection)
         else:
-            samples, rejected = self._map_each(selection, rng)
-        for slot, error in sorted(rejected.items()):
+            samples = self._map_each(selection, rng)
+        replaced = []
+        for slot, error in sorted(selection.rejected.items()):
             samples[slot] = self._substitute(int(indices[slot]), rng[[slot]], error)
-        replaced = [rejected[slot] for slot in sorted(rejected)]
+            replaced.append(error)
         return FetchResult(mapper.collate(samples) if self.collate else samples, replaced)
 
     def _moved(self, batch: Batch) -> Batch:
@@ -121,11 +117,8 @@ class BatchFetcher:
             for key, value in batch.items()
         }
 
-    def _map_each(
-        self, selection: RecordSelection, rng: KeyedRng
-    ) -> tuple[list[Sample], _Rejected]:
+    def _map_each(self, selection: RecordSelection, rng: KeyedRng) -> list[Sample]:
         samples: list[Sample] = [{} for _ in selection.records]
-        rejected = {}
         keyed = takes_key(self.mapper)
 
         def map_one(slot: int, key: int) -> Any:
@@ -140,7 +133,7 @@ class BatchFetcher:
                 try:
                     sample = retrying(partial(map_one, slot, key), name)
                 except BadRecordError as error:
-                    rejected[slot] = selection.error(slot, error.reason)
+                    selection.reject(slot, error.reason)
                     continue
                 except Exception as error:
                     error.add_note(f"While mapping {name()}")
@@ -151,7 +144,7 @@ class BatchFetcher:
                         "To reject a record, raise catalog.BadRecordError."
                     )
                 samples[slot] = {**sample, "index": int(selection.indices[slot])}
-        return samples, rejected
+        return samples
 
     def _substitute(self, index: int, rng: KeyedRng, error: BadRecordError) -> Sample:
         """A readable record that the unreadable one's key selects."""

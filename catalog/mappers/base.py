@@ -61,7 +61,9 @@ class BatchMapper(Mapper):
             # From torch, which its DataLoader seeds anew for each worker and epoch.
             key = int(torch.randint(2**63 - 1, (), device="cpu")) if self.train else 0
         selection = OneRecord(record, self.finder.find(record))
-        return self.split(self.map_batch(selection, KeyedRng.of_key(key), CPU), selection)[0]
+        batch = self.map_batch(selection, KeyedRng.of_key(key), CPU)
+        selection.raise_if_rejected()
+        return self.split(batch, selection)[0]
 
     def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
         """Each record, with its part of `batch` added."""

@@ -98,7 +98,7 @@ class InstructionMapper(ImageMapper):
             batch["instruction"] = [*map(self._prompts.write, _questions(selection))]
             rows = self._text.for_generation(batch["instruction"])
         for slot, row in enumerate(rows):
-            if row.fault and slot not in (selection.rejected or ()):  # Keep the first reason.
+            if row.fault:
                 selection.reject(slot, row.fault)
         if len(selection.indices):
             batch["instance_id"] = [*map(str, selection.indices.tolist())]

@@ -36,8 +36,8 @@ class RecordSelection:
         self.shards = shards
         self.places = places
         self.indices = indices
-        #: Set this to a dict to collect unreadable slots; otherwise the first one raises.
-        self.rejected: dict[int, BadRecordError] | None = None
+        #: The error of each slot whose record cannot be used.
+        self.rejected: dict[int, BadRecordError] = {}
         self._parts: list[tuple[Indices, RowBatch]] | None = None
         self._records: list[Record] | None = None
 
@@ -132,9 +132,14 @@ class RecordSelection:
                 yield slot, found
 
     def reject(self, slot: int, reason: object) -> None:
-        if self.rejected is None:
-            raise self.error(slot, reason) from None
-        self.rejected[slot] = self.error(slot, reason)
+        """Mark a record as unusable. A slot keeps its first reason, which may cause the others."""
+        if slot not in self.rejected:
+            self.rejected[slot] = self.error(slot, reason)
+
+    def raise_if_rejected(self) -> None:
+        """Raise the BadRecordError of the first rejected slot, if there is one."""
+        if self.rejected:
+            raise self.rejected[min(self.rejected)] from None
 
     def error(self, slot: int, reason: object) -> BadRecordError:
         return BadRecordError(

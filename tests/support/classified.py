@@ -26,4 +26,7 @@ def write_images(folder, *names):
 
 def stored_pixels(records):
     """`[N, H, W, 3]`."""
-    return np.stack([image for _, image in records.select(np.arange(len(records))).images()])
+    selection = records.select(np.arange(len(records)))
+    images = [image for _, image in selection.images()]
+    selection.raise_if_rejected()
+    return np.stack(images)

@@ -41,7 +41,10 @@ def open_source(per="image", **source):
 
 
 def stored_images(records):
-    return [bytes(image) for _, image in records.select(np.arange(len(records))).images()]
+    selection = records.select(np.arange(len(records)))
+    images = [bytes(image) for _, image in selection.images()]
+    selection.raise_if_rejected()
+    return images
 
 
 def field(records, name):

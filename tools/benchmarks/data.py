@@ -104,7 +104,9 @@ def write_table(path: Path, table: pa.Table) -> None:
 
 def _photographs(source: str, count: int) -> Pairs:
     records = catalog.get(source)[:count]
-    images = (image for _, image in records.select(np.arange(len(records))).images())
+    selection = records.select(np.arange(len(records)))
+    images = [image for _, image in selection.images()]
+    selection.raise_if_rejected()
     pairs = [(bytes(image), r["captions"][0]) for image, r in zip(images, records, strict=True)]
     return list(islice(cycle(pairs), count))
 

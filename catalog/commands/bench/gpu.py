@@ -30,7 +30,7 @@ def measure_gpu(
     selection, rng = random_batch(records, count)
     plan = Plan(selection, pipeline.recipe, rng)
     on_device, on_cpu = render.render_on_device(plan, None, device), render_on_cpu(plan, None)
-    readable = [slot for slot in range(count) if slot not in (selection.rejected or ())]
+    readable = [slot for slot in range(count) if slot not in selection.rejected]
     differences = (on_device.cpu().float() - on_cpu)[readable].abs().flatten(1)
 
     def read() -> None:

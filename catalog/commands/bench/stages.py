@@ -65,9 +65,7 @@ def stage_seconds(
 
 def random_batch(records: Records, count: int) -> tuple[RecordSelection, KeyedRng]:
     indices = np.random.default_rng().integers(len(records), size=count)
-    selection = records.select(indices)
-    selection.rejected = {}
-    return selection, KeyedRng.of_records(0, 0, indices)
+    return records.select(indices), KeyedRng.of_records(0, 0, indices)
 
 
 def seconds_of(

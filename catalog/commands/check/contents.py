@@ -58,7 +58,6 @@ def _medium(shard: Shard) -> int:
 
 
 def _images(selection: RecordSelection, max_pixels: int) -> Iterator[tuple[int, _Outcome]]:
-    selection.rejected = {}
     for slot, image in selection.images():
         yield slot, _pixels(image, max_pixels)
     for slot, error in selection.rejected.items():
@@ -85,7 +84,6 @@ def _oversized(height: int, width: int, max_pixels: int) -> ContentIssue | None:
 
 
 def _features(selection: RecordSelection) -> Iterator[tuple[int, _Outcome]]:
-    selection.rejected = {}
     for slot, stored in features_of(selection):
         with np.errstate(over="ignore"):  # What overflows here is infinite for the model too.
             features = stored.astype(np.float32)

@@ -59,7 +59,6 @@ class RowMaker:
     def __call__(self, bounds: Indices) -> tuple[pa.RecordBatch, list[tuple[BadRecordError, int]]]:
         """The rows between consecutive `bounds`; and the unreadable ones, with their records."""
         firsts = self.records.select(bounds[:-1])
-        firsts.rejected = {}
         images, sizes = {}, np.zeros((2, len(firsts)), np.int64)
         for slot, image in firsts.images():
             try:

@@ -123,7 +123,9 @@ def stored_panel(selection: RecordSelection) -> Panel:
 def _stored_pictures(selection: RecordSelection) -> list[Picture]:
     shard = selection.shards[selection.places[0, 0]]
     if "image" in shard.columns:
-        [(slot, stored)] = selection.images()
+        images = list(selection.images())
+        selection.raise_if_rejected()
+        [(slot, stored)] = images
         try:
             image = Image.fromarray(stored if isinstance(stored, np.ndarray) else decode(stored))
         except ValueError as reason:
@@ -132,7 +134,9 @@ def _stored_pictures(selection: RecordSelection) -> list[Picture]:
         image.thumbnail(_PREVIEW)
         return [Picture(label, image, is_exact=is_small)]
     if shard.has_features:
-        [(_, features)] = features_of(selection)
+        videos = list(features_of(selection))
+        selection.raise_if_rejected()
+        [(_, features)] = videos
         if not len(features):
             raise selection.error(0, "it has no frames")
         return [Picture("{} frames x {}".format(*features.shape), heat_map(features))]

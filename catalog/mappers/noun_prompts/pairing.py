@@ -122,7 +122,7 @@ class CrossImages:
         source = self._partners()
         partners = source.draw(selection, captions, rng.fork("partner"))
         theirs = copy.copy(source.select(selection, partners))
-        theirs.rejected = None if selection.rejected is None else {}
+        theirs.rejected = {}
         draws = rng.fork("caption").uniform()[:, 0].tolist()
         texts = [
             own if position is None else source.caption(record.get("captions", [""]), entity, draw)
@@ -132,11 +132,10 @@ class CrossImages:
         ]
         try:
             yield Cross(theirs, texts, [partner.entity for partner in partners])
-        except BadRecordError as error:  # From a single record, which collects nothing.
+        except BadRecordError as error:  # From a transform, which gets one record at a time.
             raise selection.error(0, _blame(error)) from None
-        for slot, failure in (theirs.rejected or {}).items():
-            if slot not in (selection.rejected or ()):
-                selection.reject(slot, _blame(failure))
+        for slot, failure in theirs.rejected.items():
+            selection.reject(slot, _blame(failure))
 
     def _partners(self) -> Partners:
         if partners := self._bound or self._opened:
