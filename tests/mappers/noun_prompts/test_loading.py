@@ -10,8 +10,8 @@ from torchvision import transforms
 import catalog
 from catalog.core.rng import KeyedRng
 from catalog.mappers.noun_prompts import nouns as noun_cache
+from catalog.mappers.noun_prompts import partners as entity_index
 from catalog.mappers.noun_prompts.nouns import Tagger
-from catalog.mappers.noun_prompts.pairing import entity_index
 from tests.support.compare import assert_same
 from tests.support.processes import run
 
@@ -162,7 +162,9 @@ def test_the_index_is_built_once_for_each_vocabulary(table, epochs, monkeypatch)
     name = table(["a dog in the sun", "a dog", "the sun"])
     [first] = epochs(name, cross_image=True)
     [own] = epochs(name, cross_image=True, entities=["sun"])
-    monkeypatch.setattr(entity_index, "_build", lambda *_: pytest.fail("it was built again"))
+    monkeypatch.setattr(
+        entity_index, "_build_entity_index", lambda *_: pytest.fail("it was built again")
+    )
 
     assert_same(epochs(name, cross_image=True), [first])
     assert (first["cross_image"][0].max(), own["cross_image"][0].max()) == (1, 2)
@@ -183,15 +185,14 @@ import sys
 import nltk
 import catalog
 from catalog.mappers.noun_prompts.mapper import NounPromptsMapper
-from catalog.mappers.noun_prompts.pairing import entity_index
-from catalog.text import noun_cache
+from catalog.mappers.noun_prompts import nouns, partners
 
 print("started")
 shard, images, data = sys.argv[1:]
 nltk.data.path.append(data)
-for module in (entity_index, noun_cache):
-    module._TASK, module.process_count = 2, lambda *_: 2
-noun_cache.Tagger.__call__ = entity_index.Vocabulary.find = None  # Only helpers can do the work.
+nouns._TASK = partners._INDEXED_AT_ONCE = 2
+nouns.process_count = partners.process_count = lambda *_: 2
+nouns.Tagger.__call__ = partners.Vocabulary.find = None  # Only helpers can do the work.
 source = {"format": "arrow", "files": [shard], "images": images}
 catalog.register("mine", source=source, role="train")
 mapper = NounPromptsMapper(train=True, multi_label=3, cross_image=True, size=8)
@@ -210,7 +211,9 @@ def test_processes_fill_the_cache_from_a_script_without_a_main_guard(
     result = run(tmp_path / "script.py", tmp_path / f"{name}_0.arrow", tmp_path, nltk_data)
 
     tagged.clear()
-    monkeypatch.setattr(entity_index, "_build", lambda *_: pytest.fail("it was built again"))
+    monkeypatch.setattr(
+        entity_index, "_build_entity_index", lambda *_: pytest.fail("it was built again")
+    )
     assert (result.stdout, result.stderr) == ("started\n", "")
     assert_same(epochs(name, **EVERYTHING), expected)
     assert not tagged

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 import catalog
+from catalog.mappers.noun_prompts import partners as entity_index
 from catalog.mappers.noun_prompts.mapper import NounPromptsMapper
-from catalog.mappers.noun_prompts.pairing import entity_index
 from tests.support.compare import assert_same
 
 PETS = ["a dog", "two puppies", "a cat and a dog", "a kitten", "a bus", "an empty road"]
@@ -114,7 +114,9 @@ def listing(table):
 
 
 def test_listed_partners_need_no_index_and_prefer_another_image(listing, pairs, monkeypatch):
-    monkeypatch.setattr(entity_index, "_build", lambda *_: pytest.fail("an index was built"))
+    monkeypatch.setattr(
+        entity_index, "_build_entity_index", lambda *_: pytest.fail("an index was built")
+    )
 
     assert kinds(pairs(listing())) == [{(2, "c")}, {(0, "e"), (2, "f")}, {(2, "g")}, {(0, "h")}]
 
