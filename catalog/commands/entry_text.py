@@ -22,7 +22,7 @@ from catalog.storage.paths import local_path
 
 def settings_of(entry: Entry) -> dict[str, Any]:
     """The keys that say how an entry's records are used, wherever they are stored."""
-    metadata = {key: _spelled(value) for key, value in entry.metadata.items()}
+    metadata = {key: _to_yaml(value) for key, value in entry.metadata.items()}
     if names := class_names(entry):  # They may come from files that the new entry lacks.
         metadata["thing_classes"] = names
     settings = {"description": entry.description, "role": entry.role, "per": entry.per}
@@ -49,7 +49,7 @@ _Dumper.add_representer(str, _represent_text)
 _Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_str(repr(value)))
 
 
-def _spelled(value: Any) -> Any:
+def _to_yaml(value: Any) -> Any:
     if not isinstance(value, RootedPath):
         return value
     if value.root.name:

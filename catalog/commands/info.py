@@ -21,7 +21,7 @@ _MOST_FILES = 10
 _INDENT = 13
 
 
-def describe(entry: Entry) -> dict[str, Any]:
+def _describe(entry: Entry) -> dict[str, Any]:
     """What only the data can tell is None where that cannot be opened, and `error` says why."""
     facts: dict[str, Any] = {
         "name": entry.name,
@@ -46,7 +46,7 @@ def describe(entry: Entry) -> dict[str, Any]:
         facts |= _opened(entry)
     except CatalogError as error:
         facts["error"] = str(error)
-    return json.loads(json.dumps(facts, default=_spelled, skipkeys=True))
+    return json.loads(json.dumps(facts, default=_to_json, skipkeys=True))
 
 
 def _data(data: Data) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _opened(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _spelled(value: object) -> str:
+def _to_json(value: object) -> str:
     """Roots become paths or URLs; other objects, which `register` allows, their repr."""
     if isinstance(value, Root):
         value = RootedPath(value, "")
@@ -100,7 +100,7 @@ def _spelled(value: object) -> str:
 
 def info(name: Name, as_json: AsJson = False) -> None:
     """Print a dataset's resolved entry, its files, its counts and its fingerprint."""
-    facts = describe(entry_of(name))
+    facts = _describe(entry_of(name))
     if as_json:
         print_json(facts)
         return

@@ -12,7 +12,7 @@ from catalog.core.errors import ConfigError
 from catalog.core.progress import printable
 from catalog.formats.base import require_image_folder
 from catalog.records.registry import entry_of
-from catalog.storage.paths import RequiredPath, fetch_needs, needs_of
+from catalog.storage.paths import RequiredPath, fetch_remote, required_paths
 from catalog.storage.remote.download import spell_size
 from catalog.storage.remote.server import MOST_CONNECTIONS
 from catalog.storage.remote.sync import WORKERS, is_offline
@@ -41,8 +41,8 @@ def _pull(entry: Entry, workers: int) -> dict[str, Any]:
     parts = {part.name: part for part in entry.walk()}.values()
     for part in parts:
         require_image_folder(part)
-    needs = [(part, [*needs_of(part), *_metadata_needs(part)]) for part in parts]
-    files = [f for part, own in needs for f in fetch_needs(part, own, force=True, workers=workers)]
+    needs = [(part, [*required_paths(part), *_metadata_paths(part)]) for part in parts]
+    files = [f for part, own in needs for f in fetch_remote(part, own, force=True, workers=workers)]
     return {
         "name": entry.name,
         "remote": any(need.root.url for _, own in needs for need in own),
@@ -57,6 +57,6 @@ def _outcome(result: dict[str, Any]) -> str:
     return "up to date" if result["remote"] else "has no remote root"
 
 
-def _metadata_needs(entry: Entry) -> list[RequiredPath]:
+def _metadata_paths(entry: Entry) -> list[RequiredPath]:
     paths = (value for value in entry.metadata.values() if isinstance(value, RootedPath))
     return [RequiredPath("optional", path.root, path.path) for path in paths]

@@ -25,7 +25,7 @@ from catalog.config.schema import (
 from catalog.core.errors import ConfigError, suggest
 from catalog.core.limits import ENTRY_DEPTH, ENTRY_MEMBERS, TOTAL_MEMBERS
 
-_MAPPED_FACTS = ("mean", "std", "num_classes", "thing_classes")
+_MAPPER_METADATA = ("mean", "std", "num_classes", "thing_classes")
 _FINEST_SHARE = 10**8  # Products of weights must fit 64 bits.
 _COMPUTED_METADATA = {"name": "the entry's name", "evaluator_type": "`evaluator`", "role": "`role`"}
 _METADATA_METHODS = ("as_dict", "get", "set")
@@ -45,41 +45,41 @@ class _Linker:
         self._sizes: dict[str, tuple[int, int]] = {}
         self._total_members = 0
 
-    def entry(self, name: str, trail: tuple[str, ...]) -> Entry:
-        """`trail` holds the entries that wait for this one."""
+    def entry(self, name: str, ancestors: tuple[str, ...]) -> Entry:
+        """`ancestors` holds the entries that wait for this one."""
         if name not in self._declared:
             raise ConfigError(
-                f'{self._declared[trail[-1]].where}: unknown member "{name}". '
-                + suggest(name, set(self._declared) - {trail[-1]})
+                f'{self._declared[ancestors[-1]].where}: unknown member "{name}". '
+                + suggest(name, set(self._declared) - {ancestors[-1]})
             )
-        if name in trail:
-            cycle = " -> ".join((*trail[trail.index(name) :], name))
+        if name in ancestors:
+            cycle = " -> ".join((*ancestors[ancestors.index(name) :], name))
             raise ConfigError(
                 f"{self._declared[name].where}: its members form a cycle: {cycle}. "
                 "Remove one of these links."
             )
-        if len(trail) > ENTRY_DEPTH.value:  # On the way down too, before the stack runs out.
-            raise _too_deep(self._declared[trail[0]])
+        if len(ancestors) > ENTRY_DEPTH.value:  # On the way down too, before the stack runs out.
+            raise _too_deep(self._declared[ancestors[0]])
         if name not in self._linked:
-            self._linked[name] = self._link(self._declared[name], (*trail, name))
+            self._linked[name] = self._link(self._declared[name], (*ancestors, name))
         return self._linked[name]
 
-    def _link(self, declaration: Declaration, trail: tuple[str, ...]) -> Entry:
+    def _link(self, declaration: Declaration, ancestors: tuple[str, ...]) -> Entry:
         spec = declaration.spec
         data: Data
         if spec.source:
             data = self._source(spec.source, declaration)
         elif spec.subset:
-            data = self._subset(spec.subset, declaration, trail)
+            data = self._subset(spec.subset, declaration, ancestors)
         elif spec.mix:
-            weights = _whole_weights(spec.mix.values(), declaration.where)
-            data = Mix(tuple(self.entry(member, trail) for member in spec.mix), weights)
+            weights = _integer_weights(spec.mix.values(), declaration.where)
+            data = Mix(tuple(self.entry(member, ancestors) for member in spec.mix), weights)
         else:
-            data = Concat(tuple(self.entry(member, trail) for member in spec.concat or ()))
+            data = Concat(tuple(self.entry(member, ancestors) for member in spec.concat or ()))
 
         members = members_of(data)
         self._sizes[declaration.name] = self._size(members, declaration)
-        inherited = _agreed([vars(member) for member in members])
+        inherited = _shared_settings([vars(member) for member in members])
         role = spec.role or inherited.get("role", "eval")
         entry = Entry(
             name=declaration.name,
@@ -90,13 +90,16 @@ class _Linker:
             evaluator=spec.evaluator or inherited.get("evaluator"),
             sample_image=_seed_of(spec.sample_image),
             expect=spec.expect,
-            mapper=merge_mapper(_agreed([member.mapper for member in members]), spec.mapper),
-            metadata=_agreed([m.metadata for m in members]) | self._metadata(declaration, data),
+            mapper=merge_mapper(
+                _shared_settings([member.mapper for member in members]), spec.mapper
+            ),
+            metadata=_shared_settings([m.metadata for m in members])
+            | self._metadata(declaration, data),
             obtain=spec.obtain,
             disputed=_disputed(spec, members),
             where=declaration.where,
         )
-        return _counted(entry, spec.per, declaration.where) if spec.per else entry
+        return _with_per(entry, spec.per, declaration.where) if spec.per else entry
 
     def _size(self, members: Sequence[Entry], declaration: Declaration) -> tuple[int, int]:
         """Opening, copying and pickling an entry all recurse, and visit every occurrence."""
@@ -127,10 +130,12 @@ class _Linker:
         resolved: dict[str, Any] = {"root": root, "files": files, "classes": classes}
         return Source(**asdict(spec) | resolved)
 
-    def _subset(self, spec: SubsetSpec, declaration: Declaration, trail: tuple[str, ...]) -> Subset:
+    def _subset(
+        self, spec: SubsetSpec, declaration: Declaration, ancestors: tuple[str, ...]
+    ) -> Subset:
         root = self._root(spec.root, declaration)
         indices = RootedPath(root, spec.indices) if isinstance(spec.indices, str) else spec.indices
-        parent = self.entry(spec.of, trail)
+        parent = self.entry(spec.of, ancestors)
         return Subset(
             parent, indices, spec.key, spec.first, spec.fraction, spec.seed or 0, spec.last
         )
@@ -181,11 +186,11 @@ def _too_deep(declaration: Declaration) -> ConfigError:
 
 def _disputed(spec: EntrySpec, members: Sequence[Entry]) -> tuple[str, ...]:
     def settings(member: Entry) -> dict[str, Any]:
-        facts = {key: member.metadata[key] for key in _MAPPED_FACTS if key in member.metadata}
+        facts = {key: member.metadata[key] for key in _MAPPER_METADATA if key in member.metadata}
         return {"role": member.role} | member.mapper | facts
 
     each = [*map(settings, members)]
-    differing = {key for own in each for key in own} - _agreed(each).keys()
+    differing = {key for own in each for key in own} - _shared_settings(each).keys()
     differing |= {key for member in members for key in member.disputed}
     decided = {*merge_mapper({}, spec.mapper), *spec.metadata, *["role"] * bool(spec.role)}
     return tuple(sorted(differing - decided))
@@ -197,7 +202,7 @@ def _seed_of(sample_image: bool | int) -> int | None:
     return sample_image
 
 
-def _whole_weights(weights: Iterable[float], where: str) -> tuple[int, ...]:
+def _integer_weights(weights: Iterable[float], where: str) -> tuple[int, ...]:
     """The smallest whole numbers in the same proportion. 0.333333333333 counts as a third."""
     exact = [Fraction(str(weight)) for weight in weights]
     largest = max(exact)
@@ -208,16 +213,16 @@ def _whole_weights(weights: Iterable[float], where: str) -> tuple[int, ...]:
     return tuple(round(share * scale) for share in shares)
 
 
-def _agreed(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _shared_settings(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     first, *others = settings or [{}]
     return {k: v for k, v in first.items() if all(k in other and other[k] == v for other in others)}
 
 
-def _counted(entry: Entry, per: Per, where: str, *, is_member: bool = False) -> Entry:
+def _with_per(entry: Entry, per: Per, where: str, *, is_member: bool = False) -> Entry:
     """`entry` with one record per caption, or per image, in all of its sources."""
     if is_member and isinstance(entry.data, Subset) and entry.per != per:
         raise ConfigError(
             f'{where}: `per: {per}` would change which records the subset "{entry.name}" '
             f"selects. Remove it, or derive from a subset that has `per: {per}`."
         )
-    return replace(entry.with_members(lambda m: _counted(m, per, where, is_member=True)), per=per)
+    return replace(entry.with_members(lambda m: _with_per(m, per, where, is_member=True)), per=per)

@@ -84,7 +84,7 @@ class SubsetSpec(Spec, frozen=True):
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        require_one(self, "indices", "first", "last", "fraction")
+        _require_one(self, "indices", "first", "last", "fraction")
         if self.seed is not None and self.fraction is None:
             raise ValueError("`seed` goes with `fraction` only")
         if (self.root or self.key) and not isinstance(self.indices, str):
@@ -108,7 +108,7 @@ class EntrySpec(Spec, frozen=True):
     override: bool = False
 
     def __post_init__(self) -> None:
-        require_one(self, "source", "subset", "concat", "mix")
+        _require_one(self, "source", "subset", "concat", "mix")
 
 
 class FileSpec(Spec, frozen=True):
@@ -119,7 +119,7 @@ class FileSpec(Spec, frozen=True):
     datasets: dict[str, Any] | None = None
 
 
-def require_one(spec: Spec, *keys: str) -> None:
+def _require_one(spec: Spec, *keys: str) -> None:
     given = [key for key in keys if getattr(spec, key) is not None]
     if len(given) != 1:
         found = " and ".join(given) or "none"
@@ -131,14 +131,14 @@ _Spec = TypeVar("_Spec", bound=Spec)
 
 def convert(data: Any, spec: type[_Spec], where: str) -> _Spec:
     try:
-        return msgspec.convert(_checked(data, spec), spec)
+        return msgspec.convert(_check_keys(data, spec), spec)
     except (ConfigError, UnicodeError) as error:
         raise ConfigError(f"{where}: {error}") from None
     except msgspec.ValidationError as error:
         raise ConfigError(f"{where}: {_reword(str(error))}") from None
 
 
-def _checked(data: Any, spec: type[Spec]) -> Any:
+def _check_keys(data: Any, spec: type[Spec]) -> Any:
     """Finds unknown keys and words first, since msgspec would not suggest a spelling."""
     if not isinstance(data, dict):
         return data
@@ -149,7 +149,7 @@ def _checked(data: Any, spec: type[Spec]) -> Any:
             raise ConfigError(f'unknown key "{key}". {suggest(key, types)}')
         kind = next(iter(get_args(types[key])), None)
         if isinstance(kind, type) and issubclass(kind, Spec):
-            value = _checked(value, kind)
+            value = _check_keys(value, kind)
         elif key in _KEYWORDS and isinstance(value, str):
             words = [word for word in get_args(kind) if isinstance(word, str)]
             value = require_choice(key, value, words) if words else value.lower()

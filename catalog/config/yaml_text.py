@@ -16,7 +16,7 @@ _Size = tuple[int, int, int]  # Values, characters, and levels of nesting.
 _TAG = "tag:yaml.org,2002:"
 
 
-def require_modest(text: bytes) -> None:
+def _check_limits(text: bytes) -> None:
     """Works on the stream of events, since libyaml's composer overflows the C stack on deep text.
 
     A merge (<<) copies no more than its aliases hold, so it needs no count of its own.
@@ -31,7 +31,7 @@ def require_modest(text: bytes) -> None:
         if isinstance(event, yaml.ScalarEvent):
             anchored[event.anchor] = size = 1, len(event.value), 0
         elif isinstance(event, yaml.AliasEvent):  # The composer reports one that is undefined.
-            size = anchored.get(event.anchor, size) or refuse(
+            size = anchored.get(event.anchor, size) or _refuse(
                 f'"{event.anchor}" holds itself. Remove the alias', event
             )
         elif isinstance(event, yaml.CollectionStartEvent):
@@ -44,16 +44,16 @@ def require_modest(text: bytes) -> None:
             size = 0, 0, levels
         more_values, more_characters, levels = size
         if (values := values + more_values) > most_values:
-            refuse(YAML_VALUES.refusal(_SUBJECT), event)
+            _refuse(YAML_VALUES.refusal(_SUBJECT), event)
         if (characters := characters + more_characters) > most_characters:
-            refuse(YAML_BYTES.refusal(_SUBJECT), event)
+            _refuse(YAML_BYTES.refusal(_SUBJECT), event)
         if len(opened) + levels > most_levels:
-            refuse(NESTING.refusal(_SUBJECT), event)
+            _refuse(NESTING.refusal(_SUBJECT), event)
         if levels > inside[-1]:
             inside[-1] = levels
 
 
-def refuse(problem: str, place: yaml.Event | yaml.Node) -> NoReturn:
+def _refuse(problem: str, place: yaml.Event | yaml.Node) -> NoReturn:
     raise yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)  # type: ignore[arg-type]
 
 
@@ -94,7 +94,7 @@ def read_yaml(path: Path) -> Any:
 
 def parse_yaml(text: bytes, origin: str) -> Any:
     try:
-        require_modest(text)
+        _check_limits(text)
         return yaml.load(text, _Loader)
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{origin}: {error.reason}. Save it with the encoding UTF-8.") from None
@@ -137,19 +137,19 @@ def _hint(error: yaml.MarkedYAMLError) -> str:
     return ""
 
 
-def _refuse_repeats(node: yaml.Node, trail: tuple[str, ...]) -> None:
+def _refuse_repeats(node: yaml.Node, parents: tuple[str, ...]) -> None:
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            _refuse_repeats(item, trail)
+            _refuse_repeats(item, parents)
     elif isinstance(node, yaml.MappingNode):
         lines: dict[str, int] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                refuse("a key must be text. Quote text that holds { } [ ]", key)
+                _refuse("a key must be text. Quote text that holds { } [ ]", key)
             if key.value in lines:
-                where = ".".join((*trail, key.value))
-                refuse(
+                where = ".".join((*parents, key.value))
+                _refuse(
                     f'"{where}" is repeated from line {lines[key.value]}. Remove or rename one', key
                 )
             lines[key.value] = key.start_mark.line + 1
-            _refuse_repeats(value, (*trail, key.value))
+            _refuse_repeats(value, (*parents, key.value))

@@ -36,7 +36,7 @@ Texts = dict[str, list[str]]
 Metric = Callable[[Texts, Texts], dict[str, float]]
 
 
-def references_in_file(path: Path, ids: Collection[str]) -> References:
+def _references_in_file(path: Path, ids: Collection[str]) -> References:
     try:
         file = parse_captions(path, CaptionFile)
     except DataError as error:
@@ -51,7 +51,7 @@ def references_in_file(path: Path, ids: Collection[str]) -> References:
     return references
 
 
-def references_in_split(name: str, ids: Collection[str]) -> References:
+def _references_in_split(name: str, ids: Collection[str]) -> References:
     records = get(name)
     whole = records.select(np.arange(len(records)))
     references: References = {id_: [] for id_ in ids}
@@ -65,7 +65,7 @@ def references_in_split(name: str, ids: Collection[str]) -> References:
     return references
 
 
-def choose_metrics(*, meteor: bool, spice: bool) -> list[Metric]:
+def _choose_metrics(*, meteor: bool, spice: bool) -> list[Metric]:
     """Raises now if a metric cannot run, and not after the model has written every caption."""
     metrics: list[Metric] = [partial(_bleu, _load("bleu"))]
     if meteor:
@@ -159,7 +159,7 @@ class CaptioningEvaluator(Evaluator[str]):
     ) -> None:
         super().__init__(dataset_name, distributed=distributed)
         self._output_dir = None if output_dir is None else Path(output_dir)
-        self._metrics = choose_metrics(meteor=meteor, spice=spice)
+        self._metrics = _choose_metrics(meteor=meteor, spice=spice)
         self._gt_json = metadata(dataset_name).get("gt_json")
         if self._gt_json is not None and not Path(self._gt_json).is_file():
             raise MissingDataError(
@@ -191,9 +191,9 @@ class CaptioningEvaluator(Evaluator[str]):
 
     def _references(self, ids: list[str]) -> Texts:
         if self._gt_json is None:
-            found = references_in_split(self._name, ids)
+            found = _references_in_split(self._name, ids)
         else:
-            found = references_in_file(Path(self._gt_json), ids)
+            found = _references_in_file(Path(self._gt_json), ids)
         references = {id_: [*map(tokenize, texts)] for id_, texts in found.items()}
         if lacking := [id_ for id_, texts in references.items() if not any(texts)]:
             raise DataError(

@@ -11,7 +11,13 @@ from catalog.config.plugins import FORMATS
 from catalog.core.errors import ConfigError
 from catalog.formats.classes import Classes, declared_classes
 from catalog.storage.cache import Rows
-from catalog.storage.paths import fetch_needs, local_files, local_path, needs_of, require_path
+from catalog.storage.paths import (
+    fetch_remote,
+    local_files,
+    local_path,
+    require_path,
+    required_paths,
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,7 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
         require_path(entry, source.root, source.images)
     # One call, so that free disk space is checked once for all downloads.
     # `declared_classes` fetches its own file.
-    fetch_needs(entry, [need for need in needs_of(entry) if need.kind != "file"])
+    fetch_remote(entry, [need for need in required_paths(entry) if need.kind != "file"])
     return SourceFiles(
         files=tuple(local_files(entry, source.root, source.files)),
         images=local_path(source.root, source.images or ""),

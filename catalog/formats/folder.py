@@ -34,13 +34,13 @@ _CHUNK = 65_536  # Rows.
 _TABLES = {"csv": "csv", "tsv": "csv", "jsonl": "json", "json": "json", "parquet": "parquet"}
 
 
-def has_caption_files(top: Path) -> bool:
+def _has_caption_files(top: Path) -> bool:
     """Judged by the first folder with images, so that opening a tree of classes stays quick."""
     first = min((name for name, folder in survey_tree(top).items() if folder.count), default="")
     return any(image and text for image, text in _pairs_in(top, first))
 
 
-def read_caption_files(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+def _read_caption_files(source: SourceFiles) -> Iterator[pa.RecordBatch]:
     if source.classes:
         raise ConfigError("a folder with captions takes no `classes`. Remove it.")
     unpaired: list[str] = []
@@ -107,13 +107,13 @@ def _digest_caption_files(source: SourceFiles) -> str:
     return MappedFile(path).table()["digest"][0].as_py()
 
 
-CAPTION_FILES = Reader(read_caption_files, digest=_digest_caption_files)
+_CAPTION_FILES = Reader(_read_caption_files, digest=_digest_caption_files)
 
 
-def read_class_folders(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+def _read_class_folders(source: SourceFiles) -> Iterator[pa.RecordBatch]:
     paths: list[str] = []
     ids: list[int] = []
-    for class_id, name, folder in _filled_folders(source):
+    for class_id, name, folder in _image_folders(source):
         _, images = list_folder(source.images / name)
         if digest_names(images) != folder.digest:
             raise DataError(
@@ -128,7 +128,7 @@ def read_class_folders(source: SourceFiles) -> Iterator[pa.RecordBatch]:
     yield labelled_rows(pa.array(paths, pa.string()), ids, source.classes)
 
 
-def _filled_folders(source: SourceFiles) -> list[tuple[int, str, Folder]]:
+def _image_folders(source: SourceFiles) -> list[tuple[int, str, Folder]]:
     """The folders that hold images, with their class ids, in the order of the rows."""
     assert source.classes is not None
     ids, tree = source.classes.ids(), survey_tree(source.images)
@@ -156,10 +156,10 @@ def _classes(source: SourceFiles) -> Classes:
 
 
 def _digest_class_folders(source: SourceFiles) -> str:
-    return digest_names([f"{n} {name} {held.digest}" for n, name, held in _filled_folders(source)])
+    return digest_names([f"{n} {name} {held.digest}" for n, name, held in _image_folders(source)])
 
 
-CLASS_FOLDERS = Reader(read_class_folders, find_classes=_classes, digest=_digest_class_folders)
+_CLASS_FOLDERS = Reader(_read_class_folders, find_classes=_classes, digest=_digest_class_folders)
 
 
 def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
@@ -172,9 +172,9 @@ def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
     elif metadata_tables(source.images):
         layout = "table"
     else:
-        layout = "captions" if has_caption_files(source.images) else "classes"
+        layout = "captions" if _has_caption_files(source.images) else "classes"
     if layout != "table":
-        return CAPTION_FILES if layout == "captions" else CLASS_FOLDERS, source
+        return _CAPTION_FILES if layout == "captions" else _CLASS_FOLDERS, source
     if len(tables := metadata_tables(source.images)) != 1:
         raise DataError(
             f"{source.images} must hold one metadata table, such as metadata.csv, but holds "
@@ -191,4 +191,4 @@ def metadata_tables(folder: Path) -> list[Path]:
     return [*{path.name.lower(): path for path in spelled if path.is_file()}.values()]
 
 
-FOLDER = replace(CLASS_FOLDERS, choose=_choose)
+FOLDER = replace(_CLASS_FOLDERS, choose=_choose)

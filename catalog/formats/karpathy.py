@@ -35,12 +35,12 @@ class _Image(msgspec.Struct):
 
 def read_karpathy(source: SourceFiles) -> Iterator[pa.RecordBatch]:
     assert source.split is not None
-    wanted = {_folded(split) for split in source.split.split("+")}
+    wanted = {_normalized(split) for split in source.split.split("+")}
     seen: set[str] = set()
 
     def rows(path: Path) -> Iterator[dict[str, Any]]:
         for image in _images(path, source.encoding):
-            seen.add(split := _folded(image.split))
+            seen.add(split := _normalized(image.split))
             if split in wanted:
                 yield _row(image)
 
@@ -70,7 +70,7 @@ def _row(image: _Image) -> dict[str, Any]:
     return row if image_id is None else row | {"image_id": image_id}
 
 
-def _folded(split: str) -> str:
+def _normalized(split: str) -> str:
     split = split.strip().lower()
     return "val" if split in ("valid", "validation") else split
 

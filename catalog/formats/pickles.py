@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from catalog.core.errors import DataError
 
-_STEPS = {step.code.encode("latin-1"): step for step in pickletools.opcodes}
+_OPCODES = {step.code.encode("latin-1"): step for step in pickletools.opcodes}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "NONE"),
     *("STRING", "BINSTRING", "SHORT_BINSTRING"),
@@ -36,22 +36,22 @@ _OPERANDS = {
 _SHORT = 256  # Text up to this length may be used any number of times.
 
 
-class RefusalError(Exception):
+class _RefusedError(Exception):
     pass
 
 
 @dataclass
-class Draft:
+class _Pending:
     """An array or a type, which a pickle makes in one step and fills in another."""
 
     fill: Callable[..., object]
     filled: object = None
 
 
-def _type(code: str, _align: object, _copy: object) -> Draft:
+def _dtype(code: str, _align: object, _copy: object) -> _Pending:
     if not re.fullmatch(r"[biufSU][0-9]{1,6}", code):
-        raise RefusalError(f"an array of the type {code!r:.20}")
-    return Draft(lambda *state: np.dtype(code).newbyteorder(state[1]))
+        raise _RefusedError(f"an array of the type {code!r:.20}")
+    return _Pending(lambda *state: np.dtype(code).newbyteorder(state[1]))
 
 
 def _array(data: Any, kind: Any, shape: Any = (), order: Any = "C") -> NDArray[Any]:
@@ -65,10 +65,10 @@ def _filled_array(_version: int, shape: Any, kind: Any, is_fortran: Any, data: A
     return _array(data, kind, shape, "F" if is_fortran else "C")
 
 
-_STAND_INS: dict[str, Callable[..., object] | None] = {
-    "numpy.dtype": _type,
+_SUBSTITUTES: dict[str, Callable[..., object] | None] = {
+    "numpy.dtype": _dtype,
     "numpy.ndarray": None,
-    "numpy.core.multiarray._reconstruct": lambda _class, _shape, _code: Draft(_filled_array),
+    "numpy.core.multiarray._reconstruct": lambda _class, _shape, _code: _Pending(_filled_array),
     "numpy.core.multiarray.scalar": lambda kind, data: _array(data, kind).item(),
     "numpy.core.numeric._frombuffer": _array,
     # How Python 3 writes bytes in the protocols that Python 2 can read.
@@ -77,91 +77,91 @@ _STAND_INS: dict[str, Callable[..., object] | None] = {
 }
 
 
-def stand_in(name: str) -> object:
-    if (name := name.replace("numpy._core.", "numpy.core.")) not in _STAND_INS:
-        raise RefusalError(f"{name!r:.100}")
-    return _STAND_INS[name]
+def _substitute(name: str) -> object:
+    if (name := name.replace("numpy._core.", "numpy.core.")) not in _SUBSTITUTES:
+        raise _RefusedError(f"{name!r:.100}")
+    return _SUBSTITUTES[name]
 
 
-class Builder:
+class _Interpreter:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int | str, Any] = {}
-        self._allowance = 4 * len(data)
+        self._copy_budget = 4 * len(data)
 
     def build(self) -> Any:
         file = io.BytesIO(self._data)
-        while (step := _STEPS[file.read(1)]).name != "STOP":
+        while (step := _OPCODES[file.read(1)]).name != "STOP":
             read = _python_2_text if step.name == "STRING" else step.arg and step.arg.reader
             argument = read(file) if read else None
             if step.name in _LITERALS:
                 self._stack.append(argument)
             else:
-                self._follow(step.name, argument)
+                self._execute(step.name, argument)
         if file.read(1):
             raise ValueError("more follows its end")
         [content] = self._stack
         return content
 
-    def _follow(self, step: str, argument: Any) -> None:
+    def _execute(self, step: str, argument: Any) -> None:
         stack, memo = self._stack, self._memo
         match step:
             case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
                 memo[len(memo) if argument is None else _key(argument)] = stack[-1]
             case "GET" | "BINGET" | "LONG_BINGET":
                 value = memo[argument]
-                stack.append(value.filled if isinstance(value, Draft) else value)
+                stack.append(value.filled if isinstance(value, _Pending) else value)
             case "MARK":
                 self._marks.append(len(stack))
             case "NEWTRUE" | "NEWFALSE":
                 stack.append(step == "NEWTRUE")
             case "EMPTY_TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "TUPLE":
-                stack.append(tuple(self._take(step)))
+                stack.append(tuple(self._pop_operands(step)))
             case "EMPTY_LIST" | "LIST":
-                stack.append(self._take(step))
+                stack.append(self._pop_operands(step))
             case "APPEND" | "APPENDS":
-                items = self._take(step)
+                items = self._pop_operands(step)
                 list.extend(stack[-1], items)
             case "EMPTY_DICT" | "DICT":
-                stack.append(self._mapping(self._take(step)))
+                stack.append(self._mapping(self._pop_operands(step)))
             case "SETITEM" | "SETITEMS":
-                pairs = self._mapping(self._take(step))
+                pairs = self._mapping(self._pop_operands(step))
                 dict.update(stack[-1], pairs)
             case "GLOBAL" | "STACK_GLOBAL":
-                parts = argument.split() if step == "GLOBAL" else self._take(step)
-                stack.append(stand_in(".".join(parts)))
+                parts = argument.split() if step == "GLOBAL" else self._pop_operands(step)
+                stack.append(_substitute(".".join(parts)))
             case "REDUCE":
-                function, arguments = self._take(step)
+                function, arguments = self._pop_operands(step)
                 stack.append(self._call(function, arguments))
             case "BUILD":
-                draft, state = self._take(step)
-                draft.filled = self._call(draft.fill, state)
-                stack.append(draft.filled)
+                pending, state = self._pop_operands(step)
+                pending.filled = self._call(pending.fill, state)
+                stack.append(pending.filled)
             case _ if step not in ("PROTO", "FRAME"):
                 raise ValueError(f"it has the step {step}")
 
-    def _take(self, step: str) -> list[Any]:
+    def _pop_operands(self, step: str) -> list[Any]:
         start = len(self._stack) - _OPERANDS[step] if step in _OPERANDS else self._marks.pop()
         items = self._stack[start:]
         del self._stack[start:]
         return items
 
     def _mapping(self, items: list[Any]) -> dict[Any, Any]:
-        return dict(zip(map(_key, self._charged(items[::2])), items[1::2], strict=True))
+        return dict(zip(map(_key, self._charge(items[::2])), items[1::2], strict=True))
 
     def _call(self, function: Callable[..., object], arguments: Any) -> object:
         if not isinstance(arguments, tuple) or len(arguments) > 8:
             raise TypeError("a call has strange arguments")
-        return function(*self._charged(arguments))
+        return function(*self._charge(arguments))
 
-    def _charged(self, items: Sequence[Any]) -> Sequence[Any]:
+    def _charge(self, items: Sequence[Any]) -> Sequence[Any]:
         """Long text is copied when it is used, and a pickle can use it again for two bytes."""
         sizes = (len(item) for item in items if isinstance(item, str | bytes | bytearray))
-        self._allowance -= sum(size for size in sizes if size > _SHORT)
-        if self._allowance < 0:
-            raise RefusalError("many copies of one text")
+        self._copy_budget -= sum(size for size in sizes if size > _SHORT)
+        if self._copy_budget < 0:
+            raise _RefusedError("many copies of one text")
         return items
 
 
@@ -174,7 +174,7 @@ def _key(value: Any) -> str | int:
     """Large numbers can be chosen to collide, and tuples to take years to hash."""
     if isinstance(value, str | bytes) or (isinstance(value, int) and abs(value) < 2**32):
         return as_text(value)
-    raise RefusalError(f"a key of the type {type(value).__name__}")
+    raise _RefusedError(f"a key of the type {type(value).__name__}")
 
 
 def as_text(value: Any) -> Any:
@@ -187,8 +187,8 @@ def read_pickle(path: Path) -> dict[Any, Any]:
     Its values may share their parts a billion times over, so never walk or print them in depth.
     """
     try:
-        content = Builder(path.read_bytes()).build()
-    except RefusalError as error:
+        content = _Interpreter(path.read_bytes()).build()
+    except _RefusedError as error:
         raise DataError(
             f"{path} asks for {error}, and only plain values and numeric arrays are read from a "
             "pickle. Download the published file again."

@@ -59,7 +59,7 @@ class _Join:
         self._prefix = source.options.get("image_prefix", usual)
 
     def files(self) -> Iterator[tuple[Path, Iterator[dict[str, Any]]]]:
-        with_questions = [path for path in self._source.files if self._note_answers(path)]
+        with_questions = [path for path in self._source.files if self._collect_answers(path)]
         self._is_annotated = bool(self._answers)
         for path in with_questions:
             yield path, self._rows(path)
@@ -69,7 +69,7 @@ class _Join:
                 "List the questions and the annotations of the same split under `files`."
             )
 
-    def _note_answers(self, path: Path) -> bool:
+    def _collect_answers(self, path: Path) -> bool:
         """Whether the file holds questions instead."""
         for number, (key, item) in enumerate(self._items(path), 1):
             if key == "questions":

@@ -57,7 +57,7 @@ def metadata_of(entry: Entry) -> EntryMetadata:
         facts["evaluator_type"] = entry.evaluator
     if entry.expect:
         facts["expect"] = entry.expect
-    computed = _source_facts(entry) | _class_facts(entry)
+    computed = _source_getters(entry) | _class_getters(entry)
     for key, value in entry.metadata.items():
         computed.pop(key, None)
         if isinstance(value, RootedPath):
@@ -69,9 +69,9 @@ def metadata_of(entry: Entry) -> EntryMetadata:
 
 def _fetched(entry: Entry, path: RootedPath) -> str:
     """A file is fetched. A folder is not, since it may be all of ImageNet."""
-    from catalog.storage.paths import RequiredPath, fetch_needs
+    from catalog.storage.paths import RequiredPath, fetch_remote
 
-    fetch_needs(entry, [RequiredPath("optional", path.root, path.path)])
+    fetch_remote(entry, [RequiredPath("optional", path.root, path.path)])
     return _local(path.root, path.path)
 
 
@@ -81,7 +81,7 @@ def _local(root: Root, relative: str) -> str:
     return str(local_path(root, relative))
 
 
-def _class_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
+def _class_getters(entry: Entry) -> dict[str, Callable[[], Any]]:
     lean = _with_class_names_only(entry)
     return {"thing_classes": partial(_class_names, lean), "num_classes": partial(_count, lean)}
 
@@ -102,7 +102,7 @@ def _count(entry: Entry) -> int | None:
     return len(_class_names(entry) or ()) or None
 
 
-def _source_facts(entry: Entry) -> dict[str, Callable[[], Any]]:
+def _source_getters(entry: Entry) -> dict[str, Callable[[], Any]]:
     while isinstance(entry.data, Subset):  # A subset's records are its parent's own.
         entry = entry.data.of
     if not isinstance(source := entry.data, Source):

@@ -29,7 +29,7 @@ _TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\n?\
 def expand_braces(pattern: str) -> list[str]:
     """`pattern` has forward slashes, and so escapes nothing."""
     if count_names(pattern) > FILES.value:
-        raise too_many_files(pattern)
+        raise _too_many_files(pattern)
     names = []
     for name in braceexpand(pattern):
         if len(name) > _LONGEST_PATH:
@@ -38,7 +38,7 @@ def expand_braces(pattern: str) -> list[str]:
     return names
 
 
-def too_many_files(pattern: str) -> ConfigError:
+def _too_many_files(pattern: str) -> ConfigError:
     return ConfigError(f"{FILES.refusal(f'{pattern!r:.200} names')}. Narrow the pattern.")
 
 
@@ -57,12 +57,12 @@ def count_names(pattern: str) -> int:
         elif len(groups) > 1:
             factor = sum(groups.pop())
         else:
-            raise _unpaired(pattern)
+            raise _unpaired_braces(pattern)
         if len(groups) - 1 > deepest:
             raise ConfigError(f"{NESTING.refusal(f'{pattern!r:.80} has')}. List the files.")
         groups[-1][-1] = min(groups[-1][-1] * factor, enough)
     if len(groups) > 1:
-        raise _unpaired(pattern)
+        raise _unpaired_braces(pattern)
     return groups[0][0]
 
 
@@ -75,7 +75,7 @@ def _count_range(token: re.Match[str]) -> int:
     return abs(int(last) - int(first)) // (int(step) or 1) + 1
 
 
-def _unpaired(pattern: str) -> ConfigError:
+def _unpaired_braces(pattern: str) -> ConfigError:
     return ConfigError(f"the braces in {pattern!r:.200} do not pair up. Quote the whole pattern.")
 
 
@@ -112,7 +112,7 @@ def local_path(root: Root, relative: str = "") -> Path:
     return at_home(root.value).absolute() / at_home(to_posix(relative))
 
 
-def needs_of(entry: Entry) -> Iterator[RequiredPath]:
+def required_paths(entry: Entry) -> Iterator[RequiredPath]:
     """What opening `entry` reads, apart from its members."""
     data = entry.data
     if isinstance(data, Subset) and isinstance(data.indices, RootedPath):
@@ -136,8 +136,8 @@ def survey(entry: Entry) -> Survey:
     """Look for the files and folders of `entry` and its members, without opening or fetching."""
     result = Survey()
     for part in entry.walk():
-        for need in (need for need in needs_of(part) if need.kind != "optional"):
-            if (url := need.root.url) and (want := _want(part, need)):
+        for need in (need for need in required_paths(part) if need.kind != "optional"):
+            if (url := need.root.url) and (want := _remote_pattern(part, need)):
                 with entry_context(part):
                     require_listable(url, want)
                 if not Mirror.of(url).is_complete(want):
@@ -145,19 +145,21 @@ def survey(entry: Entry) -> Survey:
                     continue
             with entry_context(part):
                 if need.kind == "pattern":
-                    _look_for(need.root, need.path, result)
+                    _add_matches(need.root, need.path, result)
                 else:
                     result.look(local_path(need.root, need.path))
     return result
 
 
-def fetch_needs(
+def fetch_remote(
     entry: Entry, needs: Sequence[RequiredPath], *, force: bool = False, workers: int = WORKERS
 ) -> list[RemoteFile]:
     """Bring the remote ones among `needs` up to date in the cache; returns what was transferred."""
     fetched = []
     for root in dict.fromkeys(need.root for need in needs):
-        wants = [want for need in needs if need.root == root and (want := _want(entry, need))]
+        wants = [
+            want for need in needs if need.root == root and (want := _remote_pattern(entry, need))
+        ]
         if (url := root.url) and wants:
             with entry_context(entry):
                 try:
@@ -170,7 +172,7 @@ def fetch_needs(
 
 def find_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Path]:
     """The files that `patterns` name, in order, fetched if need be; an error if any is missing."""
-    fetch_needs(entry, [RequiredPath("pattern", root, pattern) for pattern in patterns])
+    fetch_remote(entry, [RequiredPath("pattern", root, pattern) for pattern in patterns])
     return local_files(entry, root, patterns)
 
 
@@ -179,23 +181,23 @@ def local_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Pat
     result = Survey()
     with entry_context(entry):
         for pattern in patterns:
-            _look_for(root, pattern, result)
+            _add_matches(root, pattern, result)
     if result.missing:
-        raise _missing(entry, root, result.missing)
+        raise _missing_error(entry, root, result.missing)
     return result.found
 
 
 def require_path(entry: Entry, root: Root, name: str) -> Path:
     """One file or folder, whose name is no pattern, fetched if need be; an error if missing."""
-    is_folder = RequiredPath("folder", root, name) in needs_of(entry)
-    fetch_needs(entry, [RequiredPath("folder" if is_folder else "file", root, name)])
+    is_folder = RequiredPath("folder", root, name) in required_paths(entry)
+    fetch_remote(entry, [RequiredPath("folder" if is_folder else "file", root, name)])
     with entry_context(entry):
         if _exists(path := local_path(root, name)):
             return path
-    raise _missing(entry, root, [path])
+    raise _missing_error(entry, root, [path])
 
 
-def _want(entry: Entry, need: RequiredPath) -> RemotePattern | None:
+def _remote_pattern(entry: Entry, need: RequiredPath) -> RemotePattern | None:
     """What to ask the server for. None for a local path."""
     if not need.root.url:
         return None
@@ -207,7 +209,7 @@ def _want(entry: Entry, need: RequiredPath) -> RemotePattern | None:
     return RemotePattern(kind, text, names) if names else None
 
 
-def _missing(entry: Entry, root: Root, paths: list[Path]) -> MissingDataError:
+def _missing_error(entry: Entry, root: Root, paths: list[Path]) -> MissingDataError:
     listed = abridge([str(path) for path in paths])
     message = f"{entry.name}: cannot find {listed}\n{_explain(root)}\n{entry.obtain}"
     return MissingDataError(message.strip())
@@ -227,7 +229,7 @@ def _explain(root: Root) -> str:
     )
 
 
-def _look_for(root: Root, pattern: str, result: Survey) -> None:
+def _add_matches(root: Root, pattern: str, result: Survey) -> None:
     most = len(result.found) + FILES.value
     for name in expand_braces(to_posix(pattern)):
         path = local_path(root, name)
@@ -240,7 +242,7 @@ def _look_for(root: Root, pattern: str, result: Survey) -> None:
         result.found += map(local_path(root).joinpath, matches)
         result.missing += [] if matches else [path]
         if len(result.found) > most:
-            raise too_many_files(pattern)
+            raise _too_many_files(pattern)
 
 
 def _exists(path: Path) -> bool:

@@ -51,7 +51,7 @@ def add(
         raise ConfigError(f'There is already a dataset "{name}". Choose another name.')
     if to:
         require_free(to := to.expanduser(), name)
-    marks = {"separator": separator and separator.replace("\\t", "\t"), "quote": quote}
+    csv_options = {"separator": separator and separator.replace("\\t", "\t"), "quote": quote}
     hints = Hints(
         role=require_choice("role", role, ("train", "eval")),
         images=images and images.expanduser().resolve(),
@@ -59,7 +59,7 @@ def add(
         split=split,
         encoding=encoding,
         columns=dict(map(_field_and_column, column or ())),
-        marks={key: mark for key, mark in marks.items() if mark is not None},
+        csv_options={key: mark for key, mark in csv_options.items() if mark is not None},
     )
     # Only the folder is resolved: a linked file, as in Hugging Face's cache, keeps its name.
     path = path.expanduser().absolute()

@@ -30,7 +30,9 @@ class Hints:
     split: str | None = None
     encoding: str | None = None
     columns: dict[str, str | None] = field(default_factory=dict)
-    marks: dict[str, str] = field(default_factory=dict)  #: The options `separator` and `quote`.
+    csv_options: dict[str, str] = field(
+        default_factory=dict
+    )  #: The options `separator` and `quote`.
 
 
 def propose(name: str, path: Path, hints: Hints) -> tuple[dict[str, Any], Records]:
@@ -50,7 +52,7 @@ def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
     if first.is_dir() and (tables := metadata_tables(first)):
         table, first = recognise(tables[0], None, hints.encoding)
         source = table | {"images": source["images"]}
-    head = read_head(source["format"], first, hints.encoding, hints.marks)
+    head = read_head(source["format"], first, hints.encoding, hints.csv_options)
     source |= head.keys
     spec = format_spec(source["format"])
     if "split" in spec.needs:
@@ -65,7 +67,7 @@ def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
         "features": hints.features,
         "encoding": hints.encoding,
         "columns": columns,
-        "options": hints.marks,
+        "options": hints.csv_options,
     }
     source |= {key: str(v) if isinstance(v, Path) else v for key, v in rest.items() if v}
     if columns.get("class_name"):

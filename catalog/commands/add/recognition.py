@@ -30,7 +30,7 @@ _ROWS = 50
 _SPLIT = re.compile(r"(?<![a-z])(train|val|valid|validation|dev|test)(?![a-z])")
 
 
-def is_url(value: Any) -> bool:
+def _is_url(value: Any) -> bool:
     return isinstance(value, str) and re.match(r"\s*\w+://", value) is not None
 
 
@@ -59,10 +59,10 @@ def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | N
             guessed[field] = found[0]
 
     usual = [[*columns.values()][n] for n in candidates("image", [*columns], {})]
-    is_embedded = any(_is_content(values[0]) for values in columns.values())
-    if "image" not in given and not is_embedded and all(is_url(values[0]) for values in usual):
+    is_embedded = any(_is_embedded_image(values[0]) for values in columns.values())
+    if "image" not in given and not is_embedded and all(_is_url(values[0]) for values in usual):
         guess("image", lambda _, values: 2 * sum(map(is_image_name, values)) > len(values))
-        urls = [name for name, values in columns.items() if is_url(values[0])]
+        urls = [name for name, values in columns.items() if _is_url(values[0])]
         if urls and not is_settled("image", "image_id", "video_id"):
             guessed["image"] = urls[0]  # The reader then says how to download them.
     contents = ("caption", "question", "class_id", "class_name")
@@ -75,7 +75,7 @@ def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | N
     return guessed
 
 
-def _is_content(value: Any) -> bool:
+def _is_embedded_image(value: Any) -> bool:
     return isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value)
 
 
@@ -101,17 +101,23 @@ class Head:
     keys: dict[str, Any] = field(default_factory=dict)  #: For the source.
 
 
-def read_head(format_name: str, path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
-    """`marks` are a CSV file's `separator` and `quote`, where the user gives them."""
-    if not marks.keys() <= set(FORMAT_SPECS[format_name].options or ()):
+def read_head(
+    format_name: str, path: Path, encoding: str | None, csv_options: dict[str, str]
+) -> Head:
+    """`csv_options` are a CSV file's `separator` and `quote`, where the user gives them."""
+    if not csv_options.keys() <= set(FORMAT_SPECS[format_name].options or ()):
         raise ConfigError("--separator and --quote go with a CSV file only.")
-    return _READERS[format_name](path, encoding, marks) if format_name in _READERS else Head()
+    return (
+        _HEAD_READERS[format_name](path, encoding, csv_options)
+        if format_name in _HEAD_READERS
+        else Head()
+    )
 
 
-def _csv(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
-    file = given_or_sniffed(path, encoding, marks)
+def _csv(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head:
+    file = given_or_sniffed(path, encoding, csv_options)
     rows = [row for _, row in islice(file.rows(), _ROWS)]
-    is_data = [any(is_image_name(cell) or is_url(cell) for cell in row) for row in rows]
+    is_data = [any(is_image_name(cell) or _is_url(cell) for cell in row) for row in rows]
     if not any(is_data):
         return Head()
     start = is_data.index(True)
@@ -125,7 +131,7 @@ def _csv(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
     return Head(table, {} if start else {"header": False})
 
 
-def _json(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
+def _json(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head:
     with open_text(path, encoding) as file:
         rows = _mappings([*islice(JsonItems(file, path).rows(), _ROWS)])
     if rows and "direct_answers" in rows[0]:
@@ -151,18 +157,18 @@ def _mappings(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _parquet(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
+def _parquet(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head:
     with open_parquet(path) as file:
         batch = next(checked_batches(file, _ROWS), None)
         return Head([] if batch is None else batch.to_pylist())
 
 
-def _flickr(path: Path, encoding: str | None, marks: dict[str, str]) -> Head:
+def _flickr(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head:
     lines = (TOKEN_LINE.match(line.strip()) for line in islice(text_lines(path, encoding), _ROWS))
     return Head([{"image": parts[1]} for parts in lines if parts])
 
 
-_READERS = {
+_HEAD_READERS = {
     "csv": _csv,
     "json": _json,
     "parquet": _parquet,

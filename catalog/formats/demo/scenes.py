@@ -67,7 +67,7 @@ def with_article(words: str) -> str:
 
 
 @dataclass(frozen=True)
-class Scene:
+class _Scene:
     shapes: tuple[tuple[str, str], ...]  #: Two pairs of colour and outline.
     layout: str
     background: str
@@ -96,31 +96,31 @@ class Scene:
         ]
 
 
-def choose_scenes(ids: Indices) -> list[Scene]:
+def _choose_scenes(ids: Indices) -> list[_Scene]:
     """Different ids give different scenes."""
     pairs = permutations(product(COLOURS, OUTLINES), 2)
     scenes = [*product(pairs, _RELATIONS, BACKGROUNDS)]
-    return [Scene(*scenes[n]) for n in permute(ids, len(scenes), derive(SEED, "scenes"))]
+    return [_Scene(*scenes[n]) for n in permute(ids, len(scenes), derive(SEED, "scenes"))]
 
 
 def draw_scenes(ids: Indices) -> Iterator[pa.RecordBatch]:
     """No scene occurs twice, within a split or across them, so each caption has one image."""
     for some in np.array_split(ids, 10):
-        chosen = choose_scenes(some)
+        chosen = _choose_scenes(some)
         rng = KeyedRng.of_records(SEED, 0, some)
         wording = rng.fork("captions").uniform(len(_SENTENCES)).tolist()
         placing = rng.fork("pictures").uniform(6).tolist()
         yield pa.record_batch(
             {
                 "image_id": some,
-                "caption": list(map(Scene.captions, chosen, wording)),
-                "image": list(map(Scene.picture, chosen, placing)),
+                "caption": list(map(_Scene.captions, chosen, wording)),
+                "image": list(map(_Scene.picture, chosen, placing)),
             }
         )
 
 
 def draw_questions(ids: Indices) -> Iterator[pa.RecordBatch]:
-    scenes, rng = choose_scenes(ids), KeyedRng.of_records(SEED, 0, ids)
+    scenes, rng = _choose_scenes(ids), KeyedRng.of_records(SEED, 0, ids)
     asked = [*map(_ask, scenes, rng.fork("questions").uniform(3).tolist())]
     yield pa.record_batch(
         {
@@ -128,12 +128,12 @@ def draw_questions(ids: Indices) -> Iterator[pa.RecordBatch]:
             "question_id": ids,
             "question": [question for question, _ in asked],
             "answers": [[answer] * _ANSWERS for _, answer in asked],
-            "image": [*map(Scene.picture, scenes, rng.fork("pictures").uniform(6).tolist())],
+            "image": [*map(_Scene.picture, scenes, rng.fork("pictures").uniform(6).tolist())],
         }
     )
 
 
-def _ask(scene: Scene, draws: list[float]) -> tuple[str, str]:
+def _ask(scene: _Scene, draws: list[float]) -> tuple[str, str]:
     topic, which, other = draws
     side = int(which < 0.5)
     (colour, outline), place = scene.shapes[side], _PLACES[scene.layout][side]

@@ -29,7 +29,7 @@ CLASSES = Classes.named(map(" ".join, _KINDS))
 
 
 DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
-SPEEDS = {"slowly": 0.5, "quickly": 1.0}
+_SPEEDS = {"slowly": 0.5, "quickly": 1.0}
 #: A frame marks those of these that it shows; its velocity and its position follow.
 MARKS = (*COLOURS, *OUTLINES, *BACKGROUNDS)
 _FRAMES = range(8, 25)
@@ -65,7 +65,7 @@ def _class_picture(label: int, draws: list[float]) -> NDArray[np.uint8]:
 
 def draw_clips(ids: Indices) -> Iterator[pa.RecordBatch]:
     """No clip occurs twice, within a split or across them."""
-    clips = [*product(COLOURS, OUTLINES, BACKGROUNDS, DIRECTIONS, SPEEDS)]
+    clips = [*product(COLOURS, OUTLINES, BACKGROUNDS, DIRECTIONS, _SPEEDS)]
     rng, width = KeyedRng.of_records(SEED, 0, ids), len(MARKS) + 4
     lengths = _FRAMES.start + rng.fork("frames").integers(len(_FRAMES))[:, 0]
     noises = (2 * rng.fork("noise").uniform(_FRAMES.stop * width) - 1) * _NOISE
@@ -78,7 +78,7 @@ def draw_clips(ids: Indices) -> Iterator[pa.RecordBatch]:
         shape = with_article(f"{colour} {outline}")
         captions.append([sentence.format(shape=shape, **words) for sentence in _CLIP_SENTENCES])
 
-        velocity = np.multiply(DIRECTIONS[direction], SPEEDS[speed])
+        velocity = np.multiply(DIRECTIONS[direction], _SPEEDS[speed])
         constant = np.tile([*(mark in clip for mark in MARKS), *velocity], (length, 1))
         frames = np.hstack([constant, np.linspace(-velocity, velocity, length)])
         file = io.BytesIO()
