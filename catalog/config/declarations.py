@@ -1,4 +1,4 @@
-"""Finds and reads the YAML files. Their roots and entries are checked here, but not yet linked."""
+"""Finds and reads the YAML files, and checks each root and entry. linking.py joins them."""
 
 import os
 import re
@@ -15,17 +15,17 @@ from catalog.core.errors import ConfigError, error_context
 from catalog.core.validation import plain
 
 _CLASS_LISTS = ("thing_classes", "stuff_classes", "class_names")
-
-
 _PACKAGE = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True)
 class Declaration:
+    """An entry as it was written, which refers to its root and members only by name."""
+
     name: str
     spec: EntrySpec
     folder: Path  #: Where paths without a root start.
-    origin: str = field(compare=False)  #: The file or call, for messages.
+    origin: str = field(compare=False)  #: The YAML file or "catalog.register", for errors.
 
     @property
     def where(self) -> str:
@@ -34,6 +34,8 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Layer:
+    """What one YAML file, or one call of `catalog.register`, declares."""
+
     origin: str
     roots: dict[str, RootSpec]
     entries: list[Declaration]
@@ -43,11 +45,8 @@ def read_layer(path: Path) -> Layer:
     data = read_yaml(at_home(path).absolute()) or {}
     path = at_home(path).resolve()
     # Checked first: a later version's new keys would otherwise be reported as mistakes.
-    if (
-        isinstance(data, dict)
-        and type(version := data.get("version")) is int
-        and version != VERSION
-    ):
+    version = data.get("version") if isinstance(data, dict) else None
+    if type(version) is int and version != VERSION:
         raise ConfigError(
             f"{path}: this release reads `version: {VERSION}`, not {version!r}. "
             "Correct the version, or upgrade catalog."
@@ -64,10 +63,22 @@ def read_layer(path: Path) -> Layer:
 
 
 def layer_of_one(name: str, keys: dict[str, Any]) -> Layer:
+    """The layer for `catalog.register(name, **keys)`. Its paths start at the working folder."""
     origin = "catalog.register"
     with error_context(f'{origin}: entry "{name}"', ConfigError):
         data = plain(keys)
     return Layer(origin, {}, [_declare(name, data, Path.cwd(), origin)])
+
+
+def yaml_files() -> Iterator[Path]:
+    """The files to load: the built-in one, those of installed packages, those in CATALOG_PATH."""
+    # A wheel holds the file inside the package; a checkout keeps it at the top level.
+    packaged = _PACKAGE / "datasets.yaml"
+    yield packaged if packaged.exists() else _PACKAGE.parent / "datasets.yaml"
+    for point in sorted(entry_points(group="catalog.datasets"), key=lambda point: point.name):
+        yield from _files_of(point)
+    for item in filter(None, os.environ.get("CATALOG_PATH", "").split(os.pathsep)):
+        yield from _files_at(at_home(item), "CATALOG_PATH")
 
 
 def _root(data: Any, where: str) -> RootSpec:
@@ -99,24 +110,13 @@ def _require_class_names(names: Any, where: str) -> None:
             )
 
 
-def yaml_files() -> Iterator[Path]:
-    """The built-in file, those of installed packages, then those in CATALOG_PATH."""
-    # A wheel holds the file inside the package; a checkout keeps it at the top level.
-    packaged = _PACKAGE / "datasets.yaml"
-    yield packaged if packaged.exists() else _PACKAGE.parent / "datasets.yaml"
-    for point in sorted(entry_points(group="catalog.datasets"), key=lambda point: point.name):
-        yield from _files_of(point)
-    for item in filter(None, os.environ.get("CATALOG_PATH", "").split(os.pathsep)):
-        yield from _files_at(at_home(item), "CATALOG_PATH")
-
-
 def _files_of(point: EntryPoint) -> Iterator[Path]:
-    """An entry point is a path, a list of paths, a function that gives either, or a package."""
+    """The YAML files of an entry point: a path, a list of paths, a function, or a package."""
     origin = f'The entry point "{point.name} = {point.value}"'
     try:
         target = point.load()
         target = target() if callable(target) else getattr(target, "__path__", target)
-        paths = [Path(p) for p in ([target] if isinstance(target, str | Path) else target)]
+        paths = [Path(target)] if isinstance(target, str | Path) else [*map(Path, target)]
     except Exception as error:
         raise ConfigError(
             f"{origin} gave no YAML path: {error!r}. Mend or uninstall its package."

@@ -1,4 +1,4 @@
-"""A resolved entry: linked to its roots and members, with every setting decided."""
+"""`Entry`: a dataset's declaration, with its roots and members linked and defaults filled in."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,15 +12,17 @@ from catalog.core.errors import ConfigError, error_context, reading
 
 @dataclass(frozen=True)
 class Source:
+    """Records that are read from files. The fields are the keys of `source` in YAML."""
+
     format: str
     root: Root
     files: tuple[str, ...]
     images: str | None
-    columns: dict[str, str | None]  #: None leaves a field out.
+    columns: dict[str, str | None]  #: The column of each field. None leaves a field out.
     split: str | None
     options: dict[str, Any]
     features: str | None = None
-    #: Names, labels with their names, a file, or the name of a well-known list.
+    #: A list of names, a mapping from labels to names, a text file, or "imagenet_1k".
     classes: tuple[str, ...] | dict[str, str] | RootedPath | str | None = None
     header: bool | None = None
     encoding: str | None = None
@@ -28,6 +30,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Subset:
+    """Some records of another entry. The fields are the keys of `subset` in YAML."""
+
     of: "Entry"
     indices: tuple[int, ...] | RootedPath | None
     key: str | None
@@ -39,11 +43,15 @@ class Subset:
 
 @dataclass(frozen=True)
 class Concat:
+    """The records of several entries, one entry after another."""
+
     members: tuple["Entry", ...]
 
 
 @dataclass(frozen=True)
 class Mix:
+    """Several entries, which a loader draws from in proportion to their weights."""
+
     members: tuple["Entry", ...]
     weights: tuple[int, ...]
 
@@ -53,7 +61,7 @@ Data = Source | Subset | Concat | Mix
 
 @dataclass(frozen=True)
 class Entry:
-    """Stands alone, so that another process can open it without any registration."""
+    """One dataset. It is self-contained, so another process can open it without registering it."""
 
     name: str
     data: Data
@@ -61,22 +69,23 @@ class Entry:
     role: Role
     per: Per
     evaluator: str | None
-    sample_image: int | None  #: The seed that keeps one record of each image, if any.
-    expect: int | None
+    sample_image: int | None  #: If set, the seed for choosing one record of each image.
+    expect: int | None  #: How many records there should be.
     mapper: dict[str, Any]
     metadata: dict[str, Any]
-    obtain: str
+    obtain: str  #: How to get the data. Shown when its files are missing.
     #: Settings that its members disagree on, and that therefore fell back to their defaults.
     disputed: tuple[str, ...]
-    where: str = field(compare=False)  #: The file and entry, for messages.
+    where: str = field(compare=False)  #: The YAML file and the entry's name, for errors.
 
     def walk(self) -> Iterator["Entry"]:
-        """This entry and all that it derives from."""
+        """This entry, then its members at every depth."""
         yield self
         for member in members_of(self.data):
             yield from member.walk()
 
     def with_members(self, change: Callable[["Entry"], "Entry"]) -> "Entry":
+        """A copy in which `change` has been applied to each direct member."""
         if isinstance(self.data, Source):
             return self
         if isinstance(self.data, Subset):
@@ -84,7 +93,7 @@ class Entry:
         return replace(self, data=replace(self.data, members=tuple(map(change, self.data.members))))
 
     def bare(self) -> "Entry":
-        """Only what opening needs. Mapper options and metadata may hold what does not pickle."""
+        """A copy without mapper options and metadata, which may not pickle. It still opens."""
         return replace(self.with_members(Entry.bare), mapper={}, metadata={})
 
 
@@ -96,6 +105,6 @@ def members_of(data: Data) -> tuple[Entry, ...]:
 
 @contextmanager
 def entry_context(entry: Entry) -> Iterator[None]:
-    """Adds the dataset to errors from code that knows only its files."""
+    """Put the dataset's name before errors from code that knows only its files."""
     with reading(entry.name), error_context(entry.where, ConfigError):
         yield

@@ -25,15 +25,27 @@ from catalog.config.schema import (
 from catalog.core.errors import ConfigError, suggest
 from catalog.core.limits import ENTRY_DEPTH, ENTRY_MEMBERS, TOTAL_MEMBERS
 
+#: The metadata that mappers read.
 _MAPPER_METADATA = ("mean", "std", "num_classes", "thing_classes")
-_FINEST_SHARE = 10**8  # Products of weights must fit 64 bits.
+_FINEST_SHARE = 10**8  # The largest ratio of mix weights, whose products must fit 64 bits.
 _COMPUTED_METADATA = {"name": "the entry's name", "evaluator_type": "`evaluator`", "role": "`role`"}
 _METADATA_METHODS = ("as_dict", "get", "set")
 
 
 def link(declared: Mapping[str, Declaration], roots: Mapping[str, RootSpec]) -> dict[str, Entry]:
+    """Build each declared entry. Raises ConfigError for unknown names, cycles and excess size."""
     linker = _Linker(declared, roots)
     return {name: linker.entry(name, ()) for name in declared}
+
+
+def merge_mapper(base: dict[str, Any], given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Apply the mapper options `given` over `base`. A different `type` discards `base`."""
+    options = {"type": given} if isinstance(given, str) else dict(given or {})
+    if "type" in options:
+        options["type"] = str(options["type"]).lower()
+        if base.get("type", options["type"]) != options["type"]:
+            return options
+    return base | options
 
 
 class _Linker:
@@ -41,12 +53,12 @@ class _Linker:
         self._declared = declared
         self._roots = roots
         self._linked: dict[str, Entry] = {}
-        #: Each entry's levels and members. A member counts as often as it occurs, at any level.
+        #: Each entry's depth, and its number of members at all depths, counting repeats.
         self._sizes: dict[str, tuple[int, int]] = {}
         self._total_members = 0
 
     def entry(self, name: str, ancestors: tuple[str, ...]) -> Entry:
-        """`ancestors` holds the entries that wait for this one."""
+        """Link `name` once. `ancestors` is the chain of entries through which it was reached."""
         if name not in self._declared:
             raise ConfigError(
                 f'{self._declared[ancestors[-1]].where}: unknown member "{name}". '
@@ -58,7 +70,8 @@ class _Linker:
                 f"{self._declared[name].where}: its members form a cycle: {cycle}. "
                 "Remove one of these links."
             )
-        if len(ancestors) > ENTRY_DEPTH.value:  # On the way down too, before the stack runs out.
+        # `_size` checks the depth too, but only after recursing, which could overflow the stack.
+        if len(ancestors) > ENTRY_DEPTH.value:
             raise _too_deep(self._declared[ancestors[0]])
         if name not in self._linked:
             self._linked[name] = self._link(self._declared[name], (*ancestors, name))
@@ -81,20 +94,20 @@ class _Linker:
         self._sizes[declaration.name] = self._size(members, declaration)
         inherited = _shared_settings([vars(member) for member in members])
         role = spec.role or inherited.get("role", "eval")
+        default_per: Per = "caption" if role == "train" else "image"
+        mapper = _shared_settings([member.mapper for member in members])
+        metadata = _shared_settings([member.metadata for member in members])
         entry = Entry(
             name=declaration.name,
             data=data,
             description=spec.description,
             role=role,
-            per=spec.per or inherited.get("per") or ("caption" if role == "train" else "image"),
+            per=spec.per or inherited.get("per") or default_per,
             evaluator=spec.evaluator or inherited.get("evaluator"),
             sample_image=_seed_of(spec.sample_image),
             expect=spec.expect,
-            mapper=merge_mapper(
-                _shared_settings([member.mapper for member in members]), spec.mapper
-            ),
-            metadata=_shared_settings([m.metadata for m in members])
-            | self._metadata(declaration, data),
+            mapper=merge_mapper(mapper, spec.mapper),
+            metadata=metadata | self._metadata(declaration, data),
             obtain=spec.obtain,
             disputed=_disputed(spec, members),
             where=declaration.where,
@@ -102,7 +115,10 @@ class _Linker:
         return _with_per(entry, spec.per, declaration.where) if spec.per else entry
 
     def _size(self, members: Sequence[Entry], declaration: Declaration) -> tuple[int, int]:
-        """Opening, copying and pickling an entry all recurse, and visit every occurrence."""
+        """An entry's depth and member count, both checked against their limits.
+
+        Opening, copying and pickling an entry all recurse, and visit a member each time it occurs.
+        """
         sizes = [self._sizes[member.name] for member in members]
         levels = max((levels + 1 for levels, _ in sizes), default=0)
         count = sum(count + 1 for _, count in sizes)
@@ -164,19 +180,9 @@ class _Linker:
             elif key == "gt_json" and isinstance(value, str):
                 root = data.root if isinstance(data, Source) else self._root(None, declaration)
                 value = RootedPath(root, value)
-            # detectron2 renamed this key, and answers the old one with the new one's value.
+            # detectron2 renamed `class_names`, and looks it up under `thing_classes`.
             metadata["thing_classes" if key == "class_names" else key] = value
         return metadata
-
-
-def merge_mapper(base: dict[str, Any], given: str | Mapping[str, Any] | None) -> dict[str, Any]:
-    """Mapper options on top of others. Those of another type of mapper do not carry over."""
-    options = {"type": given} if isinstance(given, str) else dict(given or {})
-    if "type" in options:
-        options["type"] = str(options["type"]).lower()
-        if base.get("type", options["type"]) != options["type"]:
-            return options
-    return base | options
 
 
 def _too_deep(declaration: Declaration) -> ConfigError:
@@ -185,14 +191,18 @@ def _too_deep(declaration: Declaration) -> ConfigError:
 
 
 def _disputed(spec: EntrySpec, members: Sequence[Entry]) -> tuple[str, ...]:
+    """The settings on which the members differ, and which the entry does not set itself."""
+
     def settings(member: Entry) -> dict[str, Any]:
         facts = {key: member.metadata[key] for key in _MAPPER_METADATA if key in member.metadata}
         return {"role": member.role} | member.mapper | facts
 
-    each = [*map(settings, members)]
-    differing = {key for own in each for key in own} - _shared_settings(each).keys()
+    per_member = [settings(member) for member in members]
+    differing = {key for own in per_member for key in own} - _shared_settings(per_member).keys()
     differing |= {key for member in members for key in member.disputed}
-    decided = {*merge_mapper({}, spec.mapper), *spec.metadata, *["role"] * bool(spec.role)}
+    decided = {*merge_mapper({}, spec.mapper), *spec.metadata}
+    if spec.role:
+        decided.add("role")
     return tuple(sorted(differing - decided))
 
 
@@ -214,12 +224,13 @@ def _integer_weights(weights: Iterable[float], where: str) -> tuple[int, ...]:
 
 
 def _shared_settings(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The keys that have the same value in all of `settings`."""
     first, *others = settings or [{}]
     return {k: v for k, v in first.items() if all(k in other and other[k] == v for other in others)}
 
 
 def _with_per(entry: Entry, per: Per, where: str, *, is_member: bool = False) -> Entry:
-    """`entry` with one record per caption, or per image, in all of its sources."""
+    """`entry`, with `per` set on it and on its members at every depth."""
     if is_member and isinstance(entry.data, Subset) and entry.per != per:
         raise ConfigError(
             f'{where}: `per: {per}` would change which records the subset "{entry.name}" '

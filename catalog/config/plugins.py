@@ -1,4 +1,4 @@
-"""The formats, mappers and evaluators that an entry can name, and building them from options."""
+"""The formats, mappers and evaluators that an entry can name, built-in or registered."""
 
 import inspect
 import pkgutil
@@ -11,8 +11,7 @@ from catalog.core.errors import ConfigError, suggest
 
 _Plugin = TypeVar("_Plugin", bound=Callable[..., Any])
 
-
-#: What the loaders that we replace call our options.
+#: Option names from the research loaders that users come from, with ours to suggest instead.
 _UPSTREAM_NAMES = {
     "img_size": "size",
     "deit_aug": "recipe",
@@ -24,17 +23,18 @@ _UPSTREAM_NAMES = {
 
 
 class Plugins:
-    """Named factories of one kind. Ours are listed by import path and loaded on first use."""
+    """A table of named plugins of one kind. Built-in ones are imported on first use."""
 
     def __init__(self, kind: str, built_in: dict[str, str]) -> None:
         self._kind = kind
         self._built_in = built_in
-        self._added: Any = ()
+        self._added: Any = ()  # Becomes an fvcore Registry when the first plugin is added.
 
     def names(self) -> list[str]:
         return [*self._built_in, *(name for name, _ in self._added)]
 
     def check(self, name: str, where: str) -> None:
+        """Raise ConfigError for an unknown name. `where` names the entry in the message."""
         if name not in self.names():
             raise ConfigError(
                 f'{where}: unknown {self._kind} "{name}". {suggest(name, self.names())}\n'
@@ -52,7 +52,19 @@ class Plugins:
     @overload
     def register(self, target: _Plugin) -> _Plugin: ...
     def register(self, target: Any) -> Any:
-        """Decorator: add a class or function, under the given name or else under its own."""
+        """Register a class or function, as `@register` or `@register("name")`.
+
+        Args:
+            target: The name that entries will use, or the plugin itself, which then goes by its
+                `__name__`. Names are lowercased. For what a plugin must do, see `Reader` in
+                formats/base.py, `Mapper` in mappers/base.py or `Evaluator` in evaluators/base.py.
+
+        Returns:
+            The plugin, unchanged; or, given a name, a decorator that returns it.
+
+        Raises:
+            ConfigError: The name is taken.
+        """
         if isinstance(target, str):
             return lambda plugin: self._add(target, plugin)
         return self._add(target.__name__, target)
@@ -61,11 +73,11 @@ class Plugins:
         if name.lower() in self.names():
             raise ConfigError(f'The {self._kind} "{name}" exists already. Choose another name.')
         if not self._added:
-            # Imported late, since it would be a third of the time of `import catalog`.
+            # Imported here, since fvcore would take a third of the time of `import catalog`.
             from fvcore.common.registry import Registry
 
             self._added = Registry(self._kind)
-        # A Registry goes by `__name__`.
+        # Registry takes the key from `__name__`, which may differ from the name asked for.
         self._added.register(SimpleNamespace(__name__=name.lower(), plugin=plugin))
         return plugin
 
@@ -91,7 +103,7 @@ EVALUATORS = Plugins(
     },
 )
 
-#: The mapper that each evaluator tag picks.
+#: The mapper for an entry that names only its `evaluator`.
 DEFAULT_MAPPERS = {
     "retrieval": "image_text",
     "captioning": "image_text",
@@ -106,9 +118,11 @@ def construct(
     context: dict[str, Any],
     other_options: Iterable[str] = (),
 ) -> Any:
-    """`factory(**options)`, with those of `context` that it names.
+    """Call `factory` with the user's `options`, and suggest a spelling for an unknown one.
 
-    `other_options` are valid elsewhere in the caller's call, and so worth suggesting.
+    Args:
+        context: Values that the library supplies. Each is passed only if `factory` names it.
+        other_options: Options that the user's call accepts elsewhere, and so may have meant.
     """
     named, takes_any = _parameters(factory)
     for key in options:
@@ -116,11 +130,15 @@ def construct(
             known = {*named, *other_options} - {"metadata", "open_records"}
             hint = suggest(_UPSTREAM_NAMES.get(key, key), known)
             raise ConfigError(f'unknown option "{key}". {hint}')
-    return factory(**{key: value for key, value in context.items() if key in named} | options)
+    supplied = {key: value for key, value in context.items() if key in named}
+    return factory(**supplied | options)
 
 
 def _parameters(factory: Callable[..., Any]) -> tuple[set[str], bool]:
-    """The names that `factory` takes, and whether it takes any. Base classes get **options."""
+    """The keyword arguments that `factory` names, and whether it accepts any others.
+
+    A class whose `__init__` takes `**options` is assumed to pass them on to its base class.
+    """
     functions = [factory]
     if isinstance(factory, type):
         functions = [vars(c)["__init__"] for c in factory.__mro__[:-1] if "__init__" in vars(c)]

@@ -1,4 +1,8 @@
-"""Roots: folders or URLs that are looked up each time that they are used, never at import."""
+"""Roots: the folders or URLs at which an entry's paths start.
+
+A root's environment variable is read on each use, so it may be set after `import catalog`.
+`local_path` in storage/paths.py turns a root and a relative path into a path on this machine.
+"""
 
 import os
 import posixpath
@@ -11,7 +15,7 @@ from catalog.core.url import Url
 
 @dataclass(frozen=True)
 class Root:
-    """A named root or, without a name, the folder of the file that declares an entry."""
+    """A root from `roots` in YAML. Without a name, it is the folder of the entry's YAML file."""
 
     default: str | None = field(repr=False)  # A URL may hold credentials.
     name: str | None = None
@@ -19,6 +23,7 @@ class Root:
 
     @property
     def value(self) -> str | None:
+        """The folder or URL: the environment variable if it is set, else the default."""
         return (os.environ.get(self.env) if self.env else None) or self.default
 
     @property
@@ -26,8 +31,9 @@ class Root:
         return Url.parse(self.value or "")
 
     def remote_name(self, relative: str) -> str | None:
-        """`relative` as a plain name below the URL. None if it, or the root, is local."""
-        if not (url := self.url) or at_home(to_posix(relative)).is_absolute():
+        """`relative` as a normalised name below the URL. None if the path is a local one."""
+        url = self.url
+        if not url or at_home(to_posix(relative)).is_absolute():
             return None
         name = posixpath.normpath(to_posix(relative))
         if name.partition("/")[0] == "..":
@@ -40,12 +46,14 @@ class Root:
 
 @dataclass(frozen=True)
 class RootedPath:
+    """A path that starts at a root."""
+
     root: Root
     path: str
 
 
 def at_home(path: str | Path) -> Path:
-    """Expands `~`. Path.expanduser would raise for a name such as "~draft.csv"."""
+    """Expand a leading `~`. Path.expanduser would raise for a name such as "~draft.csv"."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

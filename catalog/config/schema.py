@@ -1,4 +1,4 @@
-"""The keys of datasets.yaml, and their conversion from plain data. `None` means left out."""
+"""The keys of datasets.yaml and their types. A value of None means that the key was left out."""
 
 import re
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -20,9 +20,9 @@ _Names = Annotated[tuple[_Text, ...], Meta(min_length=1)]
 _NamedLabels = Annotated[dict[str, _Text], Meta(min_length=1)]
 _Weight = Annotated[float, Meta(gt=0, le=1e18)]
 
-
-#: Keys whose values are our own words, so that their letter case carries no meaning.
+#: Keys whose values are keywords, which may be written in any letter case.
 _KEYWORDS = {"role", "per", "format", "evaluator"}
+#: msgspec's names for types, and the words that replace them in errors.
 _TYPE_WORDS = {
     "`object`": "a mapping",
     "`array`": "a list",
@@ -35,7 +35,7 @@ _TYPE_WORDS = {
 
 
 class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A mapping in which every key is known."""
+    """A YAML mapping in which an unknown key is an error."""
 
 
 class RootSpec(Spec, frozen=True):
@@ -112,24 +112,18 @@ class EntrySpec(Spec, frozen=True):
 
 
 class FileSpec(Spec, frozen=True):
-    """Roots and entries stay untyped here, so that an error in one can name it."""
+    """A whole file. Roots and entries are converted one by one, so that errors can name them."""
 
     version: int = VERSION
     roots: dict[str, Any] | None = None
     datasets: dict[str, Any] | None = None
 
 
-def _require_one(spec: Spec, *keys: str) -> None:
-    given = [key for key in keys if getattr(spec, key) is not None]
-    if len(given) != 1:
-        found = " and ".join(given) or "none"
-        raise ValueError(f"give exactly one of {', '.join(keys)} (found {found})")
-
-
 _Spec = TypeVar("_Spec", bound=Spec)
 
 
 def convert(data: Any, spec: type[_Spec], where: str) -> _Spec:
+    """Build `spec` from plain data. Raises ConfigError, with `where` before the message."""
     try:
         return msgspec.convert(_check_keys(data, spec), spec)
     except (ConfigError, UnicodeError) as error:
@@ -139,7 +133,10 @@ def convert(data: Any, spec: type[_Spec], where: str) -> _Spec:
 
 
 def _check_keys(data: Any, spec: type[Spec]) -> Any:
-    """Finds unknown keys and words first, since msgspec would not suggest a spelling."""
+    """Refuse unknown keys and keywords, and return `data` with its keywords lowercased.
+
+    msgspec would refuse them too, but without suggesting a spelling.
+    """
     if not isinstance(data, dict):
         return data
     types = spec.__annotations__
@@ -158,6 +155,7 @@ def _check_keys(data: Any, spec: type[Spec]) -> Any:
 
 
 def _reword(message: str) -> str:
+    """Rewrite a msgspec error in the words of someone who edits YAML."""
     problem, _, place = message.partition(" - at ")
     needs_quotes = re.search(r"`str.*got `(bool|int|float)`", problem)
     problem = problem.replace(" | null", "").replace(" | ", "` or `")
@@ -165,7 +163,13 @@ def _reword(message: str) -> str:
     for name, words in _TYPE_WORDS.items():
         problem = problem.replace(name, words)
     place = place.replace("$.", "")
-    return (
-        f"{place + ': ' if place else ''}{problem[0].lower()}{problem[1:]}."
-        f"{' Put the value in quotes.' if needs_quotes else ''}"
-    )
+    prefix = f"{place}: " if place else ""
+    hint = " Put the value in quotes." if needs_quotes else ""
+    return f"{prefix}{problem[0].lower()}{problem[1:]}.{hint}"
+
+
+def _require_one(spec: Spec, *keys: str) -> None:
+    given = [key for key in keys if getattr(spec, key) is not None]
+    if len(given) != 1:
+        found = " and ".join(given) or "none"
+        raise ValueError(f"give exactly one of {', '.join(keys)} (found {found})")

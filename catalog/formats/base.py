@@ -94,7 +94,7 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
         require_path(entry, source.root, source.images)
     # One call, so that free disk space is checked once for all downloads.
     # `declared_classes` fetches its own file.
-    fetch_remote(entry, [need for need in required_paths(entry) if need.kind != "file"])
+    fetch_remote(entry, [path for path in required_paths(entry) if path.kind != "file"])
     return SourceFiles(
         files=tuple(local_files(entry, source.root, source.files)),
         images=local_path(source.root, source.images or ""),

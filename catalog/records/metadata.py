@@ -1,6 +1,6 @@
-"""An entry's Metadata. What depends on a root or a file is computed on access.
+"""Builds an entry's Metadata. Values that depend on a root or a file are computed on access.
 
-The code that reads files is imported on access too, which keeps `import catalog` quick.
+The functions here import storage and formats only when called, which keeps `import catalog` quick.
 """
 
 from collections.abc import Callable
@@ -19,14 +19,17 @@ from catalog.records.opened import Tables
 
 
 class EntryMetadata(Metadata):
+    """Metadata with `_computed`, a dict of functions that give further attributes on access."""
+
     def __getattr__(self, key: str) -> Any:
         computed = vars(self).get("_computed")
         if computed is None:  # While unpickling.
             return super().__getattr__(key)
-        if key in computed and (value := computed[key]()) is not None:
+        value = computed[key]() if key in computed else None
+        if value is not None:
             return value
         try:
-            return super().__getattr__(key)  # Answers detectron2's renamed keys.
+            return super().__getattr__(key)  # Handles the keys that detectron2 renamed.
         except AttributeError:
             hint = suggest(key, (vars(self).keys() | computed.keys()) - {"_computed", key})
         if key in computed:
@@ -36,39 +39,40 @@ class EntryMetadata(Metadata):
         raise AttributeError(f'The metadata of "{self.name}" has no "{key}". {hint}')
 
     def as_dict(self) -> dict[str, Any]:
-        """Leaves out what only missing data could tell, and fetches nothing."""
+        """All values, except those whose files are missing. This downloads nothing."""
         from catalog.storage.remote.sync import offline
 
-        facts = super().as_dict()
-        for key, compute in facts.pop("_computed").items():
+        values = super().as_dict()
+        for key, compute in values.pop("_computed").items():
             with suppress(MissingDataError), offline():
-                if key not in facts and (value := compute()) is not None:
-                    facts[key] = value
-        return facts
+                value = None if key in values else compute()
+                if value is not None:
+                    values[key] = value
+        return values
 
 
 def metadata_of(entry: Entry) -> EntryMetadata:
-    facts: dict[str, Any] = {
+    values: dict[str, Any] = {
         "name": entry.name,
         "role": entry.role,
         "description": entry.description,
     }
     if entry.evaluator:
-        facts["evaluator_type"] = entry.evaluator
+        values["evaluator_type"] = entry.evaluator
     if entry.expect:
-        facts["expect"] = entry.expect
+        values["expect"] = entry.expect
     computed = _source_getters(entry) | _class_getters(entry)
     for key, value in entry.metadata.items():
         computed.pop(key, None)
         if isinstance(value, RootedPath):
             computed[key] = partial(_fetched, entry.bare(), value)
         else:
-            facts[key] = value
-    return EntryMetadata(**facts, _computed=computed)
+            values[key] = value
+    return EntryMetadata(**values, _computed=computed)
 
 
 def _fetched(entry: Entry, path: RootedPath) -> str:
-    """A file is fetched. A folder is not, since it may be all of ImageNet."""
+    """The local path. A remote file is downloaded; a folder is not, since it may be huge."""
     from catalog.storage.paths import RequiredPath, fetch_remote
 
     fetch_remote(entry, [RequiredPath("optional", path.root, path.path)])
@@ -82,12 +86,15 @@ def _local(root: Root, relative: str) -> str:
 
 
 def _class_getters(entry: Entry) -> dict[str, Callable[[], Any]]:
-    lean = _with_class_names_only(entry)
-    return {"thing_classes": partial(_class_names, lean), "num_classes": partial(_count, lean)}
+    picklable = _with_class_names_only(entry)
+    return {
+        "thing_classes": partial(_class_names, picklable),
+        "num_classes": partial(_count, picklable),
+    }
 
 
 def _with_class_names_only(entry: Entry) -> Entry:
-    """Metadata must pickle, which an entry's other settings may not."""
+    """`entry` without mapper options and other metadata, which may not pickle. Metadata must."""
     kept = {key: value for key, value in entry.metadata.items() if key == "thing_classes"}
     return replace(entry.with_members(_with_class_names_only), mapper={}, metadata=kept)
 
@@ -103,16 +110,17 @@ def _count(entry: Entry) -> int | None:
 
 
 def _source_getters(entry: Entry) -> dict[str, Callable[[], Any]]:
-    while isinstance(entry.data, Subset):  # A subset's records are its parent's own.
+    while isinstance(entry.data, Subset):  # A subset reads its parent's files.
         entry = entry.data.of
-    if not isinstance(source := entry.data, Source):
+    source = entry.data
+    if not isinstance(source, Source):
         return {}
-    facts: dict[str, Callable[[], Any]] = {"arrows": partial(Tables, entry.bare())}
+    getters: dict[str, Callable[[], Any]] = {"arrows": partial(Tables, entry.bare())}
     if format_spec(source.format).in_place:
         folder = PurePosixPath(to_posix(source.files[0])).parent
-        facts["arrow_root"] = partial(_local, source.root, str(folder))
+        getters["arrow_root"] = partial(_local, source.root, str(folder))
     if source.images:
-        facts["image_root"] = partial(_local, source.root, source.images)
+        getters["image_root"] = partial(_local, source.root, source.images)
     if source.features:
-        facts["feature_root"] = partial(_local, source.root, source.features)
-    return facts
+        getters["feature_root"] = partial(_local, source.root, source.features)
+    return getters
