@@ -21,9 +21,10 @@ from catalog.storage.paths import local_path
 
 
 def settings_of(entry: Entry) -> dict[str, Any]:
-    """The keys that say how an entry's records are used, wherever they are stored."""
+    """The YAML keys that say how an entry's records are used, rather than where they are stored."""
     metadata = {key: _to_yaml(value) for key, value in entry.metadata.items()}
-    if names := class_names(entry):  # They may come from files that the new entry lacks.
+    names = class_names(entry)
+    if names:  # Written out, since they may come from files that the new entry does not have.
         metadata["thing_classes"] = names
     settings = {"description": entry.description, "role": entry.role, "per": entry.per}
     rest = {"evaluator": entry.evaluator, "mapper": entry.mapper, "metadata": metadata}
@@ -31,16 +32,51 @@ def settings_of(entry: Entry) -> dict[str, Any]:
 
 
 def entry_as_yaml(name: str, keys: dict[str, Any]) -> str:
+    """A whole YAML file that declares this one entry."""
     document = {"version": VERSION, "datasets": {name: keys}}
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100)
 
 
+def require_free(path: Path, name: str) -> None:
+    """Raise ConfigError if the YAML file at `path` already declares `name`."""
+    if path.exists() and any(entry.name == name for entry in read_layer(path).entries):
+        raise ConfigError(f'{path} already has the entry "{name}". Choose another name.')
+
+
+def append_entry(path: Path, name: str, keys: dict[str, Any]) -> None:
+    """Add an entry to the YAML file at `path`, which is created if need be.
+
+    Paths below the file's folder become relative, so that the file and the data can move together.
+    """
+    require_free(path, name)
+    path = path.resolve()
+    keys = keys | {"source": _relative(keys["source"], path.parent)}
+    try:
+        old = path.read_bytes().decode() if path.exists() else ""
+        before = read_yaml(path) if old else None
+        with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+            draft = Path(folder, path.name)
+            draft.write_bytes(_with_entry(old, name, keys).encode())
+            if not _adds_only(draft, before or {}, {name: keys}):
+                raise ConfigError(
+                    f"cannot add to {path} without changing what it says. "
+                    "Leave out --to, and paste the entry in."
+                )
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+    except UnicodeError as error:
+        raise ConfigError(f"{path}: {error}. Save it with the encoding UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}. Choose another file.") from None
+
+
 class _Dumper(yaml.SafeDumper):
-    """Python objects, which an entry from `register` may hold, are written as their repr."""
+    """Writes any Python object as its repr. An entry from `catalog.register` may hold such."""
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    # PyYAML would leave 089 and 1e3 bare, which we read as numbers.
+    # PyYAML would not quote the strings 089 and 1e3, which our loader reads as numbers.
     style = "'" if re.match(r"[-+]?\d", text) else None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
@@ -57,37 +93,8 @@ def _to_yaml(value: Any) -> Any:
     return str(local_path(value.root, value.path))
 
 
-def require_free(path: Path, name: str) -> None:
-    if path.exists() and any(entry.name == name for entry in read_layer(path).entries):
-        raise ConfigError(f'{path} already has the entry "{name}". Choose another name.')
-
-
-def append_entry(path: Path, name: str, keys: dict[str, Any]) -> None:
-    """Paths below the file's folder become relative, so that the two can move together."""
-    require_free(path, name)
-    path = path.resolve()
-    keys = keys | {"source": _relative(keys["source"], path.parent)}
-    try:
-        old = path.read_bytes().decode() if path.exists() else ""
-        before = (read_yaml(path) if old else None) or {}
-        with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            draft = Path(folder, path.name)
-            draft.write_bytes(_with_entry(old, name, keys).encode())
-            if not _adds_only(draft, before, {name: keys}):
-                raise ConfigError(
-                    f"cannot add to {path} without changing what it says. "
-                    "Leave out --to, and paste the entry in."
-                )
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
-    except UnicodeError as error:
-        raise ConfigError(f"{path}: {error}. Save it with the encoding UTF-8.") from None
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}. Choose another file.") from None
-
-
 def _adds_only(draft: Path, before: dict[str, Any], entry: dict[str, Any]) -> bool:
+    """Whether `draft` parses as `before` plus `entry`, with nothing else changed."""
     try:
         after = read_yaml(draft)
     except ConfigError:
@@ -100,12 +107,13 @@ def _relative(source: dict[str, Any], folder: Path) -> dict[str, Any]:
     def shorten(path: str) -> str:
         if not Path(path).is_relative_to(folder):
             return path
+        # A leading ~ would be read as the home folder.
         return re.sub(r"^~", "./~", str(Path(path).relative_to(folder)))
 
     paths: dict[str, Any] = {k: shorten(source[k]) for k in ("images", "features") if k in source}
-    return (
-        source | paths | ({"files": [*map(shorten, source["files"])]} if "files" in source else {})
-    )
+    if "files" in source:
+        paths["files"] = [*map(shorten, source["files"])]
+    return source | paths
 
 
 def _with_entry(text: str, name: str, keys: dict[str, Any]) -> str:
@@ -116,7 +124,7 @@ def _with_entry(text: str, name: str, keys: dict[str, Any]) -> str:
 
 
 def _insertion(text: str, name: str, keys: dict[str, Any]) -> tuple[int, str]:
-    """Where to insert what."""
+    """The offset in `text` at which the entry belongs, and the text to insert there."""
     document = entry_as_yaml(name, keys)
     entry = textwrap.dedent(document.partition("datasets:\n")[2])
     top = yaml.compose(text, yaml.CSafeLoader)
@@ -127,15 +135,19 @@ def _insertion(text: str, name: str, keys: dict[str, Any]) -> tuple[int, str]:
         return _at_line_start(text, len(text), "datasets:\n" + textwrap.indent(entry, "  "))
     if isinstance(datasets, yaml.MappingNode) and datasets.flow_style:
         pair = json.dumps({name: keys}, ensure_ascii=False)[1:-1]
-        return text.index("{", datasets.start_mark.index) + 1, pair + ", " * bool(datasets.value)
+        after_brace = text.index("{", datasets.start_mark.index) + 1
+        return after_brace, f"{pair}, " if datasets.value else pair
     if isinstance(datasets, yaml.MappingNode):
-        indent, end = datasets.value[0][0].start_mark.column, datasets.end_mark.index
+        indent = datasets.value[0][0].start_mark.column
+        end = datasets.end_mark.index
         # Comments and blank lines before the next key belong to that key.
         lines = text[:end].splitlines(keepends=True)
         while end < len(text) and (lines[-1].startswith("#") or not lines[-1].strip()):
             end -= len(lines.pop())
-    else:
-        indent, end = 2, text.find("\n", datasets.end_mark.index) + 1 or len(text)
+    else:  # `datasets:` has no entries yet.
+        indent = 2
+        line_end = text.find("\n", datasets.end_mark.index)
+        end = len(text) if line_end < 0 else line_end + 1
     return _at_line_start(text, end, textwrap.indent(entry, " " * indent))
 
 

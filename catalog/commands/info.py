@@ -21,9 +21,22 @@ _MOST_FILES = 10
 _INDENT = 13
 
 
+def info(name: Name, as_json: AsJson = False) -> None:
+    """Print a dataset's resolved entry, its files, its counts and its fingerprint."""
+    report = _describe(entry_of(name))
+    if as_json:
+        print_json(report)
+        return
+    for key, value in report.items():
+        lines = _files(value) if key == "files" else _settings(value)
+        if value not in (None, "", [], {}):
+            text = printable("\n".join(lines)).replace("\n", "\n" + " " * _INDENT)
+            print(f"{key:<{_INDENT}}{text}")
+
+
 def _describe(entry: Entry) -> dict[str, Any]:
-    """What only the data can tell is None where that cannot be opened, and `error` says why."""
-    facts: dict[str, Any] = {
+    """The report as JSON data. If the dataset cannot be opened, `error` says why."""
+    report: dict[str, Any] = {
         "name": entry.name,
         "description": entry.description,
         "declared": entry.where,
@@ -39,18 +52,18 @@ def _describe(entry: Entry) -> dict[str, Any]:
     }
     try:
         files = survey(entry)
-        facts["files"] = [*map(_file, dict.fromkeys(files.found + files.missing))]
-        facts["files"] += [{"path": url, "exists": False, "bytes": None} for url in files.remote]
-        if files.remote:  # Opening would fetch them, which may take hours.
+        report["files"] = [*map(_file, dict.fromkeys(files.found + files.missing))]
+        report["files"] += [{"path": url, "exists": False, "bytes": None} for url in files.remote]
+        if files.remote:  # Opening would download them, which may take hours.
             raise MissingDataError(f"{entry.name} is remote. Run `catalog pull {entry.name}`.")
-        facts |= _opened(entry)
+        report |= _opened(entry)
     except CatalogError as error:
-        facts["error"] = str(error)
-    return json.loads(json.dumps(facts, default=_to_json, skipkeys=True))
+        report["error"] = str(error)
+    return json.loads(json.dumps(report, default=_to_json, skipkeys=True))
 
 
 def _data(data: Data) -> dict[str, Any]:
-    """Under the key that the entry has in YAML."""
+    """The entry's `source`, `subset`, `concat` or `mix`, as it would be written in YAML."""
     match data:
         case Concat(members):
             return {"concat": [member.name for member in members]}
@@ -85,7 +98,7 @@ def _opened(entry: Entry) -> dict[str, Any]:
 
 
 def _to_json(value: object) -> str:
-    """Roots become paths or URLs; other objects, which `register` allows, their repr."""
+    """A root as its path or URL. Other objects, which `catalog.register` allows, as their repr."""
     if isinstance(value, Root):
         value = RootedPath(value, "")
     if not isinstance(value, RootedPath):
@@ -96,19 +109,6 @@ def _to_json(value: object) -> str:
     if root.url and not Path(value.path).is_absolute():
         return root.url.public(value.path)
     return str(local_path(root, value.path))
-
-
-def info(name: Name, as_json: AsJson = False) -> None:
-    """Print a dataset's resolved entry, its files, its counts and its fingerprint."""
-    facts = _describe(entry_of(name))
-    if as_json:
-        print_json(facts)
-        return
-    for key, value in facts.items():
-        lines = _files(value) if key == "files" else _settings(value)
-        if value not in (None, "", [], {}):
-            text = printable("\n".join(lines)).replace("\n", "\n" + " " * _INDENT)
-            print(f"{key:<{_INDENT}}{text}")
 
 
 def _settings(value: Any) -> Iterator[str]:
@@ -125,7 +125,7 @@ def _brief(value: Any) -> str:
 
 
 def _files(files: list[dict[str, Any]]) -> Iterator[str]:
-    # The missing ones first, since those are the ones to act on.
+    # Missing files come first, since the user has to act on them.
     for file in sorted(files, key=lambda file: file["exists"])[:_MOST_FILES]:
         size = "folder" if file["bytes"] is None else spell_size(file["bytes"])
         yield f"{file['path']} ({size if file['exists'] else 'missing'})"

@@ -7,7 +7,7 @@ import typer
 
 from catalog.commands.options import AsJson
 from catalog.commands.output import aligned, print_json
-from catalog.core.errors import CatalogError, UnknownNameError, suggest
+from catalog.core.errors import CatalogError, MissingDataError, UnknownNameError, suggest
 from catalog.formats.base import require_image_folder
 from catalog.records.registry import check_plugins, entry_of, get, names
 from catalog.storage.paths import Survey, survey
@@ -51,7 +51,9 @@ def _row(name: str, count: bool) -> dict[str, Any]:
         "missing": 0,
         "remote": 0,
         "description": entry.description,
-    } | ({"count": None} if count else {})
+    }
+    if count:
+        row["count"] = None
     try:
         check_plugins(entry)
         for part in entry.walk():
@@ -65,7 +67,9 @@ def _row(name: str, count: bool) -> dict[str, Any]:
             row["count"] = len(get(name))
         row["status"] = _status(files)
     except CatalogError as error:
-        row |= {"error": str(error)} | ({"status": "missing"} if isinstance(error, OSError) else {})
+        row["error"] = str(error)
+        if isinstance(error, MissingDataError):
+            row["status"] = "missing"
     return row
 
 
@@ -76,8 +80,9 @@ def _status(files: Survey) -> str:
 
 
 def _print_table(rows: list[dict[str, Any]], count: bool) -> None:
-    header = ["NAME", "EVALUATOR", "ROLE", "STATUS", *["RECORDS"] * count, "PATH"]
-    for cells in aligned([header, *map(_cells, rows)], f"<<<<{'>' * count}<"):
+    counted = ["RECORDS"] if count else []
+    header = ["NAME", "EVALUATOR", "ROLE", "STATUS", *counted, "PATH"]
+    for cells in aligned([header, *map(_cells, rows)], "<<<<><" if count else "<<<<<"):
         cells[3] = typer.style(cells[3], fg=_COLOURS.get(cells[3].split()[0]))
         typer.echo("  ".join(cells).rstrip())
 
@@ -86,6 +91,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
     status = row["status"]
     if status == "partial":
         status += f" {row['found']}/{row['found'] + row['missing'] + row['remote']}"
-    counted = [f"{row['count']:,}" if row["count"] else "-"] if "count" in row else []
-    place = row.get("error") or row["path"] or "(needs no files)"
-    return [row["name"], row["evaluator"] or "-", row["role"], status, *counted, place]
+    cells = [row["name"], row["evaluator"] or "-", row["role"], status]
+    if "count" in row:
+        cells.append(f"{row['count']:,}" if row["count"] else "-")
+    return [*cells, row.get("error") or row["path"] or "(needs no files)"]

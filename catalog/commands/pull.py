@@ -41,11 +41,15 @@ def _pull(entry: Entry, workers: int) -> dict[str, Any]:
     parts = {part.name: part for part in entry.walk()}.values()
     for part in parts:
         require_image_folder(part)
-    needs = [(part, [*required_paths(part), *_metadata_paths(part)]) for part in parts]
-    files = [f for part, own in needs for f in fetch_remote(part, own, force=True, workers=workers)]
+    files = []
+    is_remote = False
+    for part in parts:
+        paths = [*required_paths(part), *_metadata_paths(part)]
+        is_remote |= any(path.root.url for path in paths)
+        files += fetch_remote(part, paths, force=True, workers=workers)
     return {
         "name": entry.name,
-        "remote": any(need.root.url for _, own in needs for need in own),
+        "remote": is_remote,
         "files": len(files),
         "bytes": sum(file.size or 0 for file in files),
     }

@@ -26,118 +26,10 @@ from catalog.evaluators.treebank import tokenize
 from catalog.formats.coco import CaptionFile, parse_captions
 from catalog.records.registry import get, metadata
 
-#: Ids are text here, since one file's 42 is another's "42".
-References = dict[str, list[str]]
-
-
-#: For each image, its captions as words joined by spaces.
-Texts = dict[str, list[str]]
-#: From the references and the predictions to named scores.
-Metric = Callable[[Texts, Texts], dict[str, float]]
-
-
-def _references_in_file(path: Path, ids: Collection[str]) -> References:
-    try:
-        file = parse_captions(path, CaptionFile)
-    except DataError as error:
-        if error.key != "encoding":
-            raise
-        # The usual remedy, the source's `encoding`, does not apply to gt_json.
-        raise DataError(f"gt_json, {path}, is not UTF-8 text. Save it as UTF-8.") from None
-    references: References = {id_: [] for id_ in ids}
-    for annotation in file.annotations:
-        if annotation.caption is not None and (id_ := str(annotation.image_id)) in references:
-            references[id_].append(annotation.caption)
-    return references
-
-
-def _references_in_split(name: str, ids: Collection[str]) -> References:
-    records = get(name)
-    whole = records.select(np.arange(len(records)))
-    references: References = {id_: [] for id_ in ids}
-    first_seen: dict[str, int] = {}
-    images = whole.image_keys()
-    for index, record in enumerate(whole.records):
-        if (id_ := str(record["image_id"])) in references:
-            if images[first := first_seen.setdefault(id_, index)] != images[index]:
-                raise shared_id(record["image_id"], first, index)
-            references[id_] += record.get("captions", [])
-    return references
-
-
-def _choose_metrics(*, meteor: bool, spice: bool) -> list[Metric]:
-    """Raises now if a metric cannot run, and not after the model has written every caption."""
-    metrics: list[Metric] = [partial(_bleu, _load("bleu"))]
-    if meteor:
-        _require_java("METEOR")
-        metrics.append(partial(_meteor, _load("meteor")))
-    metrics += [partial(_rouge, _load("rouge")), partial(_cider, _load("cider"))]
-    if spice:
-        _require_java("SPICE")
-        _require_parser(module := _load("spice"))
-        metrics.append(partial(_spice, module))
-    return metrics
-
-
-def _load(name: str) -> ModuleType:
-    return import_extra(
-        f"pycocoevalcap.{name}.{name}", extra="captioning", purpose="The captioning evaluator"
-    )
-
-
-def _require_java(metric: str) -> None:
-    if shutil.which("java") is None:
-        raise ConfigError(
-            f'{metric} needs Java, but there is no "java" on the PATH. Install a Java runtime, '
-            f"or leave out {metric.lower()}=True: BLEU, ROUGE-L and CIDEr need none."
-        )
-
-
-def _require_parser(spice: ModuleType) -> None:
-    """pycocoevalcap would download it unasked."""
-    folder = Path(str(spice.__file__)).with_name("lib")
-    if not any(folder.glob("stanford-corenlp-*-models.jar")):
-        raise ConfigError(
-            f"SPICE needs Stanford CoreNLP, which is not in {folder}. Download it with: "
-            "python -m pycocoevalcap.spice.get_stanford_models"
-        )
-
-
-def _bleu(module: ModuleType, references: Texts, predictions: Texts) -> dict[str, float]:
-    scores, _ = module.Bleu(4).compute_score(references, predictions, verbose=0)
-    return {f"Bleu_{n}": float(score) for n, score in enumerate(scores, 1)}
-
-
-def _rouge(module: ModuleType, references: Texts, predictions: Texts) -> dict[str, float]:
-    return {"ROUGE_L": float(module.Rouge().compute_score(references, predictions)[0])}
-
-
-def _cider(module: ModuleType, references: Texts, predictions: Texts) -> dict[str, float]:
-    return {"CIDEr": float(module.Cider().compute_score(references, predictions)[0])}
-
-
-def _meteor(module: ModuleType, references: Texts, predictions: Texts) -> dict[str, float]:
-    scorer = module.Meteor()
-    try:
-        return {"METEOR": float(scorer.compute_score(references, predictions)[0])}
-    except (OSError, ValueError) as error:
-        # It fails with its lock held, and its destructor would wait for that lock forever.
-        scorer.lock = threading.Lock()
-        scorer.meteor_p.kill()
-        said = scorer.meteor_p.communicate()[1].decode(errors="replace").strip()
-        raise CatalogError(
-            f"METEOR's Java process failed. Check that Java runs with 2 GB of memory.\n{said}"
-        ) from error
-
-
-def _spice(module: ModuleType, references: Texts, predictions: Texts) -> dict[str, float]:
-    try:
-        return {"SPICE": float(module.Spice().compute_score(references, predictions)[0])}
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise CatalogError(
-            f"SPICE failed: {error}\nIt needs 8 GB of memory and the right to write into "
-            "pycocoevalcap's folder. If it has both, try Java 8."
-        ) from error
+#: Each image's captions. Ids are strings here, since one file's 42 is another's "42".
+_Captions = dict[str, list[str]]
+#: Takes the tokenized references and predictions, and returns named scores.
+_Metric = Callable[[_Captions, _Captions], dict[str, float]]
 
 
 class CaptioningEvaluator(Evaluator[str]):
@@ -177,7 +69,7 @@ class CaptioningEvaluator(Evaluator[str]):
 
     def _score(self, samples: list[Scored[str]]) -> Metrics:
         captions = _caption_of_each_image(samples)
-        # Written first, so that the captions outlive a failure to score them.
+        # Write the captions first, so that they are saved even if scoring fails.
         if self._output_dir is not None:
             results = [{"image_id": id_, "caption": text} for id_, text in captions.items()]
             write_results(self._output_dir, results)
@@ -189,28 +81,138 @@ class CaptioningEvaluator(Evaluator[str]):
             for name, score in metric(references, predictions).items()
         }
 
-    def _references(self, ids: list[str]) -> Texts:
+    def _references(self, ids: list[str]) -> _Captions:
         if self._gt_json is None:
             found = _references_in_split(self._name, ids)
         else:
             found = _references_in_file(Path(self._gt_json), ids)
         references = {id_: [*map(tokenize, texts)] for id_, texts in found.items()}
-        if lacking := [id_ for id_, texts in references.items() if not any(texts)]:
+        missing = [id_ for id_, texts in references.items() if not any(texts)]
+        if missing:
             raise DataError(
                 f"{self._gt_json or 'the split'} has no caption for the image ids "
-                f"{abridge(lacking)}. Point the entry's metadata.gt_json at these images' captions."
+                f"{abridge(missing)}. Point the entry's metadata.gt_json at these images' captions."
             )
         return references
 
 
 def _caption_of_each_image(samples: list[Scored[str]]) -> dict[Id, str]:
-    """In the order of the ids, so that neither the file nor any sum depends on the ranks."""
+    """Each image's first prediction, sorted by id so that results do not depend on the ranks."""
     captions: dict[Id, str] = {}
     for first, *_ in by_image(samples):
-        if (id_ := first.identity.id) is None:
+        id_ = first.identity.id
+        if id_ is None:
             raise PredictionError('a caption has no "image_id". Give it in the input or output.')
         captions[id_] = first.prediction
     for id_ in captions:
-        if isinstance(id_, int) and str(id_) in captions:  # They would share their references.
+        if isinstance(id_, int) and str(id_) in captions:  # 42 and "42" would share references.
             raise shared_id(id_, None, None)
     return dict(sorted(captions.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+
+
+def _references_in_file(path: Path, ids: Collection[str]) -> _Captions:
+    try:
+        file = parse_captions(path, CaptionFile)
+    except DataError as error:
+        if error.key != "encoding":
+            raise
+        # The usual remedy, the source's `encoding`, does not apply to gt_json.
+        raise DataError(f"gt_json, {path}, is not UTF-8 text. Save it as UTF-8.") from None
+    references: _Captions = {id_: [] for id_ in ids}
+    for annotation in file.annotations:
+        id_ = str(annotation.image_id)
+        if annotation.caption is not None and id_ in references:
+            references[id_].append(annotation.caption)
+    return references
+
+
+def _references_in_split(name: str, ids: Collection[str]) -> _Captions:
+    records = get(name)
+    whole = records.select(np.arange(len(records)))
+    references: _Captions = {id_: [] for id_ in ids}
+    first_seen: dict[str, int] = {}
+    images = whole.image_keys()
+    for index, record in enumerate(whole.records):
+        id_ = str(record["image_id"])
+        if id_ in references:
+            first = first_seen.setdefault(id_, index)
+            if images[first] != images[index]:
+                raise shared_id(record["image_id"], first, index)
+            references[id_] += record.get("captions", [])
+    return references
+
+
+def _choose_metrics(*, meteor: bool, spice: bool) -> list[_Metric]:
+    """The metrics to compute. One that cannot run raises now, before any inference is done."""
+    metrics: list[_Metric] = [partial(_bleu, _load("bleu"))]
+    if meteor:
+        _require_java("METEOR")
+        metrics.append(partial(_meteor, _load("meteor")))
+    metrics += [partial(_rouge, _load("rouge")), partial(_cider, _load("cider"))]
+    if spice:
+        _require_java("SPICE")
+        module = _load("spice")
+        _require_parser(module)
+        metrics.append(partial(_spice, module))
+    return metrics
+
+
+def _load(name: str) -> ModuleType:
+    return import_extra(
+        f"pycocoevalcap.{name}.{name}", extra="captioning", purpose="The captioning evaluator"
+    )
+
+
+def _require_java(metric: str) -> None:
+    if shutil.which("java") is None:
+        raise ConfigError(
+            f'{metric} needs Java, but there is no "java" on the PATH. Install a Java runtime, '
+            f"or leave out {metric.lower()}=True: BLEU, ROUGE-L and CIDEr need none."
+        )
+
+
+def _require_parser(spice: ModuleType) -> None:
+    """Raise if CoreNLP is missing, since pycocoevalcap would download it without asking."""
+    folder = Path(str(spice.__file__)).with_name("lib")
+    if not any(folder.glob("stanford-corenlp-*-models.jar")):
+        raise ConfigError(
+            f"SPICE needs Stanford CoreNLP, which is not in {folder}. Download it with: "
+            "python -m pycocoevalcap.spice.get_stanford_models"
+        )
+
+
+def _bleu(module: ModuleType, references: _Captions, predictions: _Captions) -> dict[str, float]:
+    scores, _ = module.Bleu(4).compute_score(references, predictions, verbose=0)
+    return {f"Bleu_{n}": float(score) for n, score in enumerate(scores, 1)}
+
+
+def _rouge(module: ModuleType, references: _Captions, predictions: _Captions) -> dict[str, float]:
+    return {"ROUGE_L": float(module.Rouge().compute_score(references, predictions)[0])}
+
+
+def _cider(module: ModuleType, references: _Captions, predictions: _Captions) -> dict[str, float]:
+    return {"CIDEr": float(module.Cider().compute_score(references, predictions)[0])}
+
+
+def _meteor(module: ModuleType, references: _Captions, predictions: _Captions) -> dict[str, float]:
+    scorer = module.Meteor()
+    try:
+        return {"METEOR": float(scorer.compute_score(references, predictions)[0])}
+    except (OSError, ValueError) as error:
+        # The scorer raises while holding its lock, which its destructor would wait for forever.
+        scorer.lock = threading.Lock()
+        scorer.meteor_p.kill()
+        stderr = scorer.meteor_p.communicate()[1].decode(errors="replace").strip()
+        raise CatalogError(
+            f"METEOR's Java process failed. Check that Java runs with 2 GB of memory.\n{stderr}"
+        ) from error
+
+
+def _spice(module: ModuleType, references: _Captions, predictions: _Captions) -> dict[str, float]:
+    try:
+        return {"SPICE": float(module.Spice().compute_score(references, predictions)[0])}
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise CatalogError(
+            f"SPICE failed: {error}\nIt needs 8 GB of memory and the right to write into "
+            "pycocoevalcap's folder. If it has both, try Java 8."
+        ) from error

@@ -1,4 +1,7 @@
-"""From a source's files to shards. One file a format."""
+"""Reads a source's files into Arrow tables, with one module for each format.
+
+base.py states a reader's contract, and config/formats.py lists the built-in formats.
+"""
 
 from catalog.formats.base import SourceFiles
 

@@ -9,6 +9,7 @@ from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes, read_classes, read_lines
 from catalog.formats.labelled import labelled_rows
 
+#: How a list's file name starts, and the file beside it that names its classes.
 _CLASS_FILES = {
     "images_variant_": "variants.txt",
     "images_family_": "families.txt",
@@ -20,9 +21,11 @@ def read_aircraft(source: SourceFiles) -> Iterator[pa.RecordBatch]:
     assert source.classes is not None
     known = source.classes.ids()
     for path in source.files:
-        stems, ids = [], []
+        stems = []
+        ids = []
         for number, line in enumerate(read_lines(path), 1):
-            if not (words := line.strip().split(maxsplit=1)):
+            words = line.strip().split(maxsplit=1)
+            if not words:
                 continue
             if len(words) < 2 or words[1] not in known:
                 raise DataError(

@@ -25,7 +25,9 @@ def read_cifar(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 
 def _classes(source: SourceFiles) -> Classes:
     folder = source.files[0].parent
-    for path in filter(lambda path: path.exists(), (folder / "batches.meta", folder / "meta")):
+    for path in (folder / "batches.meta", folder / "meta"):
+        if not path.exists():
+            continue
         meta = read_pickle(path)
         for prefix in _prefixes(source):
             names = meta.get(f"{prefix}label_names")
@@ -38,11 +40,13 @@ def _classes(source: SourceFiles) -> Classes:
 
 
 def _is_name(value: object) -> bool:
+    """Whether `value` is short text without surrogates, which Arrow could not store."""
     is_short = isinstance(value, str | bytes) and len(value) <= _LONGEST_NAME
     return is_short and not re.search("[\ud800-\udfff]", as_text(value))
 
 
 def _prefixes(source: SourceFiles) -> tuple[str, ...]:
+    """How the label keys may start. CIFAR-10 has "labels", and CIFAR-100 "fine_labels"."""
     return ("coarse_",) if source.options.get("coarse") else ("", "fine_")
 
 

@@ -36,7 +36,7 @@ _File = TypeVar("_File", bound=CaptionFile)
 
 
 def read_coco(source: SourceFiles) -> pa.Table:
-    """One row an image, in the files' order, with its captions in theirs."""
+    """One row for each image. Images and captions keep the order that they have in the files."""
     rows = [row for path in source.files for row in _captioned_images(path, source.encoding)]
     ids = [image.id for image, _ in rows]
     numbered = all(isinstance(id_, int) and abs(id_) < 2**63 for id_ in ids)
@@ -47,6 +47,18 @@ def read_coco(source: SourceFiles) -> pa.Table:
             "image": pa.array([image.file_name for image, _ in rows], pa.string()),
         }
     )
+
+
+def parse_captions(path: Path, layout: type[_File], encoding: str | None = None) -> _File:
+    """Read the keys of a COCO caption file that `layout` declares. Raises DataError."""
+    try:
+        with open_text(path, encoding) as file:
+            return msgspec.json.decode(file.read(), type=layout)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise DataError(
+            f"cannot read {path} as COCO captions: {error}. "
+            "It must be a whole JSON file in the layout of captions_val2017.json."
+        ) from None
 
 
 def _captioned_images(path: Path, encoding: str | None) -> Iterator[tuple[_Image, list[str]]]:
@@ -65,15 +77,3 @@ def _captioned_images(path: Path, encoding: str | None) -> Iterator[tuple[_Image
         if annotation.caption is not None:
             captions[annotation.image_id].append(annotation.caption)
     return zip(file.images, captions.values(), strict=True)
-
-
-def parse_captions(path: Path, layout: type[_File], encoding: str | None = None) -> _File:
-    """Read the keys of a COCO caption file that `layout` declares. Raises DataError."""
-    try:
-        with open_text(path, encoding) as file:
-            return msgspec.json.decode(file.read(), type=layout)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise DataError(
-            f"cannot read {path} as COCO captions: {error}. "
-            "It must be a whole JSON file in the layout of captions_val2017.json."
-        ) from None

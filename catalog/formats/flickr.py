@@ -14,6 +14,7 @@ from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.text import text_lines
 
+#: Captures the image's name and the caption.
 TOKEN_LINE = re.compile(r"([^\t\n]+?\.\w+)#[0-9]+(?: *+\t| )([^\t\n]*+)\s*+")
 
 
@@ -33,7 +34,8 @@ def _cells(path: Path, encoding: str | None) -> Iterator[Cells]:
 
 
 def _row(path: Path, number: int, line: str) -> tuple[int, str, str]:
-    if not (parts := TOKEN_LINE.fullmatch(line)):
+    parts = TOKEN_LINE.fullmatch(line)
+    if not parts:
         raise DataError(
             f"{path}, line {number}: {line!r:.80} is not a name such as a.jpg#0, a tab and a "
             "caption. Correct it, or check the source's `format` and `encoding`."

@@ -24,18 +24,51 @@ from catalog.storage.image_tree import Folder, digest_names, list_folder, survey
 from catalog.storage.ipc import MappedFile
 
 _log = logging.getLogger("catalog")
-#: An image and its caption file, below the folder. Either may be absent.
+
+#: The paths of an image and of its caption file, relative to the source's folder. One may be None.
 _Pair = tuple[str | None, str | None]
-
-
-_CHUNK = 65_536  # Rows.
-
-
+_CHUNK = 65_536  # Rows in one batch of a class folder index.
+#: The suffixes that a metadata table may have, and the format that reads each.
 _TABLES = {"csv": "csv", "tsv": "csv", "jsonl": "json", "json": "json", "parquet": "parquet"}
 
 
+def metadata_tables(folder: Path) -> list[Path]:
+    """The files in `folder` that are named metadata.csv, metadata.jsonl or the like."""
+    # Try each spelling, since listing a folder of a million images takes a second.
+    names = (f"metadata.{suffix}" for suffix in _TABLES)
+    spelled = (folder / spell(n) for n in names for spell in (str.upper, str.capitalize, str.lower))
+    # Keyed by lowercase name: on a case-insensitive disk, all spellings are the same file.
+    return [*{path.name.lower(): path for path in spelled if path.is_file()}.values()]
+
+
+def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
+    """The reader for the folder's layout: `options.layout`, or else the one that it seems to be."""
+    if "layout" in source.options:
+        layout = require_choice(
+            "layout", source.options["layout"], ("table", "captions", "classes")
+        )
+    elif source.classes and not source.columns:
+        layout = "classes"
+    elif metadata_tables(source.images):
+        layout = "table"
+    else:
+        layout = "captions" if _has_caption_files(source.images) else "classes"
+    if layout == "captions":
+        return _CAPTION_FILES, source
+    if layout == "classes":
+        return _CLASS_FOLDERS, source
+    tables = metadata_tables(source.images)
+    if len(tables) != 1:
+        raise DataError(
+            f"{source.images} must hold one metadata table, such as metadata.csv, but holds "
+            f"{len(tables)}. Or name the table under `files`, with its own `format`."
+        )
+    reader = load_reader(_TABLES[tables[0].suffix[1:].lower()], str(tables[0]))
+    return reader, replace(source, files=tuple(tables))
+
+
 def _has_caption_files(top: Path) -> bool:
-    """Judged by the first folder with images, so that opening a tree of classes stays quick."""
+    """Checks only the first folder with images, so that large class folders open quickly."""
     first = min((name for name, folder in survey_tree(top).items() if folder.count), default="")
     return any(image and text for image, text in _pairs_in(top, first))
 
@@ -58,7 +91,8 @@ def _read_caption_files(source: SourceFiles) -> Iterator[pa.RecordBatch]:
         images, captions = zip(*chunk, strict=True)
         yield pa.record_batch({"image": pa.array(images), "caption": pa.array(captions)})
     if unpaired:
-        where, names = printable(source.images), printable(abridge(unpaired))
+        where = printable(source.images)
+        names = printable(abridge(unpaired))
         _log.warning("%s: no image or no caption, and so no record, for %s.", where, names)
 
 
@@ -76,7 +110,7 @@ def _pairs(top: Path) -> Iterator[_Pair]:
 def _pairs_in(top: Path, folder: str) -> Iterator[_Pair]:
     _, images = list_folder(top / folder)
     prefix = f"{folder}/" if folder else ""
-    with os.scandir(top / folder) as entries:  # Reading a pipe would never end.
+    with os.scandir(top / folder) as entries:  # Skip pipes, which would block when read.
         names = sorted(entry.name for entry in entries if entry.is_file() or entry.is_symlink())
     texts = {n[:-4]: prefix + n for n in names if n[-4:].lower() == ".txt" and n[0] != "."}
     stems = [image.rpartition(".")[0] for image in images]
@@ -87,15 +121,19 @@ def _pairs_in(top: Path, folder: str) -> Iterator[_Pair]:
 
 
 def _digest_caption_files(source: SourceFiles) -> str:
-    """A digest of names and captions. Editing a file leaves its folder's stamp as it was, so each
-    caption file is looked at; they are read again only if one has changed."""
+    """A digest of the images' names and their captions.
+
+    Editing a file does not change its folder's modification time, so every caption file is checked
+    with `stat`. Their contents are read again only if one of them has changed.
+    """
 
     def digest(*, of_content: bool) -> str:
         total = hashlib.blake2b(digest_size=16)
         for image, text in _pairs(source.images):
             if image:
-                look = Path.read_bytes if of_content else stamp
-                total.update(repr((image, text and look(source.images / text))).encode())
+                inspect = Path.read_bytes if of_content else stamp
+                caption = inspect(source.images / text) if text else None
+                total.update(repr((image, caption)).encode())
         return total.hexdigest()
 
     try:
@@ -124,22 +162,24 @@ def _read_class_folders(source: SourceFiles) -> Iterator[pa.RecordBatch]:
         ids += [class_id] * len(images)
         if len(paths) >= _CHUNK:
             yield labelled_rows(pa.array(paths, pa.string()), ids, source.classes)
-            paths, ids = [], []
+            paths = []
+            ids = []
     yield labelled_rows(pa.array(paths, pa.string()), ids, source.classes)
 
 
 def _image_folders(source: SourceFiles) -> list[tuple[int, str, Folder]]:
-    """The folders that hold images, with their class ids, in the order of the rows."""
+    """The class id, path and listing of each folder that holds images, in row order."""
     assert source.classes is not None
-    ids, tree = source.classes.ids(), survey_tree(source.images)
-    filled = {name: name.partition("/")[0] for name in tree if name and tree[name].count}
-    unlisted = sorted(set(filled.values()) - ids.keys())
+    ids = source.classes.ids()
+    tree = survey_tree(source.images)
+    labels = {name: name.partition("/")[0] for name in tree if name and tree[name].count}
+    unlisted = sorted(set(labels.values()) - ids.keys())
     if unlisted and not source.options.get("skip_unlisted"):
         raise DataError(
             f"{source.images} holds images in {abridge(unlisted)}, which `classes` does not list. "
             "List them, or leave them out with `options: {skip_unlisted: true}`."
         )
-    order = sorted((ids[label], name) for name, label in filled.items() if label in ids)
+    order = sorted((ids[label], name) for name, label in labels.items() if label in ids)
     if not order:
         loose = f", only {tree[''].count:,} beside them" if tree[""].count else ""
         raise DataError(
@@ -151,44 +191,16 @@ def _image_folders(source: SourceFiles) -> list[tuple[int, str, Folder]]:
 
 
 def _classes(source: SourceFiles) -> Classes:
-    """An empty folder counts, so that a split without some class keeps the others' ids."""
+    """One class for each subfolder. Empty ones count, so that ids agree between splits."""
     return Classes.named(list_folder(source.images)[0])
 
 
 def _digest_class_folders(source: SourceFiles) -> str:
-    return digest_names([f"{n} {name} {held.digest}" for n, name, held in _image_folders(source)])
+    folders = _image_folders(source)
+    return digest_names([f"{n} {name} {folder.digest}" for n, name, folder in folders])
 
 
 _CLASS_FOLDERS = Reader(_read_class_folders, find_classes=_classes, digest=_digest_class_folders)
-
-
-def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
-    if "layout" in source.options:
-        layout = require_choice(
-            "layout", source.options["layout"], ("table", "captions", "classes")
-        )
-    elif source.classes and not source.columns:
-        layout = "classes"
-    elif metadata_tables(source.images):
-        layout = "table"
-    else:
-        layout = "captions" if _has_caption_files(source.images) else "classes"
-    if layout != "table":
-        return _CAPTION_FILES if layout == "captions" else _CLASS_FOLDERS, source
-    if len(tables := metadata_tables(source.images)) != 1:
-        raise DataError(
-            f"{source.images} must hold one metadata table, such as metadata.csv, but holds "
-            f"{len(tables)}. Or name the table under `files`, with its own `format`."
-        )
-    reader = load_reader(_TABLES[tables[0].suffix[1:].lower()], str(tables[0]))
-    return reader, replace(source, files=tuple(tables))
-
-
-def metadata_tables(folder: Path) -> list[Path]:
-    # Asked for by name, since listing a folder of a million images takes a second.
-    names = (f"metadata.{suffix}" for suffix in _TABLES)
-    spelled = (folder / spell(n) for n in names for spell in (str.upper, str.capitalize, str.lower))
-    return [*{path.name.lower(): path for path in spelled if path.is_file()}.values()]
 
 
 FOLDER = replace(_CLASS_FOLDERS, choose=_choose)

@@ -43,12 +43,13 @@ def read_imagenet16(source: SourceFiles) -> Iterator[pa.RecordBatch]:
         pixels, labels = read_batch(path, 16, ("labels",), _LABELS)
         _compare_checksum(path)
         if count < len(_LABELS):
-            pixels, labels = pixels[labels <= count], labels[labels <= count]
+            is_kept = labels <= count
+            pixels, labels = pixels[is_kept], labels[is_kept]
         yield labelled_rows(pixel_array(pixels), labels - 1, source.classes)
 
 
 def _compare_checksum(path: Path) -> None:
-    """Only warns, since people cut these files down on purpose."""
+    """Warn if the file differs from the published one. No error: people do trim these files."""
     if path.name in PUBLISHED_MD5:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
@@ -68,16 +69,20 @@ def _class_count(source: SourceFiles) -> int:
 
 
 def _classes(source: SourceFiles) -> Classes:
-    """The pickles hold no names, and their order is not that of the sorted WordNet ids."""
+    """The names in map_clsloc.txt, or else the label numbers.
+
+    The pickles hold no names. ImageNet's usual list does not fit, since the order differs.
+    """
     labels = tuple(map(str, _LABELS[: _class_count(source)]))
     path = source.files[0].with_name("map_clsloc.txt")
     if not path.exists():
         return Classes.named(labels)
     lines = [line.split(maxsplit=2) for line in read_lines(path)]
     names = {line[1]: line[2].strip().replace("_", " ") for line in lines if len(line) == 3}
-    if lacking := [label for label in labels if label not in names]:
+    missing = [label for label in labels if label not in names]
+    if missing:
         raise DataError(
-            f"{path} has no line for the label {lacking[0]}. Each must hold a WordNet id, "
+            f"{path} has no line for the label {missing[0]}. Each must hold a WordNet id, "
             "a label and a name. Download it again, or remove it."
         )
     return Classes(labels, tuple(names[label] for label in labels))

@@ -34,24 +34,28 @@ class _Image(msgspec.Struct):
 
 
 def read_karpathy(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    """The images of `split`, which may join several, as in "train+restval"."""
     assert source.split is not None
     wanted = {_normalized(split) for split in source.split.split("+")}
     seen: set[str] = set()
 
     def rows(path: Path) -> Iterator[dict[str, Any]]:
         for image in _images(path, source.encoding):
-            seen.add(split := _normalized(image.split))
+            split = _normalized(image.split)
+            seen.add(split)
             if split in wanted:
                 yield _row(image)
 
     yield from index_rows(cells_of(((p, rows(p)) for p in source.files), source.columns), source)
-    if absent := sorted(wanted - seen):
+    absent = sorted(wanted - seen)
+    if absent:
         raise DataError(
             f'no image of {source.files[0]} is in the split "{absent[0]}". '
             + (suggest(absent[0], seen) or "Check the entry's `files`.")
         )
-    if strange := sorted(seen - wanted - _USUAL_SPLITS):  # Perhaps mistyped.
-        _log.warning("Left out: the images of %r in the splits %r.", source.files[0].name, strange)
+    unusual = sorted(seen - wanted - _USUAL_SPLITS)  # These may be typing errors in the file.
+    if unusual:
+        _log.warning("Left out: the images of %r in the splits %r.", source.files[0].name, unusual)
 
 
 def _images(path: Path, encoding: str | None) -> Iterator[_Image]:
@@ -65,7 +69,7 @@ def _row(image: _Image) -> dict[str, Any]:
         "image": f"{image.filepath}/{image.filename}" if image.filepath else image.filename,
         "caption": [sentence.raw for sentence in image.sentences],
     }
-    # COCO's own id is the one that its reference captions use.
+    # Prefer `cocoid`, since COCO's reference captions identify images by it.
     image_id = image.imgid if image.cocoid is None else image.cocoid
     return row if image_id is None else row | {"image_id": image_id}
 

@@ -13,6 +13,7 @@ from catalog.formats.pickles import read_pickle
 
 
 def labelled_rows(images: pa.Array, ids: ArrayLike, classes: Classes | None) -> pa.RecordBatch:
+    """Rows with the columns `image`, `class_id` and `class_name`."""
     assert classes is not None
     class_id = pa.array(np.asarray(ids, np.int64))
     class_name = pa.array(classes.names, pa.string()).take(class_id)
@@ -28,7 +29,8 @@ def checked_labels(labels: Any, count: int, allowed: range, path: Path) -> NDArr
             f"{path} does not hold one whole number as the label of each of its {count:,} images. "
             "Download it again."
         )
-    if outside := [value for value in values if value not in allowed]:
+    outside = [value for value in values if value not in allowed]
+    if outside:
         raise DataError(
             f"{path} has the label {outside[0]!s:.20}, but its classes run from {allowed.start} to "
             f"{allowed.stop - 1}. Check that the file and the class names belong together."
@@ -39,7 +41,11 @@ def checked_labels(labels: Any, count: int, allowed: range, path: Path) -> NDArr
 def read_batch(
     path: Path, side: int, label_keys: tuple[str, ...], allowed: range
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """Its `[N, 3, side, side]` pixels, and the labels under the first of `label_keys` it has."""
+    """Read a CIFAR-style pickle.
+
+    Returns:
+        Its `[N, 3, side, side]` pixels, and the labels under the first of `label_keys` that it has.
+    """
     batch = read_pickle(path)
     key = next((key for key in label_keys if key in batch), None)
     if key is None or "data" not in batch:
@@ -47,7 +53,8 @@ def read_batch(
             f'{path} needs the keys "data" and "{label_keys[0]}", but has {[*batch]!r:.200}. '
             "Check the entry's `files` and `format`."
         )
-    data, length = batch["data"], 3 * side * side
+    data = batch["data"]
+    length = 3 * side * side
     if not isinstance(data, np.ndarray) or (data.dtype, data.shape[1:]) != (np.uint8, (length,)):
         raise DataError(
             f'"data" in {path} is not a uint8 array of {length} values an image, as {side}x{side} '

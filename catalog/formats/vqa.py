@@ -53,31 +53,33 @@ class _Join:
         self._types: dict[int | str, str] = {}
         self._asked: set[int | str] = set()
         self._is_annotated = False
-        # COCO's file names begin with their folder's name until 2015, and no longer in 2017.
+        # In COCO 2014 and 2015, val2014/ holds COCO_val2014_000000000042.jpg. 2017 has no prefix.
         is_old = re.fullmatch(r"(train|val|test)201[45]", source.images.name)
         usual = f"COCO_{source.images.name}_" if is_old else ""
         self._prefix = source.options.get("image_prefix", usual)
 
     def files(self) -> Iterator[tuple[Path, Iterator[dict[str, Any]]]]:
+        """Each file of questions, with its rows. Consume the rows before taking the next file."""
         with_questions = [path for path in self._source.files if self._collect_answers(path)]
         self._is_annotated = bool(self._answers)
         for path in with_questions:
             yield path, self._rows(path)
-        for question_id, (path, _) in self._answers.items():
+        if self._answers:  # `_rows` removes each annotation that it uses.
+            question_id, (path, _) = next(iter(self._answers.items()))
             raise DataError(
                 f"{path} answers the question {question_id!r:.80}, which no file asks. "
                 "List the questions and the annotations of the same split under `files`."
             )
 
     def _collect_answers(self, path: Path) -> bool:
-        """Whether the file holds questions instead."""
+        """Store the file's annotations. Returns True if it holds questions instead."""
         for number, (key, item) in enumerate(self._items(path), 1):
             if key == "questions":
                 return True
             annotation = typed_item(item, _Annotation, f"{path}, item {number}", _REMEDY)
             if annotation.question_id in self._answers:
                 raise _repeated(path, annotation.question_id)
-            # Millions of answers are a few thousand words.
+            # Interning saves memory: the millions of answers are a few thousand distinct strings.
             answers = tuple(sys.intern(each.answer) for each in annotation.answers)
             self._answers[annotation.question_id] = path, answers
             if annotation.answer_type:
@@ -90,8 +92,8 @@ class _Join:
             if asked.question_id in self._asked:
                 raise _repeated(path, asked.question_id)
             self._asked.add(asked.question_id)
-            kind = self._types.pop(asked.question_id, None)
-            optional = {"choices": asked.choices, "answer_type": kind}
+            answer_type = self._types.pop(asked.question_id, None)
+            optional = {"choices": asked.choices, "answer_type": answer_type}
             yield {
                 "image": f"{self._prefix}{asked.image_id:012}.jpg",
                 "image_id": asked.image_id,
@@ -111,6 +113,7 @@ class _Join:
         return asked.direct_answers
 
     def _items(self, path: Path) -> Iterator[tuple[str, Any]]:
+        """Each item and the key that holds it. A-OKVQA has a bare list, of "questions"."""
         with open_text(path, self._source.encoding) as file:
             items = JsonItems(file, path)
             if items.is_list():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from catalog.commands.entry_text import entry_as_yaml
+from catalog.commands.entry_text import append_entry, entry_as_yaml, require_free
 from catalog.core.errors import CatalogError, ConfigError
 from catalog.core.progress import printable
 from catalog.core.validation import require_choice
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from catalog.records.sequence import Records
 
 _log = logging.getLogger("catalog")
-_SHOWN = 3
+_SHOWN = 3  # Records.
 #: The flag that sets each key of `source`, for errors whose remedy is to set that key.
 _FLAGS = {
     "columns": "--column FIELD=NAME",
@@ -44,24 +44,27 @@ def add(
     quote: Annotated[str | None, Option(help="Of a CSV file; '' if quotes are text.")] = None,
 ) -> None:
     """Work out the format and columns of PATH, show its first records, and print its entry."""
+    # Imported here, since it loads pyarrow and the other commands must start quickly.
     from catalog.commands.add.proposal import Hints, propose
-    from catalog.commands.entry_text import append_entry, require_free
 
     if name in names():
         raise ConfigError(f'There is already a dataset "{name}". Choose another name.')
     if to:
-        require_free(to := to.expanduser(), name)
-    csv_options = {"separator": separator and separator.replace("\\t", "\t"), "quote": quote}
+        to = to.expanduser()
+        require_free(to, name)
+    if separator:
+        separator = separator.replace("\\t", "\t")
+    csv_options = {"separator": separator, "quote": quote}
     hints = Hints(
         role=require_choice("role", role, ("train", "eval")),
-        images=images and images.expanduser().resolve(),
-        features=features and features.expanduser().resolve(),
+        images=images.expanduser().resolve() if images else None,
+        features=features.expanduser().resolve() if features else None,
         split=split,
         encoding=encoding,
         columns=dict(map(_field_and_column, column or ())),
-        csv_options={key: mark for key, mark in csv_options.items() if mark is not None},
+        csv_options={key: value for key, value in csv_options.items() if value is not None},
     )
-    # Only the folder is resolved: a linked file, as in Hugging Face's cache, keeps its name.
+    # Do not follow a link to a file: in Hugging Face's cache, the target's name has no suffix.
     path = path.expanduser().absolute()
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     try:
@@ -86,6 +89,7 @@ def _field_and_column(text: str) -> tuple[str, str | None]:
 
 
 def _show(records: Records) -> None:
+    """Print the first records, and warn of anything that would keep them from loading."""
     print(f"{records.name} has {len(records):,} record(s). The first:", file=sys.stderr)
     first = [*records[:_SHOWN]]
     for record in first:
@@ -93,11 +97,12 @@ def _show(records: Records) -> None:
         line = ", ".join(f"{key}={value!r:.200}" for key, value in fields.items())
         print(printable(f"  {line}"), file=sys.stderr)
     if "video_id" in first[0]:
-        needs = "" if "feature_file" in first[0] else "--features, and "
-        _log.warning("To load clips, give %sthe mapper's max_video_len and max_length.", needs)
+        also = "" if "feature_file" in first[0] else "--features, and "
+        _log.warning("To load clips, give %sthe mapper's max_video_len and max_length.", also)
     for key, flag in (("file_name", "--images"), ("feature_file", "--features")):
         # Path.is_file raises for a name that is too long.
-        if absent := [r[key] for r in first if key in r and not os.path.isfile(r[key])]:  # noqa: PTH113
+        absent = [r[key] for r in first if key in r and not os.path.isfile(r[key])]  # noqa: PTH113
+        if absent:
             _log.warning(
                 "There is no file %s. Name its folder with %s.", printable(absent[0]), flag
             )

@@ -1,4 +1,4 @@
-"""Proposes the entry for a path, and proves it by opening the data."""
+"""Proposes the entry for a path, and checks it by opening the data."""
 
 from dataclasses import dataclass, field
 from itertools import chain
@@ -17,12 +17,13 @@ from catalog.records.registry import check_plugins
 from catalog.records.sequence import Records
 from catalog.storage.image_tree import is_image_name
 
+#: The first of these fields that the records have picks the evaluator.
 _EVALUATORS = {"question": "vqa", "captions": "retrieval", "class_id": "classification"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hints:
-    """What the user says, which no guess overrides."""
+    """What the user gave on the command line. No guess overrides it."""
 
     role: str = "eval"
     images: Path | None = None
@@ -30,17 +31,17 @@ class Hints:
     split: str | None = None
     encoding: str | None = None
     columns: dict[str, str | None] = field(default_factory=dict)
-    csv_options: dict[str, str] = field(
-        default_factory=dict
-    )  #: The options `separator` and `quote`.
+    csv_options: dict[str, str] = field(default_factory=dict)  #: `separator` and `quote`.
 
 
 def propose(name: str, path: Path, hints: Hints) -> tuple[dict[str, Any], Records]:
     """The entry's keys, with absolute paths, and its records. Nothing is registered."""
-    layer_of_one(name, {"source": {"format": "csv", "encoding": hints.encoding}})  # Checks both.
+    # Declaring a dummy entry validates the name and the encoding before any file is read.
+    layer_of_one(name, {"source": {"format": "csv", "encoding": hints.encoding}})
     keys: dict[str, Any] = {"source": _source(name, path, hints), "role": hints.role}
     records = _open(name, keys)
-    if evaluator := next((tag for key, tag in _EVALUATORS.items() if key in records[0]), None):
+    evaluator = next((tag for key, tag in _EVALUATORS.items() if key in records[0]), None)
+    if evaluator:
         keys["evaluator"] = evaluator
     if "video_id" in records[0]:
         keys["mapper"] = "video_text"
@@ -49,7 +50,8 @@ def propose(name: str, path: Path, hints: Hints) -> tuple[dict[str, Any], Record
 
 def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
     source, first = recognise(path, hints.split, hints.encoding)
-    if first.is_dir() and (tables := metadata_tables(first)):
+    tables = metadata_tables(first) if first.is_dir() else []
+    if tables:  # Name the table in the entry, so that its columns can be guessed too.
         table, first = recognise(tables[0], None, hints.encoding)
         source = table | {"images": source["images"]}
     head = read_head(source["format"], first, hints.encoding, hints.csv_options)
@@ -76,20 +78,20 @@ def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
 
 
 def _find_images(folder: Path, head: Head) -> Path | None:
-    """The nearest folder that holds one of the first images; failing that, the table's own."""
+    """The nearest folder that holds one of the table's first images, or else `folder`."""
     names = [to_posix(v.strip()) for row in head.rows[:5] for v in row.values() if is_image_name(v)]
     near = ("*/", "*/*/", "../", "../*/")
     for place in chain([folder], chain.from_iterable(sorted(folder.glob(p)) for p in near)):
         try:
             if any((place / name.partition("#")[0]).is_file() for name in names):
                 return place if ".." not in place.parts else place.resolve()
-        except OSError:  # A neighbour that is not ours to look into.
+        except OSError:  # A neighbouring folder that we may not read.
             continue
     return folder if names else None
 
 
 def _class_names(name: str, source: dict[str, Any]) -> list[str]:
-    """All values of the column, which the reader yields when they are taken for captions."""
+    """The distinct values of the `class_name` column, found by reading it as captions."""
     columns = source["columns"] | {"caption": source["columns"]["class_name"], "class_name": None}
     shards = _open(name, {"source": source | {"columns": columns}}).shards
     chunks = (chunk for shard in shards for chunk in shard.column("caption").chunks)

@@ -1,4 +1,4 @@
-"""The `demo` format: drawn data with true labels, the same on every machine."""
+"""The `demo` format: synthetic data with correct labels, the same on every machine."""
 
 from collections.abc import Callable, Iterator
 
@@ -14,7 +14,8 @@ from catalog.formats.demo.tasks import CLASSES, draw_classes, draw_clips, draw_t
 
 __all__ = ["BACKGROUNDS", "COLOURS", "DEMO"]
 
-#: Each row is a function of its id, so splits with different ids share no row.
+#: Each split's drawing function and row ids. A row depends only on its id, so the disjoint ranges
+#: keep training and validation apart.
 _SPLITS: dict[str, tuple[Callable[[Indices], Iterator[pa.RecordBatch]], range]] = {
     "train": (draw_scenes, range(3000)),
     "val": (draw_scenes, range(3000, 3200)),

@@ -1,4 +1,4 @@
-"""Scenes of two coloured shapes, with true captions and questions."""
+"""Demo scenes of two coloured shapes, with captions and questions about them."""
 
 import io
 from collections.abc import Iterator
@@ -32,9 +32,8 @@ OUTLINES = {
     "star": (-90, 10, (1.1, 0.45)),
 }
 
-
 _CANVAS = 192
-#: How the first shape stands to the second, and the second to the first.
+#: For each layout, where the first shape is relative to the second, and the reverse.
 _RELATIONS = {"row": ("to the left of", "to the right of"), "column": ("above", "below")}
 _SENTENCES = (
     "{one} {relation} {other} on a {background} background",
@@ -42,21 +41,19 @@ _SENTENCES = (
     "a {background} picture with {one} {relation} {other}",
     "there is {one} {relation} {other}, and the background is {background}",
 )
-
-
 _PLACES = {"row": ("on the left", "on the right"), "column": ("at the top", "at the bottom")}
-_ANSWERS = 10  # VQA's accuracy expects as many.
+_ANSWERS = 10  # VQA accuracy assumes ten answers to each question.
 
 
 def corners(outline: str) -> NDArray[np.float64]:
-    """`[N, 2]` points around the origin."""
+    """The outline's `[N, 2]` corner points, centred on the origin."""
     start, count, radii = OUTLINES[outline]
     angles = np.radians(start + np.arange(count) * 360 / count)
     return np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.resize(radii, (count, 1))
 
 
 def halved_jpeg(canvas: Image.Image) -> bytes:
-    """Pictures are drawn large and reduced, for smooth edges."""
+    """Encode `canvas` at half its size. Drawing large and reducing gives smooth edges."""
     file = io.BytesIO()
     canvas.reduce(2).save(file, "JPEG", quality=92, subsampling=0)
     return file.getvalue()
@@ -105,14 +102,14 @@ def _choose_scenes(ids: Indices) -> list[_Scene]:
 
 def draw_scenes(ids: Indices) -> Iterator[pa.RecordBatch]:
     """No scene occurs twice, within a split or across them, so each caption has one image."""
-    for some in np.array_split(ids, 10):
-        chosen = _choose_scenes(some)
-        rng = KeyedRng.of_records(SEED, 0, some)
+    for chunk in np.array_split(ids, 10):
+        chosen = _choose_scenes(chunk)
+        rng = KeyedRng.of_records(SEED, 0, chunk)
         wording = rng.fork("captions").uniform(len(_SENTENCES)).tolist()
         placing = rng.fork("pictures").uniform(6).tolist()
         yield pa.record_batch(
             {
-                "image_id": some,
+                "image_id": chunk,
                 "caption": list(map(_Scene.captions, chosen, wording)),
                 "image": list(map(_Scene.picture, chosen, placing)),
             }
@@ -120,7 +117,8 @@ def draw_scenes(ids: Indices) -> Iterator[pa.RecordBatch]:
 
 
 def draw_questions(ids: Indices) -> Iterator[pa.RecordBatch]:
-    scenes, rng = _choose_scenes(ids), KeyedRng.of_records(SEED, 0, ids)
+    scenes = _choose_scenes(ids)
+    rng = KeyedRng.of_records(SEED, 0, ids)
     asked = [*map(_ask, scenes, rng.fork("questions").uniform(3).tolist())]
     yield pa.record_batch(
         {
@@ -134,15 +132,18 @@ def draw_questions(ids: Indices) -> Iterator[pa.RecordBatch]:
 
 
 def _ask(scene: _Scene, draws: list[float]) -> tuple[str, str]:
+    """A question about `scene` and its answer, chosen by three uniform random numbers."""
     topic, which, other = draws
     side = int(which < 0.5)
-    (colour, outline), place = scene.shapes[side], _PLACES[scene.layout][side]
+    colour, outline = scene.shapes[side]
+    place = _PLACES[scene.layout][side]
     absent = [name for name in COLOURS if all(name != own for own, _ in scene.shapes)]
-    sought, is_there = (colour, "yes") if other < 0.5 else (absent[int(which * len(absent))], "no")
+    is_there = other < 0.5
+    sought = colour if is_there else absent[int(which * len(absent))]
     questions = [
         (f"What colour is the shape {place}?", colour),
         (f"Which shape is {place}?", outline),
         ("What colour is the background?", scene.background),
-        (f"Is there {with_article(sought)} shape?", is_there),
+        (f"Is there {with_article(sought)} shape?", "yes" if is_there else "no"),
     ]
     return questions[int(topic * len(questions))]

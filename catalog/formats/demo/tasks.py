@@ -27,10 +27,9 @@ _CLASS_CANVAS = 64
 _KINDS = [*product(("red", "yellow", "green", "blue", "purple"), ("circle", "star"))]
 CLASSES = Classes.named(map(" ".join, _KINDS))
 
-
 DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 _SPEEDS = {"slowly": 0.5, "quickly": 1.0}
-#: A frame marks those of these that it shows; its velocity and its position follow.
+#: A frame's feature vector has a 0 or 1 for each of these, then its velocity and its position.
 MARKS = (*COLOURS, *OUTLINES, *BACKGROUNDS)
 _FRAMES = range(8, 25)
 _NOISE = 0.1
@@ -39,13 +38,12 @@ _CLIP_SENTENCES = (
     "on a {background} background, {shape} is {speed} going {direction}",
 )
 
-
 _THING_CANVAS = 192
 _Points = list[tuple[float, float]]
 
 
 def draw_classes(ids: Indices) -> Iterator[pa.RecordBatch]:
-    """The classes take turns, so any ten consecutive rows hold all of them."""
+    """Labelled 32x32 images. Classes take turns, so any ten consecutive rows hold them all."""
     labels = ids % len(_KINDS)
     draws = KeyedRng.of_records(SEED, 0, ids).fork("classes").uniform(5).tolist()
     pixels = np.stack([*map(_class_picture, labels.tolist(), draws)]).transpose(0, 3, 1, 2)
@@ -64,16 +62,19 @@ def _class_picture(label: int, draws: list[float]) -> NDArray[np.uint8]:
 
 
 def draw_clips(ids: Indices) -> Iterator[pa.RecordBatch]:
-    """No clip occurs twice, within a split or across them."""
+    """Captioned frame features of a moving shape. No clip occurs twice, in any split."""
     clips = [*product(COLOURS, OUTLINES, BACKGROUNDS, DIRECTIONS, _SPEEDS)]
-    rng, width = KeyedRng.of_records(SEED, 0, ids), len(MARKS) + 4
+    rng = KeyedRng.of_records(SEED, 0, ids)
+    width = len(MARKS) + 4
     lengths = _FRAMES.start + rng.fork("frames").integers(len(_FRAMES))[:, 0]
     noises = (2 * rng.fork("noise").uniform(_FRAMES.stop * width) - 1) * _NOISE
-    captions, features = [], []
+    captions = []
+    features = []
     for number, length, noise in zip(
         permute(ids, len(clips), derive(SEED, "clips")), lengths, noises, strict=True
     ):
-        colour, outline, background, direction, speed = clip = clips[number]
+        clip = clips[number]
+        colour, outline, background, direction, speed = clip
         words = {"background": background, "direction": direction, "speed": speed}
         shape = with_article(f"{colour} {outline}")
         captions.append([sentence.format(shape=shape, **words) for sentence in _CLIP_SENTENCES])
@@ -93,7 +94,7 @@ def _arc(x: float, y: float, radius: float, start: int, stop: int) -> _Points:
     return [*zip(x + radius * np.cos(angles), y + radius * np.sin(angles), strict=True)]
 
 
-#: Within the square from -1 to 1: a filled body, and a line that is drawn over it.
+#: Each object's filled polygon and a line that is drawn over it, in coordinates from -1 to 1.
 _THINGS: dict[str, tuple[_Points, _Points]] = {
     "kite": (
         [(0, -1), (0.6, -0.45), (0, 0.5), (-0.6, -0.45)],
@@ -122,10 +123,12 @@ _THING_SENTENCES = (
 
 
 def draw_things(ids: Indices) -> Iterator[pa.RecordBatch]:
+    """Captioned pictures of two everyday objects, whose names suit noun prompts."""
     scenes = [*product(permutations(_THINGS, 2), product(COLOURS, repeat=2), BACKGROUNDS)]
     chosen = permute(ids, len(scenes), derive(SEED, "things"))
     draws = KeyedRng.of_records(SEED, 0, ids).fork("things").uniform(3).tolist()
-    images, captions = [], []
+    images = []
+    captions = []
     for number, (wording, *heights) in zip(chosen, draws, strict=True):
         things, colours, background = scenes[number]
         names = [with_article(" ".join(words)) for words in zip(colours, things, strict=True)]
@@ -140,7 +143,8 @@ def _thing_picture(
     things: tuple[str, ...], colours: tuple[str, ...], background: str, heights: list[float]
 ) -> bytes:
     canvas = Image.new("RGB", (_THING_CANVAS, _THING_CANVAS), BACKGROUNDS[background])
-    pen, ink = ImageDraw.Draw(canvas), "white" if background == "black" else "black"
+    pen = ImageDraw.Draw(canvas)
+    ink = "white" if background == "black" else "black"
     for place, (thing, colour, height) in enumerate(zip(things, colours, heights, strict=True)):
         centre = (0.26 + 0.48 * place, 0.4 + 0.2 * height)
         body, line = ((np.array(part) * 0.21 + centre) * _THING_CANVAS for part in _THINGS[thing])
