@@ -9,6 +9,7 @@ from torchvision.datasets import ImageFolder
 import catalog
 from catalog.storage import image_tree
 from tests.support.classified import write_images
+from tests.support.stored import field
 
 
 def register(folder, name="mine", **source):
@@ -136,3 +137,65 @@ def test_a_name_that_is_not_utf8_is_named(pets):
     (pets / "dog" / os.fsdecode(b"caf\xe9.png")).touch()
     with pytest.raises(catalog.DataError, match=r"dog is not UTF-8.*caf"):
         register(pets)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    photos = write_images(tmp_path / "photos", "a/é 1.v2.png", "b/2.JPG")
+    (photos / "a/é 1.v2.txt").write_bytes("\ufeffone\r\ntwo\r\n".encode())
+    (photos / "b/2.TXT").write_text("007")
+    return photos
+
+
+def test_each_image_has_the_text_beside_it(photos):
+    records = register(photos)
+    assert field(records, "file_name") == [f"{photos}/a/é 1.v2.png", f"{photos}/b/2.JPG"]
+    assert field(records, "captions") == [["one\ntwo"], ["007"]]
+    assert register(photos, options={"lines": True})[0]["captions"] == ["one", "two"]
+    assert not hasattr(catalog.metadata("mine"), "thing_classes")
+
+
+@pytest.mark.parametrize("source", [{"options": {"layout": "classes"}}, {"classes": ["a", "b"]}])
+def test_classes_can_be_asked_for(photos, source):
+    assert field(register(photos, **source), "class_name") == ["a", "b"]
+
+
+def test_files_without_a_partner_are_reported(photos, caplog):
+    write_images(photos, "b/3.png")
+    (photos / "b/4.txt").touch()
+    assert len(register(photos)) == 2
+    assert "no record, for b/3.png, b/4.txt" in caplog.text
+
+
+def test_a_copy_keeps_the_fingerprint_and_an_edit_shows(photos, tmp_path):
+    before = register(photos).fingerprint()
+    assert register(shutil.copytree(photos, tmp_path / "copy")).fingerprint() == before
+    (photos / "b/2.TXT").write_text("008")
+    assert register(photos)[1]["captions"] == ["008"]
+    assert register(photos).fingerprint() != before
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_another_encoding_must_be_named(tmp_path, encoding):
+    caption = "café" if encoding == "cp1252" else "tea"
+    (write_images(tmp_path, "1.png") / "1.txt").write_bytes(caption.encode(encoding))
+    with pytest.raises(catalog.DataError, match=r"mine: .*1\.txt.*`encoding`"):
+        register(tmp_path)
+    assert register(tmp_path, encoding=encoding)[0]["captions"] == [caption]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("Metadata.csv", "file_name;text\nb/2.JPG;old\n"),
+        ("metadata.jsonl", '{"file_name": "b/2.JPG", "text": "old"}'),
+    ],
+)
+def test_a_metadata_table_prevails_and_an_edit_of_it_shows(photos, name, text):
+    for caption in ("old", "new"):
+        (photos / name).write_text(text.replace("old", caption))
+        [record] = register(photos)
+        assert (record["file_name"], record["captions"]) == (f"{photos}/b/2.JPG", [caption])
+    (photos / "metadata.tsv").touch()
+    with pytest.raises(catalog.DataError, match="one metadata table"):
+        register(photos)

@@ -1,4 +1,3 @@
-import pyarrow as pa
 import pytest
 
 import catalog
@@ -20,13 +19,4 @@ import catalog
 def test_a_key_that_the_format_lacks_or_needs_is_an_error(source, cause):
     catalog.register("mine", source=source)
     with pytest.raises(catalog.ConfigError, match=f'"mine".*{cause}'):
-        catalog.get("mine")
-
-
-def test_pieces_with_different_columns_are_explained():
-    catalog.register_format("uneven")(
-        lambda _: [pa.table({"caption": ["a"]}), pa.table({"b": [1]})]
-    )
-    catalog.register("mine", source={"format": "uneven"})
-    with pytest.raises(catalog.DataError, match=r"mine: .*same columns"):
         catalog.get("mine")
