@@ -163,7 +163,7 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader
     if isinstance(mapper, BatchMapper):
         mapper.bind(records)
     # Make batches on the CPU if a user's code will see them, or if a process must send them.
-    has_user_code = not (isinstance(mapper, BatchMapper) and mapper.collates_as_it_maps)
+    has_user_code = not isinstance(mapper, BatchMapper) or mapper.overrides_collate
     if processes or (has_user_code and not target.decodes):
         target = CPU
     fetcher = BatchFetcher(

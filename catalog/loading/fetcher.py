@@ -19,7 +19,8 @@ from catalog.loading.sampler import BatchSampler
 from catalog.loading.state import State
 from catalog.loading.transfer import move_tensors
 from catalog.mappers.base import BatchMapper, Mapper, takes_key
-from catalog.mappers.collation import Batch, Sample
+from catalog.mappers.collation import Sample
+from catalog.mappers.layout import Columns, Layout
 from catalog.parallel.retry import retrying
 from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
@@ -92,11 +93,11 @@ class BatchFetcher:
     def make(self, indices: Indices, rng: KeyedRng) -> FetchResult:
         selection, mapper = self.records.select(indices), self.mapper
         if isinstance(mapper, BatchMapper) and mapper.maps_batches:
-            batch = mapper.map_batch(selection, rng, self.target)
-            batch = {"index": torch.from_numpy(indices)} | batch
-            if self.collate and mapper.collates_as_it_maps and not selection.rejected:
-                return FetchResult(batch, [])
-            samples = mapper.split(self._moved(batch), selection)
+            columns = mapper.map_batch(selection, rng, self.target)
+            columns["index"] = torch.from_numpy(indices)
+            if self.collate and not mapper.overrides_collate and not selection.rejected:
+                return FetchResult(mapper.collate_columns(columns, selection), [])
+            samples = mapper.layout.split(self._moved(columns, mapper.layout), selection)
         else:
             samples = self._map_each(selection, rng)
         replaced = []
@@ -105,17 +106,15 @@ class BatchFetcher:
             replaced.append(error)
         return FetchResult(mapper.collate(samples) if self.collate else samples, replaced)
 
-    def _moved(self, batch: Batch) -> Batch:
-        """Moves a batch before it is split, so that each key costs one copy and not one a sample.
+    def _moved(self, columns: Columns, layout: Layout) -> Columns:
+        """Move columns before they are split, so that each costs one copy and not one a sample.
 
-        Tensors with one value for each record stay, since samples hold those as numbers.
+        Tensors with one value for each record stay on the CPU: samples hold those as numbers.
         """
         if self.target.device.type == "cpu":
-            return batch
-        return {
-            key: value if _is_vector(value) else move_tensors(value, self.target.device)
-            for key, value in batch.items()
-        }
+            return columns
+        moving = [key for key in columns if key in layout.ragged or not _is_vector(columns[key])]
+        return columns | {key: move_tensors(columns[key], self.target.device) for key in moving}
 
     def _map_each(self, selection: RecordSelection, rng: KeyedRng) -> list[Sample]:
         samples: list[Sample] = [{} for _ in selection.records]

@@ -9,14 +9,12 @@ import torch
 from catalog.core.errors import DataError
 from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import CPU, Target
-from catalog.mappers.collation import Batch, Sample, collate, rows_of
+from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.layout import Columns, Layout
 from catalog.records.registry import ShardFinder
 from catalog.records.selection import OneRecord, RecordSelection
 from catalog.records.sequence import Records
 from catalog.storage.shard import Record
-
-#: These say where a record is stored. Samples keep them; batches have `index` instead.
-ADDRESS = frozenset({"dataset", "arr_id", "cur_id", "file_name"})
 
 
 class Mapper(ABC):
@@ -34,12 +32,14 @@ class Mapper(ABC):
 class BatchMapper(Mapper):
     """A built-in mapper. It maps whole batches, and a record as the batch of one."""
 
+    layout = Layout()
+
     def __init__(self, *, train: bool = False) -> None:
         self.train = train
         self.finder = ShardFinder()
 
     @abstractmethod
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         """Any tensor may already be on the target's device; the loader moves the others."""
 
     def bind(self, records: Records) -> None:
@@ -47,9 +47,9 @@ class BatchMapper(Mapper):
         self.finder.remember(records.shards)
 
     @property
-    def collates_as_it_maps(self) -> bool:
-        """False if a user's subclass overrides `collate`, which must then see each batch."""
-        return type(self).collate.__module__.startswith("catalog.")
+    def overrides_collate(self) -> bool:
+        """Whether a subclass has its own `collate`, which a loader must then call on samples."""
+        return type(self).collate is not BatchMapper.collate
 
     @property
     def maps_batches(self) -> bool:
@@ -61,23 +61,24 @@ class BatchMapper(Mapper):
             # From torch, which its DataLoader seeds anew for each worker and epoch.
             key = int(torch.randint(2**63 - 1, (), device="cpu")) if self.train else 0
         selection = OneRecord(record, self.finder.find(record))
-        batch = self.map_batch(selection, KeyedRng.of_key(key), CPU)
+        columns = self.map_batch(selection, KeyedRng.of_key(key), CPU)
         selection.raise_if_rejected()
-        return self.split(batch, selection)[0]
-
-    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
-        """Each record, with its part of `batch` added."""
-        parts = rows_of(batch, len(selection))
-        return [record | part for record, part in zip(selection.records, parts, strict=True)]
+        return self.layout.split(columns, selection)[0]
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        return collate(samples, without=ADDRESS)
+        return self._finish_batch(self.layout.collate(samples))
+
+    def collate_columns(self, columns: Columns, selection: RecordSelection) -> Batch:
+        """Return the batch for the output of `map_batch`, without making samples first."""
+        return self._finish_batch(self.layout.collate_columns(columns, selection))
+
+    def _finish_batch(self, batch: Batch) -> Batch:
+        """Override this to add what only a batch has, and the layout cannot express."""
+        return batch
 
 
-def require_field(
-    batch: Batch, key: str, selection: RecordSelection, *, mapper: str, holds: str
-) -> None:
-    if key not in batch:
+def require_field(selection: RecordSelection, key: str, *, mapper: str, holds: str) -> None:
+    if key not in selection.shared_keys():
         raise DataError(
             f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "
             "Name their column under `columns`, or use another mapper."

@@ -1,6 +1,5 @@
 """The `classification` mapper: an image and its class."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,15 @@ import torch
 from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
-from catalog.mappers.base import ADDRESS
-from catalog.mappers.collation import Batch, Sample, collate
 from catalog.mappers.image import ImageMapper
+from catalog.mappers.layout import Columns, Layout
 from catalog.records.selection import RecordSelection
 
 
 class ClassificationMapper(ImageMapper):
     """Works on whole columns, so ready pixels pass through no Python for each image."""
+
+    layout = Layout(left_out=("image_id", "class_name"), reads_fields=False)
 
     def __init__(
         self,
@@ -26,11 +26,8 @@ class ClassificationMapper(ImageMapper):
     ) -> None:
         super().__init__(recipe=recipe, **image_options)
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         class_ids = torch.from_numpy(selection.integers("class_id"))
         pixels = self.images.load(selection, rng, target).pixels
         height, width = (torch.from_numpy(np.full(len(selection), n)) for n in pixels.shape[-2:])
         return {"image": pixels, "class_id": class_ids, "height": height, "width": width}
-
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        return collate(samples, without=ADDRESS | {"image_id", "class_name"})

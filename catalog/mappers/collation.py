@@ -8,30 +8,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from catalog.core.columnar import arange
 from catalog.core.errors import ConfigError
 
 Sample = dict[str, Any]
 Batch = dict[str, Any]
 
 
-def collate(samples: Sequence[Mapping[str, Any]], without: Collection[str] = ()) -> Batch:
-    """Keeps the keys that all samples have. Ids stay a list, since they may be text."""
-    batch = {}
+def collate(samples: Sequence[Mapping[str, Any]]) -> Batch:
+    """Join the values of each key that all samples have."""
+    return {key: join_values(key, values) for key, values in shared_fields(samples).items()}
+
+
+def shared_fields(
+    samples: Sequence[Mapping[str, Any]], without: Collection[str] = ()
+) -> dict[str, list[Any]]:
+    """List the values of each key that all samples have."""
+    fields = {}
     for key in samples[0]:
         if key not in without:
             values = [sample[key] for sample in samples if key in sample]
             if len(values) == len(samples):
-                batch[key] = _join(key, values)
-    return batch
+                fields[key] = values
+    return fields
 
 
-def join_fields(fields: Mapping[str, list[Any]]) -> Batch:
-    """As `collate`, for values that are already listed by key."""
-    return {key: _join(key, values) for key, values in fields.items()}
+def join_values(key: str, values: list[Any]) -> Any:
+    """Stack numbers, arrays and tensors, collate dicts, and leave all else as a list.
 
-
-def _join(key: str, values: list[Any]) -> Any:
+    Image ids always stay a list, since some datasets' ids are text.
+    """
     if key == "image_id":
         return values
     if type(values[0]) in (int, float, bool) and {type(values[0])} == set(map(type, values)):
@@ -66,19 +71,3 @@ def _is_numeric_array(value: object) -> bool:
     return isinstance(value, Tensor) or (
         isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
     )
-
-
-def caption_rows(counts: list[int]) -> Tensor:
-    """For samples with these numbers of captions: each caption's row in the batch."""
-    return torch.from_numpy(arange(len(counts)).repeat(counts))
-
-
-def rows_of(value: Any, count: int) -> list[Any]:
-    """The inverse of collating: each sample's part of `value`."""
-    if isinstance(value, Mapping):
-        columns = {key: rows_of(item, count) for key, item in value.items()}
-        rows = zip(*columns.values(), strict=True) if columns else [()] * count
-        return [dict(zip(columns, row, strict=True)) for row in rows]
-    if isinstance(value, Tensor):
-        return value.tolist() if value.ndim == 1 else list(value.unbind())
-    return list(value)

@@ -11,7 +11,7 @@ from catalog.image.normalize import build_normalize
 from catalog.image.pipeline import RecipePipeline, Target, Transform, TransformPipeline
 from catalog.image.recipes import RecipeChoice, build_recipe
 from catalog.mappers.base import BatchMapper
-from catalog.mappers.collation import Batch
+from catalog.mappers.layout import Columns
 from catalog.records.selection import RecordSelection
 
 
@@ -73,7 +73,7 @@ class ImageMapper(BatchMapper):
     def maps_batches(self) -> bool:
         return super().maps_batches and isinstance(self.images, RecipePipeline)
 
-    def _image_fields(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
+    def _image_fields(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         pixels, sizes = self.images.load(selection, rng, target)
         height, width, keys = map(torch.from_numpy, (*sizes, selection.image_keys()))
         return {"image": pixels, "height": height, "width": width, "image_key": keys}

@@ -1,21 +1,22 @@
 """The `instruction` mapper: an image and a question, as a prompt for a language model."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_flags
 from catalog.image.pipeline import Target
-from catalog.mappers.base import ADDRESS, require_field
-from catalog.mappers.collation import Batch, Sample, collate
+from catalog.mappers.base import require_field
+from catalog.mappers.collation import Batch
 from catalog.mappers.image import ImageMapper
+from catalog.mappers.layout import ROW_COUNTS, Columns, Layout
 from catalog.records.selection import RecordSelection
 from catalog.text.instructions import (
     InstructionPrompts,
@@ -24,11 +25,10 @@ from catalog.text.instructions import (
     answers_in,
     vote,
 )
-from catalog.text.tokenizers import pad, require_hugging_face
+from catalog.text.tokenizers import require_hugging_face
 from catalog.text.validation import validate_text
 
 _IGNORED = -100  # The label that torch's cross entropy passes over.
-_TOKENS = frozenset({"input_ids", "attention_mask", "labels"})
 
 
 class InstructionMapper(ImageMapper):
@@ -82,50 +82,41 @@ class InstructionMapper(ImageMapper):
         )
         if padding_side is None:
             padding_side = self.tokenizer.padding_side if self.train else "left"
-        self._side = require_choice("padding_side", padding_side, ("left", "right"))
+        padded = {"input_ids": self._text.pad_id, "attention_mask": 0}
+        if self.train:
+            padded["labels"] = _IGNORED
+        self.layout = Layout(
+            left_out=("labels",),  # In evaluation too, a record's own must not pass for tokens.
+            listed=("question_id",),  # Some datasets' ids are text.
+            padded=padded,
+            padding_side=require_choice("padding_side", padding_side, ("left", "right")),
+        )
 
     def reply(self, text: str) -> str:
         """The answer in generated text: what follows the last response marker, trimmed."""
         return self._prompts.reply(text)
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
-        batch = _fields(selection.records)
-        require_field(batch, "question", selection, mapper="instruction", holds="a question")
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
+        require_field(selection, "question", mapper="instruction", holds="a question")
+        columns: Columns = {}
         if self.train:
-            batch["instruction"], batch["answer"] = self._examples(selection, rng)
-            rows = self._text.for_training(batch["instruction"], batch["answer"])
+            columns["instruction"], columns["answer"] = self._examples(selection, rng)
+            rows = self._text.for_training(columns["instruction"], columns["answer"])
         else:
-            batch["instruction"] = [*map(self._prompts.write, _questions(selection))]
-            rows = self._text.for_generation(batch["instruction"])
+            columns["instruction"] = [*map(self._prompts.write, _questions(selection))]
+            rows = self._text.for_generation(columns["instruction"])
         for slot, row in enumerate(rows):
             if row.fault:
                 selection.reject(slot, row.fault)
-        if len(selection.indices):
-            batch["instance_id"] = [*map(str, selection.indices.tolist())]
-        return batch | self._image_fields(selection, rng, target) | self._padded(rows)
+        return columns | self._image_fields(selection, rng, target) | self._token_columns(rows)
 
-    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
-        """A sample has no padding. Its labels hide at most the prompt; collation does the rest."""
-        by_record = {k: v for k, v in batch.items() if k not in (*_TOKENS, "instance_id")}
-        samples = super().split(by_record, selection)
-        real = batch["attention_mask"].bool()
-        lengths = real.sum(dim=1).tolist()
-        for key in filter(_TOKENS.__contains__, batch):
-            source = "input_ids" if key == "labels" and not self._ignore_instruction else key
-            for sample, tokens in zip(samples, batch[source][real].split(lengths), strict=True):
-                sample[key] = tokens
-        return samples
-
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        def padded(key: str, fill: int) -> Tensor:
-            rows = [sample[key] for sample in samples]
-            return pad_sequence(rows, batch_first=True, padding_value=fill, padding_side=self._side)
-
-        batch = _fields(samples)
-        batch["input_ids"] = ids = padded("input_ids", self._text.pad_id)
-        batch["attention_mask"] = mask = padded("attention_mask", 0)
+    def _finish_batch(self, batch: Batch) -> Batch:
         if self.train:
-            batch["labels"] = self._hide_unpredictable(padded("labels", _IGNORED), ids, mask)
+            # No text lets a model predict a row's first token or its image token.
+            labels = batch["labels"]
+            labels.scatter_(1, batch["attention_mask"].argmax(dim=1, keepdim=True), _IGNORED)
+            if self._text.image_id is not None:
+                labels.masked_fill_(batch["input_ids"] == self._text.image_id, _IGNORED)
         if "index" in batch:
             batch["instance_id"] = [*map(str, batch["index"].tolist())]
         return batch
@@ -141,30 +132,28 @@ class InstructionMapper(ImageMapper):
             targets.append(answer)
         return prompts, targets
 
-    def _padded(self, rows: list[Row]) -> Batch:
-        ids, real = pad([row.ids for row in rows], self._text.pad_id, side=self._side)
-        input_ids, mask = torch.from_numpy(ids), torch.from_numpy(real.astype(np.int64))
-        if not self.train:
-            return {"input_ids": input_ids, "attention_mask": mask}
-        if self._ignore_instruction:
-            real &= real.cumsum(axis=1) > np.array([row.answer_start for row in rows])[:, None]
-        labels = torch.from_numpy(np.where(real, ids, _IGNORED))
-        labels = self._hide_unpredictable(labels, input_ids, mask)
-        return {"input_ids": input_ids, "attention_mask": mask, "labels": labels}
-
-    def _hide_unpredictable(self, labels: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
-        """No text leads a model to a row's first token or to its image."""
-        labels.scatter_(1, mask.argmax(dim=1, keepdim=True), _IGNORED)
-        if self._text.image_id is not None:
-            labels.masked_fill_(ids == self._text.image_id, _IGNORED)
-        return labels
+    def _token_columns(self, rows: list[Row]) -> Columns:
+        """A sample's labels hide at most the prompt. `_finish_batch` hides the rest."""
+        ids = [row.ids for row in rows]
+        input_ids = _end_to_end(ids)
+        columns = {
+            "input_ids": input_ids,
+            "attention_mask": torch.ones_like(input_ids),
+            ROW_COUNTS: [*map(len, ids)],
+        }
+        if self.train:
+            labels = map(_answer_labels, rows) if self._ignore_instruction else ids
+            columns["labels"] = _end_to_end(labels)
+        return columns
 
 
-def _fields(samples: Sequence[Sample]) -> Batch:
-    batch = collate(samples, without=ADDRESS | _TOKENS)
-    if "question_id" in batch:  # A list, as all ids are, since some datasets' are text.
-        batch["question_id"] = [sample["question_id"] for sample in samples]
-    return batch
+def _answer_labels(row: Row) -> list[int]:
+    answer = row.ids[row.answer_start :]
+    return [_IGNORED] * (len(row.ids) - len(answer)) + answer
+
+
+def _end_to_end(rows: Iterable[list[int]]) -> Tensor:
+    return torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
 
 
 def _questions(selection: RecordSelection) -> list[str]:

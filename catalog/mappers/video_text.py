@@ -14,9 +14,9 @@ from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_count, require_flags
 from catalog.image.memory import empty
 from catalog.image.pipeline import Target
-from catalog.mappers.base import ADDRESS, BatchMapper, require_field
+from catalog.mappers.base import BatchMapper, require_field
 from catalog.mappers.captions import listed_captions
-from catalog.mappers.collation import Batch, Sample, caption_rows, collate
+from catalog.mappers.layout import ROW_COUNTS, Columns, Layout, caption_rows
 from catalog.records.selection import RecordSelection
 from catalog.storage.shard import Record
 from catalog.text.tokenizers import Encoder, Ids, pad, require_hugging_face
@@ -32,10 +32,6 @@ Text = Sequence[str | Ids]
 
 #: (record, the video's number of frames, key) -> `start`, `end` and perhaps `caption_indexes`.
 ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
-
-_STORAGE = ADDRESS | {"feature_file", "features"}
-#: These have a row for each text, with that many axes.
-_BY_TEXT = {"caps": 1, "cmasks": 1, "attention_mask": 2}
 
 
 class VideoCaptionTokenizer:
@@ -76,6 +72,14 @@ class VideoTextMapper(BatchMapper):
         clips: Chooses frames and captions, in place of the record's `start` and `end`.
     """
 
+    layout = Layout(
+        left_out=("feature_file", "features"),
+        # Lists whatever their values, so that no key's type depends on the batch.
+        listed=("video_id", *FIELDS),
+        per_caption={"caps": 1, "cmasks": 1, "attention_mask": 2},
+        squeezes=True,
+    )
+
     def __init__(
         self,
         *,
@@ -97,41 +101,24 @@ class VideoTextMapper(BatchMapper):
         self.tokenizer = require_hugging_face(tokenizer, "video_text", use_fast=use_fast)
         self._text = VideoCaptionTokenizer(self.tokenizer, width)
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
-        batch = _fields(selection.records)
-        require_field(batch, "captions", selection, mapper="video_text", holds="captions")
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
+        require_field(selection, "captions", mapper="video_text", holds="captions")
         vfeats, vmasks, texts = self._read(selection, rng, target)
         caps, cmasks = map(torch.from_numpy, self._text([*chain.from_iterable(texts)]))
-        owners = caption_rows([*map(len, texts)])
-        if self._mask:
-            masks = attention_masks(vmasks[owners], cmasks, self._mask, device=target.device)
-            batch["attention_mask"] = masks
-        return batch | {
+        counts = [*map(len, texts)]
+        columns = {
             "vfeats": vfeats,
             "vmasks": vmasks,
             "caps": caps,
             "cmasks": cmasks,
-            "caption_rows": owners,
             "image_key": torch.from_numpy(selection.image_keys()),
+            ROW_COUNTS: counts,
         }
-
-    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
-        """A sample with exactly one text has no axis for its texts."""
-        by_video = {k: v for k, v in batch.items() if k not in (*_BY_TEXT, "caption_rows")}
-        samples = super().split(by_video, selection)
-        counts = batch["caption_rows"].bincount(minlength=len(samples)).tolist()
-        for key in filter(batch.__contains__, _BY_TEXT):
-            for sample, rows in zip(samples, batch[key].split(counts), strict=True):
-                sample[key] = rows.squeeze(0)
-        return samples
-
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        batch = _fields(samples)
-        for key in filter(samples[0].__contains__, _BY_TEXT):
-            shape = samples[0][key].shape[-_BY_TEXT[key] :]
-            batch[key] = torch.cat([sample[key].reshape(-1, *shape) for sample in samples])
-        batch["caption_rows"] = caption_rows([len(torch.atleast_2d(s["caps"])) for s in samples])
-        return batch
+        if self._mask:
+            columns["attention_mask"] = attention_masks(
+                vmasks[caption_rows(counts)], cmasks, self._mask, device=target.device
+            )
+        return columns
 
     def _read(
         self, selection: RecordSelection, rng: KeyedRng, target: Target
@@ -210,10 +197,3 @@ def _texts(captions: Sequence[Any], clips: Clips) -> list[Text]:
     if (last := max(clips.caption_indexes, default=-1)) >= len(parts):
         raise ValueError(f"its caption {last} is wanted, but it has only {len(parts)}")
     return [[parts[index] for index in clips.caption_indexes]]
-
-
-def _fields(samples: Sequence[Sample]) -> Batch:
-    # Lists whatever their values, so that no key's type depends on the batch.
-    listed = [k for k in ("video_id", *FIELDS) if all(k in sample for sample in samples)]
-    batch = collate(samples, without={*_STORAGE, *_BY_TEXT, *listed})
-    return batch | {key: [sample[key] for sample in samples] for key in listed}

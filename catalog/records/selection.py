@@ -67,11 +67,14 @@ class RecordSelection:
             lambda rows: rows.field(key) if key in rows.keys else [None] * len(rows)
         )
 
+    def shared_keys(self) -> list[str]:
+        """Return the keys that all records have, in the first record's order."""
+        first, *others = (rows.keys for _, rows in sorted(self.parts, key=lambda part: part[0][0]))
+        return [key for key in first if all(key in keys for keys in others)] if others else [*first]
+
     def fields(self, without: Collection[str] = ()) -> dict[str, list[Any]]:
         """The values of each key that all records have."""
-        first, *others = (rows.keys for _, rows in sorted(self.parts, key=lambda part: part[0][0]))
-        keys = (key for key in first if key not in without and all(key in own for own in others))
-        return {key: self.field(key) for key in keys}
+        return {key: self.field(key) for key in self.shared_keys() if key not in without}
 
     def integers(self, field: str) -> Indices:
         """One field of all records, which must be whole numbers."""
@@ -207,8 +210,8 @@ class OneRecord(RecordSelection):
     def field(self, key: str) -> list[Any]:
         return [self.records[0].get(key)]
 
-    def fields(self, without: Collection[str] = ()) -> dict[str, list[Any]]:
-        return {key: [value] for key, value in self.records[0].items() if key not in without}
+    def shared_keys(self) -> list[str]:
+        return list(self.records[0])
 
     def integers(self, field: str) -> Indices:
         if not isinstance(value := self.records[0].get(field), int | np.integer):

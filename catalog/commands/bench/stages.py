@@ -58,7 +58,7 @@ def stage_seconds(
                 # Images that are already there leave only the rest of the mapper to be timed.
                 mapper = copy.copy(mapper)
                 mapper.images = cast(RecipePipeline, SimpleNamespace(load=lambda *_: images))
-            rest = partial(mapper.map_batch, selection, rng, CPU)
+            rest = lambda: mapper.collate_columns(mapper.map_batch(selection, rng, CPU), selection)  # noqa: E731
             stages["tokenise and the rest"] = seconds_of(rest)
     return {stage: max(seconds, 0) / count for stage, seconds in stages.items()}
 

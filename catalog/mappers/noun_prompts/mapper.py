@@ -9,10 +9,9 @@ from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_count, require_flags
 from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
-from catalog.mappers.base import ADDRESS
 from catalog.mappers.captions import CaptionReader, labels
-from catalog.mappers.collation import Batch, Sample, collate, join_fields
 from catalog.mappers.image import ImageMapper
+from catalog.mappers.layout import Columns, Layout
 from catalog.mappers.noun_prompts.entities import VocabularyChoice, load_vocabulary
 from catalog.mappers.noun_prompts.nouns import WORD_TYPES, NounCache, Tagger, draw_prompts
 from catalog.mappers.noun_prompts.pairing import CrossImages
@@ -22,7 +21,7 @@ from catalog.text.clip import ClipTokenizer
 from catalog.text.templates import template_set
 
 #: Columns that the mapper turns into other keys. Samples keep them; batches do not.
-_CONSUMED = ADDRESS | {"label", "entity", "pairindex", "pairentity"}
+_CONSUMED = ("label", "entity", "pairindex", "pairentity")
 _NOUN_KEYS = ("nouns", "noun_positions")
 _TOKEN_KEYS = ("question", "question_mask", "answer", "answer_mask")
 _ENTITY_KEYS = (*_TOKEN_KEYS, "raw_question", "raw_answer")
@@ -88,6 +87,7 @@ class NounPromptsMapper(ImageMapper):
         self._nouns = NounCache(Tagger(), kind) if tags else None
         pairs = self.train and cross_image
         self._cross = CrossImages(self._vocabulary, open_records) if pairs else None
+        self.layout = Layout(left_out=_CONSUMED, absent=self._absent_keys())
 
     def bind(self, records: Records) -> None:
         """Tags and indexes `records`, as far as the options need it and the cache lacks it."""
@@ -97,32 +97,23 @@ class NounPromptsMapper(ImageMapper):
         if self._nouns:
             self._nouns = self._nouns.filled_with(records)
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Batch:
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         captions = self._captions.choose(selection, rng.fork("caption") if self.train else None)
-        batch = join_fields(selection.fields(without=_CONSUMED))
-        batch |= self._image_fields(selection, rng, target) | {
+        columns = self._image_fields(selection, rng, target) | {
             "captions": [[caption] for caption in captions],
             "raw_caption": captions,
             "target": labels(selection),
         }
         if not self.train:
-            return batch | self._captions.tokens("caption", captions, selection)
-        batch |= self._prompts(selection, captions, rng.fork("prompts"))
+            return columns | self._captions.tokens("caption", captions, selection)
+        columns |= self._prompts(selection, captions, rng.fork("prompts"))
         if self._use_entity:
-            batch |= self._masked(selection, captions, rng.fork("answer"))
+            columns |= self._masked(selection, captions, rng.fork("answer"))
         if self._cross:
-            batch |= self._crossed(self._cross, selection, captions, rng.fork("cross"), target)
-        return batch | self._absent()
+            columns |= self._crossed(self._cross, selection, captions, rng.fork("cross"), target)
+        return columns
 
-    def split(self, batch: Batch, selection: RecordSelection) -> list[Sample]:
-        samples = super().split({k: v for k, v in batch.items() if v is not None}, selection)
-        as_strings = self.train and self._use_entity and self._use_distilbert
-        return [s | dict.fromkeys(_TOKEN_KEYS) for s in samples] if as_strings else samples
-
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        return collate(samples, without=_CONSUMED) | self._absent()
-
-    def _absent(self) -> dict[str, None]:
+    def _absent_keys(self) -> list[str]:
         """A training batch has every key, with None for what the options leave out."""
         is_absent = {
             _NOUN_KEYS: not self._nouns,
@@ -130,27 +121,31 @@ class NounPromptsMapper(ImageMapper):
             _ENTITY_KEYS: not self._use_entity,
             _CROSS_KEYS: not self._cross,
         }
-        return {key: None for keys in is_absent if self.train and is_absent[keys] for key in keys}
+        return [key for keys in is_absent if self.train and is_absent[keys] for key in keys]
 
-    def _prompts(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Batch:
-        batch: Batch = {"prompts": [[caption] for caption in captions]}
+    def _prompts(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Columns:
+        columns: Columns = {"prompts": [[caption] for caption in captions]}
         if self._nouns:
             nouns, positions = map(list, zip(*self._nouns.nouns(captions), strict=True))
             prompts = draw_prompts(captions, nouns, self._templates, self._count, rng)
-            batch = {"nouns": nouns, "noun_positions": positions, "prompts": prompts}
-        texts = [*chain.from_iterable(batch["prompts"])]
+            columns = {"nouns": nouns, "noun_positions": positions, "prompts": prompts}
+        texts = [*chain.from_iterable(columns["prompts"])]
         tokens = self._captions.tokens("caption", texts, selection)
         if self._count:
             tokens = {key: rows.unflatten(0, (len(captions), -1)) for key, rows in tokens.items()}
-        return batch | tokens
+        return columns | tokens
 
-    def _masked(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Batch:
+    def _masked(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Columns:
         mentions = [self._vocabulary.find(caption) for caption in captions]
         templates = self._answer_templates
         numbers = rng.integers(len(templates))[:, 0].tolist()
         answers = [own.answer(templates[n]) for own, n in zip(mentions, numbers, strict=True)]
         if self._use_distilbert:
-            return {"raw_question": [m.masked("[MASK]") for m in mentions], "raw_answer": answers}
+            return {
+                "raw_question": [own.masked("[MASK]") for own in mentions],
+                "raw_answer": answers,
+                **dict.fromkeys(_TOKEN_KEYS, [None] * len(captions)),
+            }
         return {
             "raw_question": [own.named() for own in mentions],
             "raw_answer": answers,
@@ -167,7 +162,7 @@ class NounPromptsMapper(ImageMapper):
         captions: list[str],
         rng: KeyedRng,
         target: Target,
-    ) -> Batch:
+    ) -> Columns:
         with source.paired(selection, captions, rng) as cross:
             theirs = self._captions.vetted(cross.selection, cross.captions)
             return {
