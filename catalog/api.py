@@ -178,7 +178,7 @@ def _mapper(
     also_valid: Iterable[str] = (),
 ) -> Mapper:
     from catalog.mappers import Mapper
-    from catalog.mappers.base import FunctionMapper
+    from catalog.mappers.base import BatchMapper, FunctionMapper
 
     check_plugins(entry)
     with error_context(entry.name, ConfigError):
@@ -193,6 +193,8 @@ def _mapper(
                 "open_records": Opener(entry.bare()),
             }
             choice = construct(factory, options, context, also_valid)
+            if isinstance(choice, BatchMapper):
+                choice.finder.carry_only(entry)
         elif overrides:
             raise ConfigError(
                 f"{', '.join(overrides)} cannot be applied to a mapper object. "

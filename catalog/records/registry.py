@@ -159,18 +159,32 @@ def _require_registered(name: str) -> None:
 
 
 class ShardFinder:
-    """It pickles with the registry's entries, so that a spawned worker needs no registration."""
+    """Finds the shard that a single record points into, so that a mapper can read its image.
+
+    Its pickle carries entries and opened shards, so a spawned worker needs no registration. Those
+    are the sources of the entry given to `carry_only`, or else of every registered entry.
+    """
 
     def __init__(self) -> None:
         self._shards: dict[str, Sequence[Shard]] = {}
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, Entry] = {}  # Filled only by unpickling.
+        self._carried: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        entries = {name: entry.bare() for name, entry in linked.items()}
-        opened = {name: s for name, entry in linked.items() if (s := opened_shards(entry))}
-        return {"_shards": opened | self._shards, "_entries": entries | self._entries}
+        carried = {name: linked[name] for name in self._carried or linked if name in linked}
+        entries = {name: entry.bare() for name, entry in carried.items()}
+        shards = {name: opened_shards(entry) for name, entry in carried.items()}
+        return vars(self) | {
+            "_shards": {name: own for name, own in shards.items() if own} | self._shards,
+            "_entries": entries | self._entries,
+        }
+
+    def carry_only(self, entry: Entry) -> None:
+        """Limit the pickle to the sources of `entry`, and of those from any earlier call."""
+        self._carried.update(part.name for part in entry.walk() if isinstance(part.data, Source))
 
     def remember(self, shards: Sequence[Shard]) -> None:
+        """Use these shards for their datasets from now on, whatever is registered later."""
         self._shards.update(shards_by_dataset(shards))
 
     def find(self, record: Record) -> Shard | None:

@@ -81,17 +81,21 @@ def test_a_record_may_be_edited_or_made_by_hand(captions, tmp_path):
 
 def test_a_pickled_mapper_needs_no_registration(captions, arrow_dataset, tmp_path):
     other = arrow_dataset(photo_rows(1, first=40), name="other")
-    mapper = catalog.build_mapper(captions)
-    pickled = pickle.dumps(mapper)
+    arrow_dataset(photo_rows(1), name="unrelated")
+    catalog.register("both", concat=[captions, other])
+    mappers = [catalog.build_mapper("both", train=False), ImageTextMapper()]
+    built, by_hand = map(pickle.dumps, mappers)
     records = [catalog.get(captions)[20], catalog.get(other)[0]]
-    (tmp_path / "job").write_bytes(pickle.dumps((pickled, records)))
+    (tmp_path / "job").write_bytes(pickle.dumps(([built, by_hand], records)))
     code = f"""
         import pickle
-        mapper, records = pickle.load(open("{tmp_path}/job", "rb"))
-        print(*(int(pickle.loads(mapper)(record, 1)["image"].sum()) for record in records))
+        mappers, records = pickle.load(open("{tmp_path}/job", "rb"))
+        print(*(int(pickle.loads(m)(r)["image"].sum()) for m in mappers for r in records))
     """
-    assert run_code(code).stdout.split() == [str(int(mapper(r, 1)["image"].sum())) for r in records]
-    assert len(pickled) < 50_000
+    expected = [str(int(m(r)["image"].sum())) for m in mappers for r in records]
+    assert run_code(code).stdout.split() == expected
+    assert (b"unrelated" in built, b"unrelated" in by_hand) == (False, True)
+    assert len(built) < 5000 < len(by_hand) < 50_000
 
 
 @pytest.mark.parametrize(
