@@ -22,20 +22,17 @@ from catalog.formats.tables.indexing import index_rows
 from catalog.formats.tables.text import text_lines
 from catalog.storage.image_tree import SUFFIXES, is_image_name
 
-SEPARATORS = (",", ";", "\t", "|")
-
-
-_SAMPLED = 2000  # Lines, or rows.
+_SEPARATORS = (",", ";", "\t", "|")
+_SAMPLE_ROWS = 2000  # How much of a file is read to find its separator.
+_MAX_TITLE_ROWS = 10
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
+# Quotes and faulty rows are ignored here. The reader reports them later, with their line numbers.
 _SNIFF = """
     SELECT Delimiter FROM sniff_csv(
-        $path, quote = $quote, escape = $quote, comment = '', all_varchar = true, skip = 0,
-        ignore_errors = $lenient, strict_mode = NOT $lenient
+        $path, quote = '', escape = '', comment = '', all_varchar = true, skip = 0,
+        ignore_errors = true, strict_mode = false
     )
 """
-
-
-_MOST_TITLE_ROWS = 10
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -86,62 +83,56 @@ class Delimited:
             )
 
 
-def given_marks(options: Mapping[str, Any]) -> tuple[str | None, str]:
-    """The separator, if a source's options name one, and the quote."""
-    quote, separator = options.get("quote", '"'), options.get("separator")
+def given_or_sniffed(path: Path, encoding: str | None, options: Mapping[str, Any]) -> Delimited:
+    """The file with the separator that `options` names, or else the one that its rows suggest."""
+    files = _possible_readings(path, encoding, options)
+    if len(files) > 1:
+        files = [file for file in files if _has_even_rows(file)] or files
+    return files[0] if len(files) == 1 else _ask_duckdb(files)
+
+
+def _possible_readings(
+    path: Path, encoding: str | None, options: Mapping[str, Any]
+) -> list[Delimited]:
+    """The file once for each separator that `options` allows."""
+    quote = options.get("quote", '"')
+    separator = options.get("separator")
     if len(quote) > 1 or (separator is not None and (len(separator) != 1 or separator == quote)):
         raise ConfigError('`separator` and `quote` are one character each. Write a tab as "\\t".')
     if quote == " " or {"\n", "\r"} & {quote, separator}:
         raise ConfigError("a line break cannot be `separator` or `quote`, nor a space `quote`.")
-    return separator, quote
+    separators = [separator] if separator else _SEPARATORS
+    return [Delimited(path, encoding, one, quote) for one in separators if one != quote]
 
 
-def given_or_sniffed(path: Path, encoding: str | None, options: Mapping[str, Any]) -> Delimited:
-    separator, quote = given_marks(options)
-    return Delimited(path, encoding, separator or _ask_duckdb(path, encoding, quote), quote)
-
-
-def require_unrivalled(file: Delimited) -> None:
-    """Without a header, nothing else would show that a caption's comma was taken for it."""
-    others = (Delimited(file.path, file.encoding, mark, file.quote) for mark in SEPARATORS)
-    marks = [file.separator, file.quote]
-    if rivals := [one.separator for one in others if one.separator not in marks and _is_even(one)]:
-        raise DataError(
-            f"each of {[file.separator, *rivals]} could separate the columns of {file.path}. "
-            'Name the separator, as in `options: {separator: ";"}`.',
-            key="options.separator",
-        )
-
-
-def _is_even(file: Delimited) -> bool:
+def _has_even_rows(file: Delimited) -> bool:
+    """Whether the first rows all have the same number of cells, and more than one."""
     with suppress(DataError):
-        widths = {len(row) for _, row in islice(file.rows(), _SAMPLED)}
+        widths = {len(row) for _, row in islice(file.rows(), _SAMPLE_ROWS)}
         return len(widths) == 1 and widths != {1}
     return False
 
 
-def _below_titles(lines: list[str]) -> str:
-    """A title's punctuation would sway DuckDB, so it starts one line above the first image."""
-    first = next((n for n, line in enumerate(lines) if any(s in line.lower() for s in SUFFIXES)), 0)
-    return "".join(dropwhile(set(SEPARATORS).isdisjoint, lines[max(first - 1, 0) :]))
-
-
-def _ask_duckdb(path: Path, encoding: str | None, quote: str) -> str:
+def _ask_duckdb(files: list[Delimited]) -> Delimited:
+    """The reading whose separator DuckDB finds in a sample, or else the first."""
+    path = files[0].path
     duckdb = import_extra("duckdb", extra="csv", purpose=f"Finding the separator of {path}")
-    head = _below_titles([*filter(str.strip, islice(text_lines(path, encoding), _SAMPLED))])
-    # DuckDB gets a sample in UTF-8, since it downloads an extension for other encodings.
+    lines = islice(text_lines(path, files[0].encoding), _SAMPLE_ROWS)
+    text = _without_title([line for line in lines if line.strip()])
+    separator = None
+    # DuckDB reads a UTF-8 copy, since it would download an extension for other encodings.
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         sample = Path(folder, "sample.csv")
-        sample.write_text(head, encoding="utf-8", errors="replace")
-        # Faulty rows are for the reader to report, with their lines. A quote left open, perhaps
-        # only by the sample's end, makes every separator look wrong.
-        for lenient, mark in ((False, quote), (False, ""), (True, quote), (True, "")):
-            values = {"path": glob.escape(str(sample)), "quote": mark, "lenient": lenient}
-            with suppress(duckdb.Error):
-                [separator] = database.execute(_SNIFF, values).fetchone()
-                if separator in SEPARATORS and separator != quote and separator in head:
-                    return str(separator)
-    return "," if quote != "," else ";"
+        sample.write_text(text, encoding="utf-8", errors="replace")
+        with suppress(duckdb.Error):
+            [separator] = database.execute(_SNIFF, {"path": glob.escape(str(sample))}).fetchone()
+    return next((file for file in files if file.separator == separator), files[0])
+
+
+def _without_title(lines: list[str]) -> str:
+    """The text from one line above the first image name. A title's commas would mislead DuckDB."""
+    first = next((n for n, line in enumerate(lines) if any(s in line.lower() for s in SUFFIXES)), 0)
+    return "".join(dropwhile(set(_SEPARATORS).isdisjoint, lines[max(first - 1, 0) :]))
 
 
 @dataclass(frozen=True)
@@ -159,33 +150,42 @@ def read_csv(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 def _all_cells(source: SourceFiles) -> Iterator[Cells]:
     kind = CLIPS if source.features else None
     for path in source.files:
-        file = _delimited(path, source, kind)
+        file = _choose_separator(path, source, kind)
         if header := _find_header(file, source, kind):
             kind = header.kind
             yield from _cells(file, header)
 
 
-def _delimited(path: Path, source: SourceFiles, kind: Kind | None) -> Delimited:
-    separator, quote = given_marks(source.options)
-    if source.header and not separator:
-        # A header that names the columns proves its separator, where rows only suggest one.
-        headed: dict[int, Delimited] = {}
-        for file in (Delimited(path, source.encoding, s, quote) for s in SEPARATORS if s != quote):
+def _choose_separator(path: Path, source: SourceFiles, kind: Kind | None) -> Delimited:
+    files = _possible_readings(path, source.encoding, source.options)
+    if len(files) == 1:
+        return files[0]
+    if source.header:
+        # The right separator is the one that splits a row into the column names that are needed.
+        by_header_line: dict[int, Delimited] = {}
+        for file in files:
             with suppress(DataError):
-                if header := _find_header(file, source, kind):
-                    headed.setdefault(header.line, file)
-        if headed:
-            return headed[min(headed)]
-    file = given_or_sniffed(path, source.encoding, source.options)
-    if not (source.header or separator):
-        require_unrivalled(file)
-    return file
+                header = _find_header(file, source, kind)
+                if header:
+                    by_header_line.setdefault(header.line, file)
+        if by_header_line:
+            return by_header_line[min(by_header_line)]
+    else:
+        # Without a header, nothing would reveal that a caption's comma was taken for the separator.
+        separators = [file.separator for file in files if _has_even_rows(file)]
+        if len(separators) > 1:
+            raise DataError(
+                f"each of {separators} could separate the columns of {path}. "
+                'Name the separator, as in `options: {separator: ";"}`.',
+                key="options.separator",
+            )
+    return given_or_sniffed(path, source.encoding, source.options)
 
 
 def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _Header | None:
     """The first row that names the columns needed. Those above it are a title."""
     refusals = []
-    most = _MOST_TITLE_ROWS + 1 if source.header else 1
+    most = _MAX_TITLE_ROWS + 1 if source.header else 1
     for line, row in islice(file.rows(), most):
         names = row if source.header else [f"column{n}" for n in range(len(row))]
         while not names[-1].strip():
