@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -217,37 +217,32 @@ def _cells(file: Delimited, header: _Header) -> Iterator[Cells]:
     # Only "a, b" in the header shows that such spaces are not part of the values.
     is_spaced = width > 1 and all(name.startswith(" ") for name in header.names[1:])
     rows = dropwhile(lambda row: row[0] <= header.line, file.rows(skip_spaces=is_spaced))
-    last_rows: list[str] = []
-    while True:
+    following = next(rows, None)
+    while following:
         # One flat list: thousands of kept rows would have the garbage collector running constantly.
         lines: list[int] = []
         cells: list[str] = []
-        for line, row in islice(rows, ROWS):
+        for line, row in chain([following], islice(rows, ROWS - 1)):
             if len(row) != width or row[0] == first:
                 _check(row, header, f"{path}, line {line}")
                 del row[width:]
             lines.append(line)
             cells += row
-        if lines:
-            last_rows = (last_rows + cells[-2 * width :])[-2 * width :]
-        if len(lines) < ROWS and _is_footer(last_rows[width:], last_rows[:width]):
-            raise DataError(
-                f"{path}, line {line}: its last row, {row!r:.120}, looks like a spreadsheet's "
-                "total or footnote, and not like a record. Remove it."
-            )
-        if not lines:
-            return
+        following = next(rows, None)
+        if not following:
+            _refuse_total(cells[-width:], f"{path}, line {lines[-1]}")
         columns = {field: cells[place::width] for field, place in header.places.items()}
         yield Cells(path, "line", lines, header.kind, {**columns})
 
 
-def _is_footer(row: list[str], above: list[str]) -> bool:
-    """Whether it names no image, and is called a total or is a remark with at most numbers."""
-    if not row or any(map(is_image_name, row)):
-        return False
-    if _TOTAL.fullmatch(next(cell.strip() for cell in row if cell.strip())):
-        return True
-    return any(map(is_image_name, above)) and not any(map(str.isalpha, "".join(row[1:])))
+def _refuse_total(row: list[str], where: str) -> None:
+    """Refuse a last row that names no image, and whose first text is a word such as "Total"."""
+    label = next(cell.strip() for cell in row if cell.strip())
+    if _TOTAL.fullmatch(label) and not any(map(is_image_name, row)):
+        raise DataError(
+            f"{where}: its last row, {row!r:.120}, looks like a spreadsheet's total, and not like "
+            "a record. Remove it."
+        )
 
 
 def _check(row: list[str], header: _Header, where: str) -> None:

@@ -96,15 +96,13 @@ def test_a_faulty_row_is_named_and_never_skipped(file, sound_rows, fault, cause)
 
 
 @pytest.mark.parametrize("sound_rows", [1, ROWS_IN_A_CHUNK - 1])
-@pytest.mark.parametrize(
-    "footer", ["Total,,7", "Grand total:,all,7", "Summe,,7", "From our archive,,"]
-)
+@pytest.mark.parametrize("footer", ["Total,,7", "Grand total:,all,7", ",Sum,7"])
 def test_a_spreadsheets_closing_row_is_no_record(file, sound_rows, footer):
-    with pytest.raises(catalog.DataError, match=f"line {sound_rows + 2}: .* total or footnote"):
+    with pytest.raises(catalog.DataError, match=f"line {sound_rows + 2}: .* spreadsheet's total"):
         open_table(file, "image,caption,n\n" + "a.jpg,fine,1\n" * sound_rows + footer + "\n")
 
 
-@pytest.mark.parametrize("last", [("total.jpg", ""), ("0017", "a cat"), ("b.jpg", "Total")])
+@pytest.mark.parametrize("last", [("total.jpg", ""), ("img_0002", "1984"), ("b.jpg", "Total")])
 def test_a_last_record_is_not_taken_for_a_total(file, last):
     assert pairs(open_table(file, as_csv([*TABLE, last]))) == [*ROWS, last]
 
