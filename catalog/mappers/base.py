@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 
@@ -29,6 +30,16 @@ class Mapper(ABC):
         return collate(samples)
 
 
+@dataclass(frozen=True)
+class TokenCounter:
+    """Measures a record's texts as a mapper would tokenize them, but without truncating them."""
+
+    limit: int  #: The most tokens that the mapper keeps of one text.
+    #: Returns each text's number of tokens, special tokens included. Raises ValueError, with the
+    #: reason, for a record that the mapper would reject.
+    measure: Callable[[Record], list[int]]
+
+
 class BatchMapper(Mapper):
     """A built-in mapper. It maps whole batches, and a record as the batch of one."""
 
@@ -45,6 +56,14 @@ class BatchMapper(Mapper):
     def bind(self, records: Records) -> None:
         """A loader calls this once, before its workers start, with the records that it maps."""
         self.finder.remember(records.shards)
+
+    def token_counter(self, *, train: bool) -> TokenCounter | None:
+        """Return a counter for this mapper's texts, or None if it has no text.
+
+        `train` stands in for the mapper's own, since building a training mapper can need more
+        than counting does, such as a tagger.
+        """
+        return None
 
     @property
     def overrides_collate(self) -> bool:

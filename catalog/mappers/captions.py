@@ -1,6 +1,7 @@
 """Reads the records' captions and labels, and rejects the records that it cannot use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain
 from numbers import Integral
 from typing import Any
@@ -11,9 +12,11 @@ from torch import Tensor
 
 from catalog.core.errors import ConfigError, DataError
 from catalog.core.rng import KeyedRng
+from catalog.mappers.base import TokenCounter
 from catalog.records.selection import RecordSelection
+from catalog.storage.shard import Record
 from catalog.text.clip import ClipTokenizer
-from catalog.text.tokenizers import build_tokenizer, public_face
+from catalog.text.tokenizers import Encoder, Tokenizer, build_tokenizer, public_face
 from catalog.text.validation import Scripts, validate_text
 
 _NO_LABEL = -1
@@ -45,6 +48,32 @@ def usable_captions(selection: RecordSelection) -> list[Sequence[str]]:
     return captions
 
 
+def caption_counter(tokenizer: Tokenizer, scripts: Scripts | None = None) -> TokenCounter:
+    """Return a counter for captions that are tokenized one by one."""
+    limit = tokenizer.max_length
+    encode: Callable[[list[str]], Iterable[list[int]]]
+    if isinstance(tokenizer, ClipTokenizer):
+        encode = partial(map, tokenizer.encode)
+        special_tokens = 2  # The start and the end.
+    else:
+        encode = Encoder(tokenizer.original)
+        special_tokens = sum(map(len, encode.frame()))
+    truncates = not isinstance(tokenizer, ClipTokenizer) or tokenizer.truncate
+
+    def measure(record: Record) -> list[int]:
+        captions = record.get("captions", [])
+        for reason in map(scripts.fault_in, captions) if scripts else ():
+            if reason:
+                raise ValueError(reason)
+        lengths = [len(ids) + special_tokens for ids in encode(captions)]
+        longest = max(lengths, default=0)
+        if longest > limit and not truncates:
+            raise ValueError(f"it takes {longest} tokens, more than {limit}, and truncate is off")
+        return lengths
+
+    return TokenCounter(limit, measure)
+
+
 def _no_captions(selection: RecordSelection, slot: int) -> DataError:
     own = selection.records[slot].get("captions")
     return DataError(
@@ -70,6 +99,9 @@ class CaptionReader:
                 raise ConfigError('truncate=False needs the tokenizer "clip". Leave one out.')
             self._text = ClipTokenizer(self._text.max_length, truncate=False)
         self.tokenizer = public_face(self._text)
+
+    def token_counter(self) -> TokenCounter:
+        return caption_counter(self._text, self._scripts)
 
     def choose(self, selection: RecordSelection, rng: KeyedRng | None) -> list[str]:
         """One of each record's captions: a random one, or without `rng` the first."""

@@ -5,8 +5,8 @@ from typing import Any
 
 from catalog.core.rng import KeyedRng
 from catalog.image.pipeline import Target
-from catalog.mappers.base import require_field
-from catalog.mappers.captions import usable_captions
+from catalog.mappers.base import TokenCounter, require_field
+from catalog.mappers.captions import caption_counter, usable_captions
 from catalog.mappers.image import ImageMapper
 from catalog.mappers.layout import ROW_COUNTS, Columns, Layout
 from catalog.records.selection import RecordSelection
@@ -25,6 +25,9 @@ class ImageTextMapper(ImageMapper):
         super().__init__(**image_options)
         self._text = build_tokenizer(tokenizer, max_length)
         self.tokenizer = public_face(self._text)
+
+    def token_counter(self, *, train: bool) -> TokenCounter:
+        return caption_counter(self._text)
 
     def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         require_field(selection, "captions", mapper="image_text", holds="captions")

@@ -1,6 +1,7 @@
 """The `instruction` mapper: an image and a question, as a prompt for a language model."""
 
 import copy
+import sys
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
@@ -13,11 +14,12 @@ from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_flags
 from catalog.image.pipeline import Target
-from catalog.mappers.base import require_field
+from catalog.mappers.base import TokenCounter, require_field
 from catalog.mappers.collation import Batch
 from catalog.mappers.image import ImageMapper
 from catalog.mappers.layout import ROW_COUNTS, Columns, Layout
 from catalog.records.selection import RecordSelection
+from catalog.storage.shard import Record
 from catalog.text.instructions import (
     InstructionPrompts,
     InstructionTokenizer,
@@ -77,9 +79,9 @@ class InstructionMapper(ImageMapper):
             if self.tokenizer is tokenizer:
                 self.tokenizer = copy.deepcopy(tokenizer)
             self.tokenizer.add_tokens([image_token], special_tokens=True)
-        self._text = InstructionTokenizer(
-            self.tokenizer, self._prompts, max_length, add_eos=add_eos and self.train
-        )
+        self._max_length = max_length
+        self._add_eos = add_eos
+        self._text = self._build_tokenizer(max_length, train=self.train)
         if padding_side is None:
             padding_side = self.tokenizer.padding_side if self.train else "left"
         padded = {"input_ids": self._text.pad_id, "attention_mask": 0}
@@ -95,6 +97,30 @@ class InstructionMapper(ImageMapper):
     def reply(self, text: str) -> str:
         """The answer in generated text: what follows the last response marker, trimmed."""
         return self._prompts.reply(text)
+
+    def token_counter(self, *, train: bool) -> TokenCounter:
+        limit = self._max_length
+        truncating = self._build_tokenizer(limit, train=train)
+        unlimited = self._build_tokenizer(sys.maxsize, train=train)
+
+        def encode(record: Record, text: InstructionTokenizer) -> Row:
+            if not train:
+                return text.for_generation([self._prompts.write(record["question"])])[0]
+            # Take the longer prompt, with options, if any epoch can draw it.
+            answers = answers_in(record["answers"])
+            prompt, answer = self._example(record["question"], answers, self._option_prob > 0)
+            return text.for_training([prompt], [answer])[0]
+
+        def measure(record: Record) -> list[int]:
+            if "question" not in record:
+                raise ValueError("it has no question")
+            whole = encode(record, unlimited)
+            row = whole if len(whole.ids) < limit else encode(record, truncating)
+            if row.fault:
+                raise ValueError(row.fault)
+            return [len(whole.ids)]
+
+        return TokenCounter(limit, measure)
 
     def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         require_field(selection, "question", mapper="instruction", holds="a question")
@@ -126,11 +152,20 @@ class InstructionMapper(ImageMapper):
         offers = (rng.fork("options").uniform()[:, 0] < self._option_prob).tolist()
         prompts, targets = [], []
         for slot, question in enumerate(_questions(selection)):
-            answer, options = vote(_answers(selection, slot))
-            offered = options if offers[slot] and len(options) > 1 else ()
-            prompts.append(self._prompts.write(question, offered))
+            prompt, answer = self._example(question, _answers(selection, slot), offers[slot])
+            prompts.append(prompt)
             targets.append(answer)
         return prompts, targets
+
+    def _example(self, question: str, answers: list[str], offers_options: bool) -> tuple[str, str]:
+        """Return the prompt and the answer to train on."""
+        answer, distinct = vote(answers)
+        options = distinct if offers_options and len(distinct) > 1 else ()
+        return self._prompts.write(question, options), answer
+
+    def _build_tokenizer(self, max_length: int, *, train: bool) -> InstructionTokenizer:
+        add_eos = self._add_eos and train
+        return InstructionTokenizer(self.tokenizer, self._prompts, max_length, add_eos=add_eos)
 
     def _token_columns(self, rows: list[Row]) -> Columns:
         """A sample's labels hide at most the prompt. `_finish_batch` hides the rest."""

@@ -1,5 +1,6 @@
 """The `video_text` mapper: a clip's precomputed features and its tokenised captions."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -14,7 +15,7 @@ from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_count, require_flags
 from catalog.image.memory import empty
 from catalog.image.pipeline import Target
-from catalog.mappers.base import BatchMapper, require_field
+from catalog.mappers.base import BatchMapper, TokenCounter, require_field
 from catalog.mappers.captions import listed_captions
 from catalog.mappers.layout import ROW_COUNTS, Columns, Layout, caption_rows
 from catalog.records.selection import RecordSelection
@@ -24,7 +25,7 @@ from catalog.text.validation import validate_text
 from catalog.video.features import FIELDS, Clips, clips_in, copy_clips, features_of, integers
 from catalog.video.masks import KINDS, attention_masks
 
-SPECIAL_TOKENS = 3
+_SPECIAL_TOKENS = 3
 
 #: Captions that are joined into one row. Each is a string, or ids that need no tokenising.
 Text = Sequence[str | Ids]
@@ -43,11 +44,15 @@ class VideoCaptionTokenizer:
                 "as [CLS] video [SEP] text [SEP] [PAD]. Use a tokenizer like BERT's, or set them."
             )
         self._cls, self._sep, self._pad = ids.values()
-        self._width = width
+        self.width = width
         self._encode = Encoder(tokenizer)
 
     def __call__(self, texts: Sequence[Text]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """The ids and their mask, both `[len(texts), width]`."""
+        return pad(self.encode(texts, self.width), self._pad, width=self.width)
+
+    def encode(self, texts: Sequence[Text], width: int = sys.maxsize) -> list[Ids]:
+        """Return each text as [CLS] [SEP] text [SEP], truncated to `width` but not padded."""
         strings = [part for part in chain.from_iterable(texts) if isinstance(part, str)]
         encoded = iter(self._encode(strings))
         rows = []
@@ -55,9 +60,9 @@ class VideoCaptionTokenizer:
             row = [self._cls, self._sep]
             for part in text:
                 row += next(encoded) if isinstance(part, str) else part
-            row[self._width - 1 :] = [self._sep]
+            row[width - 1 :] = [self._sep]
             rows.append(row)
-        return pad(rows, self._pad, width=self._width)
+        return rows
 
 
 class VideoTextMapper(BatchMapper):
@@ -100,6 +105,13 @@ class VideoTextMapper(BatchMapper):
         self._choose = clips
         self.tokenizer = require_hugging_face(tokenizer, "video_text", use_fast=use_fast)
         self._text = VideoCaptionTokenizer(self.tokenizer, width)
+
+    def token_counter(self, *, train: bool) -> TokenCounter:
+        def measure(record: Record) -> list[int]:
+            texts = _texts(record.get("captions", []), clips_in(record))
+            return [*map(len, self._text.encode(texts))]
+
+        return TokenCounter(self._text.width, measure)
 
     def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         require_field(selection, "captions", mapper="video_text", holds="captions")
@@ -180,10 +192,10 @@ def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
             "Set them, as in `mapper: {type: video_text, max_video_len: 32, max_length: 96}`."
         )
     frames = require_count("max_video_len", frames, 1)
-    if require_count("max_length", joint, 1) < frames + SPECIAL_TOKENS:
+    if require_count("max_length", joint, 1) < frames + _SPECIAL_TOKENS:
         raise ConfigError(
-            f"max_length is {joint}, but it counts the {frames} frames and {SPECIAL_TOKENS} "
-            f"special tokens as well as the text. Raise it to at least {frames + SPECIAL_TOKENS}."
+            f"max_length is {joint}, but it counts the {frames} frames and {_SPECIAL_TOKENS} "
+            f"special tokens as well as the text. Raise it to at least {frames + _SPECIAL_TOKENS}."
         )
     return frames, joint - frames
 

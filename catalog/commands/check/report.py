@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from catalog.api import build_mapper
 from catalog.commands.check.contents import FEATURES, IMAGE
-from catalog.commands.check.fields import TokenCounter, ruler_for
 from catalog.commands.check.findings import (
     PHRASES,
     Example,
@@ -34,7 +33,7 @@ from catalog.commands.check.scan import (
 from catalog.config.entry import Entry
 from catalog.core.errors import BadRecordError, CatalogError, DataError, abridge
 from catalog.core.rng import Indices
-from catalog.mappers.base import BatchMapper
+from catalog.mappers.base import BatchMapper, TokenCounter
 from catalog.parallel.distributed import Ranks
 from catalog.records.registry import get, metadata
 from catalog.storage.shard import Record, loose_file
@@ -123,7 +122,9 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
     try:
         with ranks.together():
             if any({"caption", "question"} & shard.columns.keys() for shard in records.shards):
-                checked.ruler = ruler_for(get_mapper(), entry, options.mapper)
+                mapper = get_mapper()
+                if isinstance(mapper, BatchMapper):
+                    checked.ruler = mapper.token_counter(train=entry.role == "train")
     except CatalogError as error:
         if options.mapper:
             raise

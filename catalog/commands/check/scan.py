@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catalog.commands.check.contents import CONTENTS, FEATURES, NOTHING, read_contents
-from catalog.commands.check.fields import FIELDS, FieldReader, Tallies, TokenCounter, stored_id
+from catalog.commands.check.fields import FIELDS, FieldReader, Tallies, stored_id
 from catalog.commands.check.findings import Issue, Reasons
 from catalog.config.entry import Entry
 from catalog.core.progress import progress
 from catalog.core.rng import Indices
+from catalog.mappers.base import TokenCounter
 from catalog.parallel.distributed import Ranks
 from catalog.parallel.threads import prefetch
 from catalog.records.registry import metadata

@@ -9,6 +9,7 @@ from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_count, require_flags
 from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
+from catalog.mappers.base import TokenCounter
 from catalog.mappers.captions import CaptionReader, labels
 from catalog.mappers.image import ImageMapper
 from catalog.mappers.layout import Columns, Layout
@@ -96,6 +97,9 @@ class NounPromptsMapper(ImageMapper):
             self._cross.bind(records)
         if self._nouns:
             self._nouns = self._nouns.filled_with(records)
+
+    def token_counter(self, *, train: bool) -> TokenCounter:
+        return self._captions.token_counter()
 
     def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
         captions = self._captions.choose(selection, rng.fork("caption") if self.train else None)

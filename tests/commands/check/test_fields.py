@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import catalog
+from catalog.mappers import ImageTextMapper
 from tests.support.data import photo_rows
 from tests.support.tasks import npy, question_rows, register_rows, small_tokenizer
 
@@ -38,6 +39,18 @@ def test_a_cut_caption_is_a_note_from_the_first_token_too_many(check, arrow_data
     assert (report["flagged"], report["sound"]) == ({"cut_text": ("note", [1])}, 3)
     assert report["summary"]["texts"]["tokens"]["max"] == 78
     assert check(name, "--mapper", "{max_length: 4}")["flagged"] == {"cut_text": ("note", [0, 1])}
+
+
+def test_tokens_are_counted_under_the_options_that_a_subclass_fixes(check, arrow_dataset):
+    @catalog.register_mapper("short")
+    class Short(ImageTextMapper):
+        def __init__(self, **options):
+            super().__init__(max_length=4, **options)
+
+    report = check(arrow_dataset(captioned("dog dog", "dog dog dog"), mapper={"type": "short"}))
+
+    assert report["flagged"] == {"cut_text": ("note", [1])}
+    assert report["summary"]["texts"]["token_limit"] == 4
 
 
 def test_another_tokenizer_counts_its_own_special_tokens(check, arrow_dataset, tmp_path):
