@@ -1,23 +1,39 @@
 import json
+import time
 
-import numpy as np
 import pytest
-from PIL import Image
 
+from catalog.image import batch
+from catalog.image.pipeline import RecipePipeline
+from catalog.text import ClipTokenizer
 from tests.support.cli import invoke, pack
-from tests.support.data import encoded
+from tests.support.data import encoded, photo
 
 QUICK = "--seconds", 0.02, "--batch-size", 4
 
 
-def test_it_reports_every_figure_and_the_slowest_stage(arrow_dataset):
-    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8))
-    name = arrow_dataset([{"image": encoded(noise, "WEBP"), "caption": "noise"}] * 4)
-    figures = json.loads(invoke("bench", name, *QUICK, "--size", 8, "--json"))
+@pytest.mark.parametrize(
+    ("stage", "owner", "function", "pause"),
+    [
+        ("decode", batch, "decode", 0.01),  # For each image. The others are for a batch of four.
+        ("resize and augment", RecipePipeline, "finish", 0.04),
+        ("tokenise and the rest", ClipTokenizer, "tokenize", 0.04),
+    ],
+)
+def test_a_stage_that_takes_10_ms_a_record_is_the_bottleneck(
+    arrow_dataset, monkeypatch, stage, owner, function, pause
+):
+    name = arrow_dataset([{"image": encoded(photo(0), "PNG"), "caption": "a photo"}] * 4)
+    real = getattr(owner, function)
+    monkeypatch.setattr(owner, function, lambda *args: time.sleep(pause) or real(*args))
+
+    figures = json.loads(invoke("bench", name, *QUICK, "--size", 8, "--workers", 0, "--json"))
+
     assert figures.keys() >= {"cores", "peak_memory_mb", "first_batch_seconds", "wait", "slow_down"}
-    assert figures["images_per_second"] > 0
     assert figures["stage_ms"].keys() >= {"read images", "decode", "resize and augment"}
-    assert figures["stage_ms"][figures["bottleneck"]] == max(figures["stage_ms"].values())
+    assert figures["bottleneck"] == stage
+    assert 7 < figures["stage_ms"][stage] < 30
+    assert 0 < figures["images_per_second"] <= 100
 
 
 @pytest.mark.parametrize("raw", [False, True])
