@@ -6,9 +6,8 @@ import numpy as np
 import torch
 
 from catalog.core.rng import KeyedRng
-from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
-from catalog.mappers.image import ImageMapper
+from catalog.mappers.image import ImageMapper, LoadImages
 from catalog.mappers.layout import Columns, Layout
 from catalog.records.selection import RecordSelection
 
@@ -26,8 +25,10 @@ class ClassificationMapper(ImageMapper):
     ) -> None:
         super().__init__(recipe=recipe, **image_options)
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
+    def map_with_images(
+        self, selection: RecordSelection, rng: KeyedRng, load: LoadImages
+    ) -> Columns:
         class_ids = torch.from_numpy(selection.integers("class_id"))
-        pixels = self.images.load(selection, rng, target).pixels
+        pixels = load(selection, rng).pixels
         height, width = (torch.from_numpy(np.full(len(selection), n)) for n in pixels.shape[-2:])
         return {"image": pixels, "class_id": class_ids, "height": height, "width": width}

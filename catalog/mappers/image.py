@@ -1,6 +1,9 @@
 """The image options that every mapper with images shares."""
 
-from collections.abc import Sequence
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,11 +11,14 @@ import torch
 from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
 from catalog.image.normalize import build_normalize
-from catalog.image.pipeline import RecipePipeline, Target, Transform, TransformPipeline
+from catalog.image.pipeline import Images, RecipePipeline, Target, Transform, TransformPipeline
 from catalog.image.recipes import RecipeChoice, build_recipe
 from catalog.mappers.base import BatchMapper
 from catalog.mappers.layout import Columns
 from catalog.records.selection import RecordSelection
+
+#: Reads, decodes and augments the images of a selection.
+LoadImages = Callable[[RecordSelection, KeyedRng], Images]
 
 
 class ImageMapper(BatchMapper):
@@ -73,7 +79,38 @@ class ImageMapper(BatchMapper):
     def maps_batches(self) -> bool:
         return super().maps_batches and isinstance(self.images, RecipePipeline)
 
-    def _image_fields(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
-        pixels, sizes = self.images.load(selection, rng, target)
-        height, width, keys = map(torch.from_numpy, (*sizes, selection.image_keys()))
-        return {"image": pixels, "height": height, "width": width, "image_key": keys}
+    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
+        return self.map_with_images(selection, rng, partial(self.images.load, target=target))
+
+    @abstractmethod
+    def map_with_images(
+        self, selection: RecordSelection, rng: KeyedRng, load: LoadImages
+    ) -> Columns:
+        """Do the work of `map_batch`, getting all images from `load(selection, rng)`.
+
+        `catalog bench` passes images that are already loaded, to time the rest of the mapper.
+        """
+
+
+def image_columns(selection: RecordSelection, images: Images) -> Columns:
+    """Return the pixels, the images' original sizes, and a key that identifies each image."""
+    height, width = map(torch.from_numpy, images.sizes)
+    keys = torch.from_numpy(selection.image_keys())
+    return {"image": images.pixels, "height": height, "width": width, "image_key": keys}
+
+
+def resolve_image_options(mapper: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of `ImageMapper` that `mapper(**given)` would end up with.
+
+    This builds no mapper, since that could download a tokenizer. Each default comes from the most
+    derived constructor that names the option.
+    """
+    options = _defaults(ImageMapper)
+    for constructor in reversed(mapper.__mro__[:-1]) if isinstance(mapper, type) else [mapper]:
+        options |= {key: value for key, value in _defaults(constructor).items() if key in options}
+    return {key: given.get(key, default) for key, default in options.items()}
+
+
+def _defaults(constructor: Callable[..., Any]) -> dict[str, Any]:
+    parameters = inspect.signature(constructor).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}

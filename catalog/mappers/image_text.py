@@ -4,10 +4,9 @@ from itertools import chain
 from typing import Any
 
 from catalog.core.rng import KeyedRng
-from catalog.image.pipeline import Target
 from catalog.mappers.base import TokenCounter, require_field
 from catalog.mappers.captions import caption_counter, usable_captions
-from catalog.mappers.image import ImageMapper
+from catalog.mappers.image import ImageMapper, LoadImages, image_columns
 from catalog.mappers.layout import ROW_COUNTS, Columns, Layout
 from catalog.records.selection import RecordSelection
 from catalog.text.tokenizers import build_tokenizer, public_face
@@ -29,10 +28,12 @@ class ImageTextMapper(ImageMapper):
     def token_counter(self, *, train: bool) -> TokenCounter:
         return caption_counter(self._text)
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
+    def map_with_images(
+        self, selection: RecordSelection, rng: KeyedRng, load: LoadImages
+    ) -> Columns:
         require_field(selection, "captions", mapper="image_text", holds="captions")
         captions = usable_captions(selection)
-        return self._image_fields(selection, rng, target) | {
+        return image_columns(selection, load(selection, rng)) | {
             "captions": captions,
             "tokens": self._text.tokenize([*chain.from_iterable(captions)]),
             ROW_COUNTS: [*map(len, captions)],

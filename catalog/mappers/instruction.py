@@ -13,10 +13,9 @@ from torch import Tensor
 from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_flags
-from catalog.image.pipeline import Target
 from catalog.mappers.base import TokenCounter, require_field
 from catalog.mappers.collation import Batch
-from catalog.mappers.image import ImageMapper
+from catalog.mappers.image import ImageMapper, LoadImages, image_columns
 from catalog.mappers.layout import ROW_COUNTS, Columns, Layout
 from catalog.records.selection import RecordSelection
 from catalog.storage.shard import Record
@@ -122,7 +121,9 @@ class InstructionMapper(ImageMapper):
 
         return TokenCounter(limit, measure)
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
+    def map_with_images(
+        self, selection: RecordSelection, rng: KeyedRng, load: LoadImages
+    ) -> Columns:
         require_field(selection, "question", mapper="instruction", holds="a question")
         columns: Columns = {}
         if self.train:
@@ -134,7 +135,8 @@ class InstructionMapper(ImageMapper):
         for slot, row in enumerate(rows):
             if row.fault:
                 selection.reject(slot, row.fault)
-        return columns | self._image_fields(selection, rng, target) | self._token_columns(rows)
+        columns |= image_columns(selection, load(selection, rng))
+        return columns | self._token_columns(rows)
 
     def _finish_batch(self, batch: Batch) -> Batch:
         if self.train:

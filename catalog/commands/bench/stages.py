@@ -1,12 +1,9 @@
 """Where a record's time goes, on one core."""
 
-import copy
 import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import SimpleNamespace
-from typing import cast
 
 import numpy as np
 import torch
@@ -44,22 +41,10 @@ def stage_seconds(
     selection, rng = random_batch(records, count)
     stages = {"find records": seconds_of(lambda: records.select(selection.indices).fields())}
     with _one_thread():
-        if not (isinstance(mapper, BatchMapper) and mapper.maps_batches):
-            stages["your mapper"] = seconds_of(lambda: [*map(mapper, selection.records)])
+        if isinstance(mapper, BatchMapper) and mapper.maps_batches:
+            stages |= _batch_stages(mapper, selection, rng, device)
         else:
-            if isinstance(mapper, ImageMapper) and (pipeline := recipe_pipeline(mapper)):
-                stages |= _image_stages(pipeline, selection, rng)
-                images = pipeline.load(selection, rng, CPU)
-                if device.type == "cuda":
-                    pixels = images.pixels.pin_memory()
-                    stages["copy to the device"] = seconds_of(
-                        lambda: pixels.to(device), device=device
-                    )
-                # Images that are already there leave only the rest of the mapper to be timed.
-                mapper = copy.copy(mapper)
-                mapper.images = cast(RecipePipeline, SimpleNamespace(load=lambda *_: images))
-            rest = lambda: mapper.collate_columns(mapper.map_batch(selection, rng, CPU), selection)  # noqa: E731
-            stages["tokenise and the rest"] = seconds_of(rest)
+            stages["your mapper"] = seconds_of(lambda: [*map(mapper, selection.records)])
     return {stage: max(seconds, 0) / count for stage, seconds in stages.items()}
 
 
@@ -73,6 +58,23 @@ def seconds_of(
 ) -> float:
     """The quickest run, until `device` has finished it."""
     return min(timeit.repeat(lambda: (work(), clock(device)), number=1, repeat=repeats))
+
+
+def _batch_stages(
+    mapper: BatchMapper, selection: RecordSelection, rng: KeyedRng, device: torch.device
+) -> dict[str, float]:
+    stages = {}
+    map_rest = partial(mapper.map_batch, selection, rng, CPU)
+    pipeline = recipe_pipeline(mapper)
+    if pipeline and isinstance(mapper, ImageMapper):
+        stages = _image_stages(pipeline, selection, rng)
+        images = pipeline.load(selection, rng, CPU)
+        if device.type == "cuda":
+            pixels = images.pixels.pin_memory()
+            stages["copy to the device"] = seconds_of(lambda: pixels.to(device), device=device)
+        map_rest = partial(mapper.map_with_images, selection, rng, lambda *_: images)
+    rest = seconds_of(lambda: mapper.collate_columns(map_rest(), selection))
+    return stages | {"tokenise and the rest": rest}
 
 
 def _image_stages(

@@ -1,6 +1,5 @@
 """The ways to store an image in a shard: as it is, as a smaller JPEG, or as ready pixels."""
 
-import inspect
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from catalog.image.geometry import Geometry, Size, Stretch, Window, is_identity,
 from catalog.image.normalize import build_normalize
 from catalog.image.recipes import Recipe, build_recipe
 from catalog.image.resize import render
+from catalog.mappers.image import resolve_image_options
 from catalog.records.selection import StoredImage
 from catalog.storage.ipc import pixel_array
 
@@ -98,7 +98,10 @@ def _lossless(pixels: Pixels) -> bytes:
 def plan_raw(entry: Entry, size: int | None, recipe: str | None) -> tuple[Recipe, dict[str, Any]]:
     """The recipe to store by (by default the entry's for evaluation), and mapper options."""
     mapper = entry.mapper | ({"size": size} if size else {})
-    own = _defaults(entry) | {key: mapper[key] for key in _SHAPING if key in mapper}
+    resolved = resolve_image_options(
+        MAPPERS.get(mapper_options(entry)["type"], entry.where), mapper
+    )
+    own = {key: resolved[key] for key in _SHAPING}
     used = _recipe(own, train=entry.role == "train")
     if recipe:
         own |= {"recipe": require_choice("recipe", recipe, ("stretch", "center_crop"))}
@@ -117,15 +120,6 @@ def plan_raw(entry: Entry, size: int | None, recipe: str | None) -> tuple[Recipe
     # The stored pixels are cropped already, and must not be cropped again.
     kept = {key: value for key, value in mapper.items() if key not in _CROPPING | _ERASING}
     return stored, kept | {"recipe": "stretch", "size": [*stored.geometry.size]}
-
-
-def _defaults(entry: Entry) -> dict[str, Any]:
-    """Read from the signature, since building the mapper may need a tokenizer."""
-    parameters = inspect.signature(
-        MAPPERS.get(mapper_options(entry)["type"], entry.where)
-    ).parameters
-    own = {key: parameters[key].default for key in _SHAPING if key in parameters}
-    return {"recipe": "stretch", "size": None, "interpolation": "bilinear"} | own
 
 
 def _recipe(options: dict[str, Any], *, train: bool) -> Recipe:

@@ -7,11 +7,10 @@ from typing import Any
 from catalog.core.errors import ConfigError
 from catalog.core.rng import KeyedRng
 from catalog.core.validation import require_choice, require_count, require_flags
-from catalog.image.pipeline import Target
 from catalog.image.recipes import RecipeChoice
 from catalog.mappers.base import TokenCounter
 from catalog.mappers.captions import CaptionReader, labels
-from catalog.mappers.image import ImageMapper
+from catalog.mappers.image import ImageMapper, LoadImages, image_columns
 from catalog.mappers.layout import Columns, Layout
 from catalog.mappers.noun_prompts.entities import VocabularyChoice, load_vocabulary
 from catalog.mappers.noun_prompts.nouns import WORD_TYPES, NounCache, Tagger, draw_prompts
@@ -101,9 +100,11 @@ class NounPromptsMapper(ImageMapper):
     def token_counter(self, *, train: bool) -> TokenCounter:
         return self._captions.token_counter()
 
-    def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
+    def map_with_images(
+        self, selection: RecordSelection, rng: KeyedRng, load: LoadImages
+    ) -> Columns:
         captions = self._captions.choose(selection, rng.fork("caption") if self.train else None)
-        columns = self._image_fields(selection, rng, target) | {
+        columns = image_columns(selection, load(selection, rng)) | {
             "captions": [[caption] for caption in captions],
             "raw_caption": captions,
             "target": labels(selection),
@@ -114,7 +115,7 @@ class NounPromptsMapper(ImageMapper):
         if self._use_entity:
             columns |= self._masked(selection, captions, rng.fork("answer"))
         if self._cross:
-            columns |= self._crossed(self._cross, selection, captions, rng.fork("cross"), target)
+            columns |= self._crossed(self._cross, selection, captions, rng.fork("cross"), load)
         return columns
 
     def _absent_keys(self) -> list[str]:
@@ -165,12 +166,12 @@ class NounPromptsMapper(ImageMapper):
         selection: RecordSelection,
         captions: list[str],
         rng: KeyedRng,
-        target: Target,
+        load: LoadImages,
     ) -> Columns:
         with source.paired(selection, captions, rng) as cross:
             theirs = self._captions.vetted(cross.selection, cross.captions)
             return {
-                "cross_image": self.images.load(cross.selection, rng, target).pixels,
+                "cross_image": load(cross.selection, rng).pixels,
                 **self._captions.tokens("cross_caption", theirs, cross.selection),
                 "cross_entity": [f"A photo of {entity}" for entity in cross.entities],
             }

@@ -17,10 +17,12 @@ from PIL import Image
 import catalog
 from catalog import build_loader
 from catalog.image.batch import gather
+from catalog.mappers import InstructionMapper
 from tests.support.cli import invoke, pack
 from tests.support.compare import assert_same, levels_apart
 from tests.support.data import encoded, photo, photo_rows, write_coco, write_shard
 from tests.support.processes import environment, torchrun
+from tests.support.tasks import question_rows, register_rows, small_tokenizer
 
 numbers = count()
 
@@ -240,3 +242,17 @@ def test_raw_shards_keep_the_entrys_own_recipe_and_size(arrow_dataset, tmp_path,
     packed = pack(name, tmp_path / "raw", "--raw")
     assert_same(batches(packed), batches(name))
     assert catalog.build_mapper(packed).images.keeps_ready_pixels(catalog.get(packed).shards)
+
+
+def test_raw_shards_follow_a_subclasss_inherited_defaults_without_a_tokenizer(tmp_path):
+    @catalog.register_mapper("small")
+    class Small(InstructionMapper):
+        def __init__(self, *, size=8, **options):
+            super().__init__(size=size, **options)
+
+    name = register_rows(tmp_path, question_rows(("Why?", ["red"])), mapper={"type": "small"})
+    packed = pack(name, tmp_path / "raw", "--raw")
+
+    [bicubic], [stored] = (batches(one, tokenizer=small_tokenizer()) for one in (name, packed))
+    assert catalog.get(packed).shards.pixel_size == (8, 8)
+    assert_same(stored["image"], bicubic["image"])
