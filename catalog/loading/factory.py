@@ -169,7 +169,7 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader
     fetcher = BatchFetcher(
         records=records,
         mapper=mapper,
-        order=sampler,
+        sampler=sampler,
         target=_with_resident(target, records, recipe_pipeline(mapper), options.resident_bytes),
         collate=options.collate,
         may_replace=options.train and max_bad > 0,
@@ -183,12 +183,12 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader
 def join(configs: Mapping[str, LoaderConfig]) -> Loader:
     """One loader for several datasets whose options differ at most in the batch size."""
     fetchers = {key: _fetcher_of(config) for key, config in configs.items()}
-    if len({fetcher.order.train for fetcher in fetchers.values()}) > 1:
+    if len({fetcher.sampler.train for fetcher in fetchers.values()}) > 1:
         raise ConfigError(
             f"the datasets for {', '.join(fetchers)} have different roles. "
             "Pass train=True or False."
         )
-    joint = JointFetcher(fetchers).with_seed(next(iter(fetchers.values())).order.seed)
+    joint = JointFetcher(fetchers).with_seed(next(iter(fetchers.values())).sampler.seed)
     return Loader(replace(max(configs.values(), key=lambda s: s.workers.count), fetcher=joint))
 
 

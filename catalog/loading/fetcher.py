@@ -29,7 +29,7 @@ from catalog.records.sequence import Records
 _ATTEMPTS = 32
 
 
-def seed_global_generators(key: int) -> None:
+def _seed_global_generators(key: int) -> None:
     random.seed(key)
     np.random.seed(divmod(key, 2**32))
     # torch keeps only the low 32 bits, and torch.manual_seed would reach the GPUs too.
@@ -37,7 +37,7 @@ def seed_global_generators(key: int) -> None:
 
 
 @contextmanager
-def global_generators_restored() -> Iterator[None]:
+def _global_generators_restored() -> Iterator[None]:
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield
@@ -51,7 +51,7 @@ def global_generators_restored() -> Iterator[None]:
 class BatchFetcher:
     records: Records
     mapper: Mapper
-    order: BatchSampler
+    sampler: BatchSampler
     target: Target
     collate: bool
     may_replace: bool
@@ -60,22 +60,22 @@ class BatchFetcher:
 
     @property
     def batch_size(self) -> int:
-        return self.order.batch_size
+        return self.sampler.batch_size
 
     @property
     def steps(self) -> int:
-        return self.order.steps
+        return self.sampler.steps
 
     def first_state(self) -> State:
         return State(
             dataset=self.records.name,
-            records=self.order.size,
+            records=self.sampler.size,
             fingerprint=self.records.fingerprint(),
-            global_batch=self.order.global_batch,
-            train=self.order.train,
-            shuffle=self.order.shuffle,
-            drop_last=self.order.drop_last,
-            seed=self.order.seed,
+            global_batch=self.sampler.global_batch,
+            train=self.sampler.train,
+            shuffle=self.sampler.shuffle,
+            drop_last=self.sampler.drop_last,
+            seed=self.sampler.seed,
             epoch=0,
             step=0,
         )
@@ -85,12 +85,12 @@ class BatchFetcher:
             shard.require_not_overwritten()
 
     def with_seed(self, seed: int) -> Self:
-        return replace(self, order=replace(self.order, seed=seed))
+        return replace(self, sampler=replace(self.sampler, seed=seed))
 
-    def __call__(self, step: Position) -> FetchResult:
-        return self.make(*self.order.batch(*step))
+    def __call__(self, position: Position) -> FetchResult:
+        return self.fetch(*self.sampler.batch(*position))
 
-    def make(self, indices: Indices, rng: KeyedRng) -> FetchResult:
+    def fetch(self, indices: Indices, rng: KeyedRng) -> FetchResult:
         selection, mapper = self.records.select(indices), self.mapper
         if isinstance(mapper, BatchMapper) and mapper.maps_batches:
             columns = mapper.map_batch(selection, rng, self.target)
@@ -122,11 +122,11 @@ class BatchFetcher:
 
         def map_one(slot: int, key: int) -> Any:
             if self.seeds_globals:
-                seed_global_generators(key)
+                _seed_global_generators(key)
             record = dict(selection.records[slot])
             return self.mapper(record, key=key) if keyed else self.mapper(record)
 
-        with global_generators_restored() if self.seeds_globals else nullcontext():
+        with _global_generators_restored() if self.seeds_globals else nullcontext():
             for slot, key in enumerate(rng.keys.tolist()):
                 raise_if_cancelled(name := partial(selection.name, slot))
                 try:
@@ -150,7 +150,7 @@ class BatchFetcher:
         if not self.may_replace:
             more = (
                 "Training can substitute up to max_bad."
-                if self.order.train
+                if self.sampler.train
                 else "Evaluation never substitutes."
             )
             raise error.with_advice(f"{error.advice} {more}")
@@ -158,7 +158,9 @@ class BatchFetcher:
         for attempt in range(_ATTEMPTS):
             draw = rng.fork(f"substitute {attempt}")
             with suppress(BadRecordError):
-                return strict.make(self.order.substitute(index, draw.fork("index")), draw).batch[0]
+                return strict.fetch(self.sampler.substitute(index, draw.fork("index")), draw).batch[
+                    0
+                ]
         raise error.with_advice(
             f"So are {_ATTEMPTS} other records drawn at random. Check the entry's paths and root."
         )

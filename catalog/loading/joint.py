@@ -41,7 +41,7 @@ class JointFetcher:
         steps_so_far = position.epoch * self.steps + position.step
         results = {}
         for key, member in self.members.items():
-            if member.order.train:
+            if member.sampler.train:
                 results[key] = member(Position(*divmod(steps_so_far, member.steps)))
             elif position.step < member.steps:
                 results[key] = member(position)
@@ -101,10 +101,10 @@ class SearchFetcher:
         return self.train.steps
 
     def __call__(self, position: Position) -> FetchResult:
-        indices, rng = self.train.order.batch(*position)
+        indices, rng = self.train.sampler.batch(*position)
         partners = rng.fork("partner").integers(len(self.valid.records))[:, 0]
-        own = self.train.make(indices, rng)
-        other = self.valid.make(partners, rng.fork("valid"))
+        own = self.train.fetch(indices, rng)
+        other = self.valid.fetch(partners, rng.fork("valid"))
         if self.train.collate:
             return FetchResult(_paired(own.batch, other.batch), own.replaced + other.replaced)
         return FetchResult([*map(_paired, own.batch, other.batch)], own.replaced + other.replaced)

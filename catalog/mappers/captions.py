@@ -29,7 +29,7 @@ def listed_captions(selection: RecordSelection, slot: int) -> Sequence[Any]:
     return own
 
 
-def caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
+def _caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
     """`listed_captions` for every slot."""
     captions = selection.field("captions")
     if set(map(type, captions)) == {list}:
@@ -39,7 +39,7 @@ def caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
 
 def usable_captions(selection: RecordSelection) -> list[Sequence[str]]:
     """Each record's captions. A record with one that is unusable is rejected, and has none."""
-    captions = caption_lists(selection)
+    captions = _caption_lists(selection)
     if validate_text(chain.from_iterable(captions)):
         for slot, own in enumerate(captions):
             if fault := validate_text(own):
@@ -107,13 +107,13 @@ class CaptionReader:
         """One of each record's captions: a random one, or without `rng` the first."""
         draws = [0.0] * len(selection) if rng is None else rng.uniform()[:, 0].tolist()
         chosen = []
-        for slot, (own, draw) in enumerate(zip(caption_lists(selection), draws, strict=True)):
+        for slot, (own, draw) in enumerate(zip(_caption_lists(selection), draws, strict=True)):
             if not own:
                 raise _no_captions(selection, slot)
             chosen.append(own[int(draw * len(own))])
-        return self.vetted(selection, chosen)
+        return self.validated(selection, chosen)
 
-    def vetted(self, selection: RecordSelection, captions: Sequence[str]) -> list[str]:
+    def validated(self, selection: RecordSelection, captions: Sequence[str]) -> list[str]:
         """One caption for each slot. An unusable one rejects its record, and becomes empty."""
         usable = list(captions)
         has_fault = validate_text(captions)

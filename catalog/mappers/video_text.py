@@ -35,7 +35,7 @@ Text = Sequence[str | Ids]
 ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
 
 
-class VideoCaptionTokenizer:
+class _CaptionTokenizer:
     def __init__(self, tokenizer: Any, width: int) -> None:
         ids = {name: getattr(tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad")}
         if missing := [f"{name}_token" for name, id_ in ids.items() if id_ is None]:
@@ -104,7 +104,7 @@ class VideoTextMapper(BatchMapper):
             raise ConfigError(f"clips must be a function of (record, frames, key), not {clips!r}.")
         self._choose = clips
         self.tokenizer = require_hugging_face(tokenizer, "video_text", use_fast=use_fast)
-        self._text = VideoCaptionTokenizer(self.tokenizer, width)
+        self._text = _CaptionTokenizer(self.tokenizer, width)
 
     def token_counter(self, *, train: bool) -> TokenCounter:
         def measure(record: Record) -> list[int]:

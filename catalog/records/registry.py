@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _roots: dict[str, RootSpec] = {}
 _declared: dict[str, Declaration] = {}
-#: Every linked entry, also one that yielded its name, since others may derive from it.
+#: Every linked entry, also one that taken its name, since others may derive from it.
 linked: dict[str, Entry] = {}
 
 
@@ -37,14 +37,14 @@ def add_layers(layers: Iterable[Layer], *, at_import: bool = False) -> None:
     """At import, a name that other code holds stays theirs, and no plug-in is known yet."""
     roots, declared = dict(_roots), dict(_declared)
     added: dict[str, Declaration] = {}
-    yielded = []
+    taken = []
     for layer in layers:
         _add_roots(layer, roots)
         for new in layer.entries:
             old = declared.get(new.name) if new.name in added or is_ours(new.name) else None
             is_theirs = new.name in DatasetCatalog and not is_ours(new.name)
             if is_theirs and at_import and not new.spec.override:
-                yielded.append(new.name)
+                taken.append(new.name)
             elif (is_theirs or old not in (None, new)) and not new.spec.override:
                 raise ConfigError(
                     f"{new.where}: the name is already registered by "
@@ -66,9 +66,9 @@ def add_layers(layers: Iterable[Layer], *, at_import: bool = False) -> None:
     for name, entry in entries.items():
         if name in added or is_ours(name):
             _publish(entry)
-    if yielded:
+    if taken:
         warnings.warn(
-            f"catalog: other code has already registered {abridge(yielded, 10)}; keeping theirs.",
+            f"catalog: other code has already registered {abridge(taken, 10)}; keeping theirs.",
             stacklevel=2,
         )
 

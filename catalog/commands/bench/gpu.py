@@ -53,8 +53,8 @@ def measure_gpu(
         "augment": lambda: pipeline.load(selection, rng, Target(device, decodes=True)),
     }
     stage_ms, before = {}, 0.0
-    for stage, work in stages.items():
-        total = max(seconds_of(work, device=device), before)
+    for stage, function in stages.items():
+        total = max(seconds_of(function, device=device), before)
         stage_ms[stage], before = 1000 * (total - before) / count, total
     worst_image = differences.mean(dim=1).max()
     return GpuFigures(

@@ -54,10 +54,10 @@ def random_batch(records: Records, count: int) -> tuple[RecordSelection, KeyedRn
 
 
 def seconds_of(
-    work: Callable[[], object], repeats: int = 3, device: torch.device = CPU.device
+    function: Callable[[], object], repeats: int = 3, device: torch.device = CPU.device
 ) -> float:
     """The quickest run, until `device` has finished it."""
-    return min(timeit.repeat(lambda: (work(), clock(device)), number=1, repeat=repeats))
+    return min(timeit.repeat(lambda: (function(), clock(device)), number=1, repeat=repeats))
 
 
 def _batch_stages(

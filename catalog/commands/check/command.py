@@ -37,21 +37,21 @@ if TYPE_CHECKING:
     from catalog.core.rng import Indices
 
 
-_AT_ONCE = 65_536
+_WRITTEN_AT_ONCE = 65_536
 
 
 _log = logging.getLogger("catalog")
 _COLOURS = {"fault": "red", "note": "yellow"}
 
 
-def refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
+def _refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
     """A subset's own list is the likely slip: its new indexes would mean other records."""
     for entry in entries if path.exists() else ():
         if any(map(path.samefile, survey(entry).found)):
             raise ConfigError(f"{entry.name} reads {path}. Give --keep another file.")
 
 
-def index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
+def _index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
     """One index a line; for several datasets, a JSON object with a list for each name."""
     if len(sound) == 1:
         [indices] = sound.values()
@@ -66,8 +66,8 @@ def index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
 
 
 def _joined(indices: Indices, separator: str) -> Iterator[str]:
-    for start in range(0, len(indices), _AT_ONCE):
-        numbers = map(str, indices[start : start + _AT_ONCE].tolist())
+    for start in range(0, len(indices), _WRITTEN_AT_ONCE):
+        numbers = map(str, indices[start : start + _WRITTEN_AT_ONCE].tolist())
         yield (separator if start else "") + separator.join(numbers)
 
 
@@ -100,7 +100,7 @@ def check(
 
     if keep:
         prepare(keep)
-        refuse_sources(keep, entries)
+        _refuse_sources(keep, entries)
     with joined_ranks() as is_main:
         options = Options(
             workers=default_workers() if workers is None else workers,
@@ -111,11 +111,11 @@ def check(
             examples=examples,
             mapper=overrides,
         )
-        verdicts = check_datasets(entries, options)
+        results = check_datasets(entries, options)
     if not is_main:
         return
 
-    reports = [verdict.report for verdict in verdicts]
+    reports = [result.report for result in results]
     is_sound = not any(report.faults for report in reports)
     if as_json:
         print_json({"ok": is_sound, "datasets": [*map(asdict, reports)]})
@@ -123,7 +123,7 @@ def check(
         typer.echo("\n\n".join("\n".join(_lines(report)) for report in reports))
     if keep and all(report.checked for report in reports):
         with writing(keep) as file:
-            file.writelines(map(str.encode, index_text({r.name: sound for r, sound in verdicts})))
+            file.writelines(map(str.encode, _index_text({r.name: sound for r, sound in results})))
         _log.info("Wrote the indexes of the sound records to %s", printable(keep))
     elif keep:  # A disk that is not mounted must not empty last week's list.
         _log.warning("Did not write %s, since a dataset cannot be opened.", printable(keep))
@@ -132,9 +132,9 @@ def check(
 
 
 def _lines(report: Report) -> Iterator[str]:
-    verdict = counted(report.faults, "fault") if report.faults else "ok"
+    status = counted(report.faults, "fault") if report.faults else "ok"
     heading = f"{printable(report.name)} ({report.role}): "
-    heading += typer.style(verdict, fg="red" if report.faults else "green", bold=True)
+    heading += typer.style(status, fg="red" if report.faults else "green", bold=True)
     if report.checked:
         sampled = f" sampled from {report.records:,}" if report.checked < report.records else ""
         heading += f", {report.sound:,} sound of {counted(report.checked, 'record')}{sampled}"

@@ -19,12 +19,12 @@ from catalog.video.features import features_of
 NOTHING, IMAGE, FEATURES = range(3)
 #: For features, `height` counts the frames. Only sound content has a size and a `digest`.
 CONTENTS = np.dtype(
-    [("digest", "i8"), ("height", "i4"), ("width", "i4"), ("flaws", "u2"), ("medium", "u1")]
+    [("digest", "i8"), ("height", "i4"), ("width", "i4"), ("issues", "u2"), ("medium", "u1")]
 )
 
 
 class ContentIssue(NamedTuple):
-    flaw: Issue
+    issue: Issue
     reason: str
 
 
@@ -35,7 +35,7 @@ def read_contents(
     records: Records, indices: Indices, max_pixels: int
 ) -> tuple[NDArray[np.void], dict[int, ContentIssue]]:
     """A row for each record, and by index what is wrong with any."""
-    rows, flawed = np.zeros(len(indices), CONTENTS), {}
+    rows, problems = np.zeros(len(indices), CONTENTS), {}
     rows["medium"] = [_medium(records.shards[n]) for n in records.view.locate(indices)[:, 0]]
     for medium in (IMAGE, FEATURES):
         if not len(slots := np.flatnonzero(rows["medium"] == medium)):
@@ -44,11 +44,11 @@ def read_contents(
         outcomes = _images(selection, max_pixels) if medium == IMAGE else _features(selection)
         for slot, outcome in outcomes:
             if isinstance(outcome, ContentIssue):
-                flawed[int(selection.indices[slot])] = outcome
-                rows["flaws"][slots[slot]] = outcome.flaw
+                problems[int(selection.indices[slot])] = outcome
+                rows["issues"][slots[slot]] = outcome.issue
             else:
                 rows[slots[slot]] = _digest(outcome), *outcome.shape[:2], 0, medium
-    return rows, flawed
+    return rows, problems
 
 
 def _medium(shard: Shard) -> int:

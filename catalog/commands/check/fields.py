@@ -21,21 +21,21 @@ from catalog.text.validation import validate_text
 
 #: All that is kept of a record. Three hashes say where its image or features are stored, what its
 #: id is, and what that id stands for; several captions of one image agree in all three.
-FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("named", "i8"), ("flaws", "u2")])
+FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("named", "i8"), ("issues", "u2")])
 
 _Found = Iterator[tuple[Issue, str]]
 
 
 @dataclass
-class Tallies:
+class Histograms:
     """How often each length and each class occurs."""
 
     words: Counter[int] = field(default_factory=Counter)
     tokens: Counter[int] = field(default_factory=Counter)
     classes: Counter[int] = field(default_factory=Counter)
 
-    def __add__(self, other: "Tallies") -> "Tallies":
-        return Tallies(
+    def __add__(self, other: "Histograms") -> "Histograms":
+        return Histograms(
             self.words + other.words, self.tokens + other.tokens, self.classes + other.classes
         )
 
@@ -43,10 +43,10 @@ class Tallies:
 @dataclass(frozen=True)
 class FieldReader:
     entry: Entry
-    ruler: TokenCounter | None
+    token_counter: TokenCounter | None
     class_counts: Mapping[str, int | None]  #: For each source.
     reasons: Reasons
-    tallies: Tallies = field(default_factory=Tallies)
+    histograms: Histograms = field(default_factory=Histograms)
 
     def read(self, selection: RecordSelection) -> NDArray[np.void]:
         shards = [selection.shards[number] for number in selection.places[:, 0].tolist()]
@@ -54,9 +54,9 @@ class FieldReader:
         identities = zip(*map(_identity, selection.records, shards), strict=True)
         rows["place"], rows["id"], rows["named"] = map(text_keys, identities)
         for slot, record in enumerate(selection.records):
-            for flaw, reason in (*self._text(record), *self._label(record)):
-                rows["flaws"][slot] |= flaw.value
-                self.reasons.add(flaw, int(selection.indices[slot]), reason)
+            for issue, reason in (*self._text(record), *self._label(record)):
+                rows["issues"][slot] |= issue.value
+                self.reasons.add(issue, int(selection.indices[slot]), reason)
         return rows
 
     def _text(self, record: Record) -> _Found:
@@ -65,7 +65,7 @@ class FieldReader:
             yield Issue.UNUSABLE, fault
             return
         words = [len(text.split()) for text in texts]
-        self.tallies.words.update(words)
+        self.histograms.words.update(words)
         if 0 in words:
             which = "question" if "question" in record else f"caption {words.index(0)}"
             yield Issue.EMPTY_TEXT, f"its {which if words[1:] else which.split()[0]} is empty"
@@ -73,13 +73,13 @@ class FieldReader:
             is_unanswered = "question" in record and not answers_in(record.get("answers"))
             if is_unanswered and self.entry.role == "train":
                 raise ValueError("it has no answer to train on")
-            lengths = self.ruler.measure(record) if self.ruler else []
+            lengths = self.token_counter.measure(record) if self.token_counter else []
         except ValueError as reason:
             yield Issue.UNUSABLE, str(reason)
             return
-        self.tallies.tokens.update(lengths)
-        if self.ruler and (longest := max(lengths, default=0)) > self.ruler.limit:
-            yield Issue.CUT_TEXT, f"it takes {longest} tokens, and {self.ruler.limit} fit"
+        self.histograms.tokens.update(lengths)
+        if self.token_counter and (longest := max(lengths, default=0)) > self.token_counter.limit:
+            yield Issue.CUT_TEXT, f"it takes {longest} tokens, and {self.token_counter.limit} fit"
 
     def _label(self, record: Record) -> _Found:
         if "class_id" not in record and self.entry.evaluator != "classification":
@@ -91,7 +91,7 @@ class FieldReader:
             allowed = f"run from 0 to {count - 1}" if count else "start at 0"
             yield Issue.BAD_LABEL, f"its class id is {label}, but ids {allowed}"
         else:
-            self.tallies.classes[label] += 1
+            self.histograms.classes[label] += 1
 
 
 def stored_id(record: Record, shard: Shard) -> Any:

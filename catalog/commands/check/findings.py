@@ -41,7 +41,7 @@ PHRASES = {
 
 
 def faults_for(role: str) -> Issue:
-    """The flaws that stop a loader or distort a result. The others are only notes."""
+    """The issues that stop a loader or distort a result. The others are only notes."""
     # Predictions are reported by id, whereas training never looks at one.
     notes = Issue.CUT_TEXT | Issue.DUPLICATE | (Issue.REPEATED_ID if role == "train" else Issue(0))
     return ~notes
@@ -82,22 +82,22 @@ class Report:
 
 
 class Reasons:
-    """Why the earliest few records have each flaw. Reasons for all could fill the memory."""
+    """Why the earliest few records have each issue. Reasons for all could fill the memory."""
 
-    def __init__(self, most: int) -> None:
-        self.most = most
-        self.by_flaw: dict[Issue, dict[int, str]] = {}
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.by_issue: dict[Issue, dict[int, str]] = {}
 
-    def add(self, flaw: Issue, index: int, reason: str) -> None:
+    def add(self, issue: Issue, index: int, reason: str) -> None:
         """Indexes must not decrease from call to call."""
-        if len(known := self.by_flaw.setdefault(flaw, {})) < self.most:
+        if len(known := self.by_issue.setdefault(issue, {})) < self.limit:
             known.setdefault(index, reason)
 
     def merge(self, others: Iterable["Reasons"]) -> None:
         for other in others:
-            for flaw, theirs in other.by_flaw.items():
-                both = self.by_flaw.get(flaw, {}) | theirs
-                self.by_flaw[flaw] = dict(sorted(both.items())[: self.most])
+            for issue, theirs in other.by_issue.items():
+                both = self.by_issue.get(issue, {}) | theirs
+                self.by_issue[issue] = dict(sorted(both.items())[: self.limit])
 
 
 def counted(number: int, noun: str) -> str:

@@ -44,7 +44,7 @@ _SIDES = {
 }
 
 
-def summarise(scan: Scan, ruler: TokenCounter | None) -> dict[str, Any]:
+def _summarise(scan: Scan, token_counter: TokenCounter | None) -> dict[str, Any]:
     """Has a key only for what the dataset holds."""
     summary: dict[str, Any] = {}
     contents = scan.contents[readable(scan)]
@@ -55,12 +55,12 @@ def summarise(scan: Scan, ruler: TokenCounter | None) -> dict[str, Any]:
                 for name, side in sides.items()
             }
             summary[key] = {"count": len(own)} | spreads
-    if words := scan.tallies.words:
+    if words := scan.histograms.words:
         summary["texts"] = {"count": words.total(), "words": _spread_of(words)}
-        if ruler and (tokens := scan.tallies.tokens):
-            summary["texts"] |= {"tokens": _spread_of(tokens), "token_limit": ruler.limit}
-    if scan.tallies.classes:
-        summary["classes"] = _balance(scan.records.name, scan.tallies.classes)
+        if token_counter and (tokens := scan.histograms.tokens):
+            summary["texts"] |= {"tokens": _spread_of(tokens), "token_limit": token_counter.limit}
+    if scan.histograms.classes:
+        summary["classes"] = _balance(scan.records.name, scan.histograms.classes)
     return summary
 
 
@@ -97,7 +97,7 @@ class CheckResult(NamedTuple):
 class _Checked:
     entry: Entry
     findings: list[Finding] = field(default_factory=list)  #: About the dataset as a whole.
-    ruler: TokenCounter | None = None
+    token_counter: TokenCounter | None = None
     scan: Scan | None = None
 
 
@@ -106,7 +106,7 @@ def check_datasets(entries: Sequence[Entry], options: Options) -> list[CheckResu
     ranks = Ranks(abridge([entry.name for entry in entries]))
     checked = [_check(entry, options, ranks) for entry in entries]
     evaluations = [one.scan for one in checked if one.scan and one.entry.role == "eval"]
-    return [_verdict(one, evaluations) for one in checked] if ranks.is_main else []
+    return [_result_of(one, evaluations) for one in checked] if ranks.is_main else []
 
 
 def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
@@ -124,19 +124,19 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
             if any({"caption", "question"} & shard.columns.keys() for shard in records.shards):
                 mapper = get_mapper()
                 if isinstance(mapper, BatchMapper):
-                    checked.ruler = mapper.token_counter(train=entry.role == "train")
+                    checked.token_counter = mapper.token_counter(train=entry.role == "train")
     except CatalogError as error:
         if options.mapper:
             raise
         # Many entries leave the tokenizer to the training script, which is no fault of the data.
-        checked.ruler, message = None, f"Tokens were not counted. {error}"
+        checked.token_counter, message = None, f"Tokens were not counted. {error}"
         checked.findings.append(Finding("no_tokenizer", "note", message))
-    checked.scan = scan(entry, records, checked.ruler, options, ranks)
-    checked.findings += _misfit(entry, get_mapper, records[0], options)
+    checked.scan = scan(entry, records, checked.token_counter, options, ranks)
+    checked.findings += _try_mapper(entry, get_mapper, records[0], options)
     return checked
 
 
-def _misfit(
+def _try_mapper(
     entry: Entry, get_mapper: Callable[[], object], record: Record, options: Options
 ) -> Iterator[Finding]:
     """Sound records may still lack what the mapper needs, such as captions or features."""
@@ -159,7 +159,7 @@ def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
             yield Finding("wrong_count", "fault", message)
 
 
-def _verdict(checked: _Checked, evaluations: list[Scan]) -> CheckResult:
+def _result_of(checked: _Checked, evaluations: list[Scan]) -> CheckResult:
     entry, scanned, findings = checked.entry, checked.scan, [*checked.findings]
     if scanned is None:
         return CheckResult(Report(entry.name, entry.role, findings=findings), np.empty(0, np.int64))
@@ -170,27 +170,27 @@ def _verdict(checked: _Checked, evaluations: list[Scan]) -> CheckResult:
     if entry.role == "train" and (names := mark_overlap(scanned, evaluations)):
         phrases[Issue.OVERLAP] += f": {abridge(names)}"
 
-    flaws = scanned.fields["flaws"] | scanned.contents["flaws"][scanned.content_of]
+    issues = scanned.fields["issues"] | scanned.contents["issues"][scanned.content_of]
     faults = faults_for(entry.role)
-    for flaw, phrase in phrases.items():
-        if records := int(np.count_nonzero(flaws & flaw.value)):
+    for issue, phrase in phrases.items():
+        if records := int(np.count_nonzero(issues & issue.value)):
             message = f"{counted(records, 'record')} {phrase}"
-            files = int(np.count_nonzero(scanned.contents["flaws"] & flaw.value))
+            files = int(np.count_nonzero(scanned.contents["issues"] & issue.value))
             message += f" ({files:,} distinct)" if 0 < files < records else ""
-            kind, examples = str(flaw.name).lower(), _examples(scanned, flaw)
+            kind, examples = str(issue.name).lower(), _examples(scanned, issue)
             findings.append(
-                Finding(kind, "fault" if flaw in faults else "note", message, records, examples)
+                Finding(kind, "fault" if issue in faults else "note", message, records, examples)
             )
     findings.sort(key=lambda finding: finding.severity)
-    sound = scanned.indices[flaws & faults.value == 0]
+    sound = scanned.indices[issues & faults.value == 0]
     counts = len(scanned.records), len(scanned.indices), len(sound)
-    summary = summarise(scanned, checked.ruler)
+    summary = _summarise(scanned, checked.token_counter)
     return CheckResult(Report(entry.name, entry.role, *counts, findings, summary), sound)
 
 
-def _examples(scanned: Scan, flaw: Issue) -> list[Example]:
+def _examples(scanned: Scan, issue: Issue) -> list[Example]:
     examples = []
-    for index, reason in scanned.reasons.by_flaw.get(flaw, {}).items():
+    for index, reason in scanned.reasons.by_issue.get(issue, {}).items():
         selection = scanned.records.select(np.array([index]))
         [record], shard = selection.records, selection.shards[selection.places[0, 0]]
         file = loose_file(record)

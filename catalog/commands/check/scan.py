@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catalog.commands.check.contents import CONTENTS, FEATURES, NOTHING, read_contents
-from catalog.commands.check.fields import FIELDS, FieldReader, Tallies, stored_id
+from catalog.commands.check.fields import FIELDS, FieldReader, Histograms, stored_id
 from catalog.commands.check.findings import Issue, Reasons
 from catalog.config.entry import Entry
 from catalog.core.progress import progress
@@ -27,7 +27,7 @@ _READ_AT_ONCE, _DECODED_AT_ONCE = 4096, 32
 _Rows = NDArray[np.void]
 
 
-def earliest_equal(keys: Indices) -> Indices:
+def _first_occurrences(keys: Indices) -> Indices:
     """For each key, the position at which it first occurs."""
     order = keys.argsort(kind="stable")
     earliest = keys[order]
@@ -35,9 +35,9 @@ def earliest_equal(keys: Indices) -> Indices:
     return earliest
 
 
-def distinct(keys: Indices) -> tuple[Indices, Indices]:
+def _distinct(keys: Indices) -> tuple[Indices, Indices]:
     """Where each key first occurs, in rising order; and for every key, which of those it is."""
-    earliest = earliest_equal(keys)
+    earliest = _first_occurrences(keys)
     is_first = earliest == np.arange(len(keys))
     return np.flatnonzero(is_first), (is_first.cumsum() - 1)[earliest]
 
@@ -63,24 +63,28 @@ class Scan:
     contents: _Rows  #: A row for each distinct image or clip.
     firsts: Indices  #: For each of those, the first slot that shows it.
     content_of: Indices  #: For each slot, its row in `contents`.
-    tallies: Tallies
+    histograms: Histograms
     reasons: Reasons
 
 
 def scan(
-    entry: Entry, records: Records, ruler: TokenCounter | None, options: Options, ranks: Ranks
+    entry: Entry,
+    records: Records,
+    token_counter: TokenCounter | None,
+    options: Options,
+    ranks: Ranks,
 ) -> Scan | None:
     """Every rank takes part, and the main one gets the result."""
     indices = _chosen(len(records), options)
     reasons = Reasons(options.examples)
     with ranks.together():
-        reader = FieldReader(entry, ruler, _class_counts(entry), reasons)
+        reader = FieldReader(entry, token_counter, _class_counts(entry), reasons)
         own = indices[ranks.rank :: ranks.count]
         read = map(reader.read, map(records.select, _pieces(own, _READ_AT_ONCE)))
         fields = _collect(read, np.empty(len(own), FIELDS), f"Reading {entry.name}", "records")
     fields = _interleave(ranks.gather([fields]))
 
-    firsts, content_of = distinct(fields["place"])
+    firsts, content_of = _distinct(fields["place"])
     own = ranks.share(indices[firsts])[ranks.rank :: ranks.count]
     with ranks.together():
         decoded = _decode(records, own, options, reasons)
@@ -89,10 +93,10 @@ def scan(
         )
     contents = _interleave(ranks.gather([contents]))
     reasons.merge(ranks.gather([reasons]))
-    tallies = sum(ranks.gather([reader.tallies]), Tallies())
+    histograms = sum(ranks.gather([reader.histograms]), Histograms())
     if not ranks.is_main:
         return None
-    return Scan(records, indices, fields, contents, firsts, content_of, tallies, reasons)
+    return Scan(records, indices, fields, contents, firsts, content_of, histograms, reasons)
 
 
 def _chosen(total: int, options: Options) -> Indices:
@@ -110,10 +114,10 @@ def _class_counts(entry: Entry) -> dict[str, int | None]:
 def _decode(
     records: Records, indices: Indices, options: Options, reasons: Reasons
 ) -> Iterator[_Rows]:
-    work = partial(read_contents, records, max_pixels=options.max_pixels)
+    read = partial(read_contents, records, max_pixels=options.max_pixels)
     tasks, threads = _pieces(indices, _DECODED_AT_ONCE), options.workers
     results = prefetch(
-        work,
+        read,
         tasks,
         threads=threads,
         ahead=4 * threads,
@@ -121,9 +125,9 @@ def _decode(
         dataset=records.name,
     )
     with closing(results):
-        for rows, flawed in results:
-            for index, (flaw, reason) in sorted(flawed.items()):
-                reasons.add(flaw, index, reason)
+        for rows, problems in results:
+            for index, (issue, reason) in sorted(problems.items()):
+                reasons.add(issue, index, reason)
             yield rows
 
 
@@ -152,10 +156,10 @@ def _interleave(shares: list[_Rows]) -> _Rows:
 
 
 def mark_repeated_ids(scan: Scan) -> None:
-    earliest, named = earliest_equal(scan.fields["id"]), scan.fields["named"]
+    earliest, named = _first_occurrences(scan.fields["id"]), scan.fields["named"]
     slots = np.flatnonzero(named != named[earliest])
-    scan.fields["flaws"][slots] |= Issue.REPEATED_ID.value
-    for slot in slots[: scan.reasons.most]:
+    scan.fields["issues"][slots] |= Issue.REPEATED_ID.value
+    for slot in slots[: scan.reasons.limit]:
         selection = scan.records.select(scan.indices[[slot]])
         id_ = stored_id(selection.records[0], selection.shards[selection.places[0, 0]])
         reason = f"record {scan.indices[earliest[slot]]} has the id {id_!r} too"
@@ -164,7 +168,7 @@ def mark_repeated_ids(scan: Scan) -> None:
 
 def mark_duplicates(scan: Scan) -> None:
     rows = readable(scan)
-    earliest = rows[earliest_equal(scan.contents["digest"][rows])]
+    earliest = rows[_first_occurrences(scan.contents["digest"][rows])]
     copies, originals = rows[earliest != rows], earliest[earliest != rows]
     _mark(scan, Issue.DUPLICATE, copies, lambda n: f"it equals record {_index(scan, originals[n])}")
 
@@ -186,7 +190,7 @@ def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
     """
     rows = readable(training)
     digests = training.contents["digest"][rows]
-    splits, twins = np.full((2, len(rows)), -1)
+    splits, matches = np.full((2, len(rows)), -1)
     names = []
     for number, other in enumerate(evaluations):
         if not len(theirs := readable(other)):
@@ -195,12 +199,12 @@ def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
         nearest = theirs.take(other.contents["digest"][theirs].searchsorted(digests), mode="clip")
         shared = other.contents["digest"][nearest] == digests
         names += [other.records.name] if shared.any() else []
-        splits[shared], twins[shared] = number, nearest[shared]
+        splits[shared], matches[shared] = number, nearest[shared]
     found = np.flatnonzero(splits >= 0)
 
     def reason(n: int) -> str:
         other = evaluations[splits[found[n]]]
-        return f"it equals record {_index(other, twins[found[n]])} of {other.records.name}"
+        return f"it equals record {_index(other, matches[found[n]])} of {other.records.name}"
 
     _mark(training, Issue.OVERLAP, rows[found], reason)
     return names
@@ -210,13 +214,13 @@ def readable(scan: Scan) -> Indices:
     """The rows of `contents` that have a size and a digest."""
     unread = (Issue.MISSING | Issue.DAMAGED | Issue.OVERSIZED).value
     contents = scan.contents
-    return np.flatnonzero((contents["medium"] != NOTHING) & (contents["flaws"] & unread == 0))
+    return np.flatnonzero((contents["medium"] != NOTHING) & (contents["issues"] & unread == 0))
 
 
-def _mark(scan: Scan, flaw: Issue, rows: Indices, reason: Callable[[int], str]) -> None:
-    scan.contents["flaws"][rows] |= flaw.value
-    for number, row in enumerate(rows[: scan.reasons.most].tolist()):
-        scan.reasons.add(flaw, _index(scan, row), reason(number))
+def _mark(scan: Scan, issue: Issue, rows: Indices, reason: Callable[[int], str]) -> None:
+    scan.contents["issues"][rows] |= issue.value
+    for number, row in enumerate(rows[: scan.reasons.limit].tolist()):
+        scan.reasons.add(issue, _index(scan, row), reason(number))
 
 
 def _index(scan: Scan, row: int) -> int:

@@ -30,7 +30,7 @@ class PlannedShard:
     source: str  #: The fingerprint of all the records.
 
     @cached_property
-    def job(self) -> str:
+    def digest(self) -> str:
         """Differs whenever the shard would. The fingerprint does not cover loose images."""
         digest = hashlib.sha256(f"{self.source} {self.rows.storage} {self.span}".encode())
         records = self.rows.records
@@ -47,7 +47,7 @@ class PlannedShard:
             label = read_label(MappedFile(self.path).table().schema)
         except DataError:
             return False
-        return label is not None and label.job == self.job
+        return label is not None and label.job == self.digest
 
 
 def plan_shards(rows: RowMaker, folder: Path, stem: str, shard_size: int) -> list[PlannedShard]:
@@ -101,7 +101,7 @@ def write_shard(
 ) -> None:
     bounds = np.concatenate([*image_starts(rows.records, shard.span), [shard.span.stop]])
     tasks = [bounds[n : n + _IMAGES_A_TASK + 1] for n in range(0, len(bounds) - 1, _IMAGES_A_TASK)]
-    schema = msgspec.structs.replace(rows.label, job=shard.job).attached_to(rows.schema)
+    schema = msgspec.structs.replace(rows.label, job=shard.digest).attached_to(rows.schema)
     name, skipped = rows.records.name, []
     results = prefetch(
         rows, tasks, threads=workers, ahead=workers + 1, timeout=timeout, dataset=name
@@ -120,8 +120,8 @@ def write_shard(
                     )
                 skipped += [Skipped(str(error.with_advice("")), n) for error, n in unreadable]
                 # The last batch carries the list, so that a run which continues can report it.
-                note = {_SKIPPED: msgspec.json.encode(skipped)} if task is tasks[-1] else None
-                writer.write_batch(batch, custom_metadata=note)
+                metadata = {_SKIPPED: msgspec.json.encode(skipped)} if task is tasks[-1] else None
+                writer.write_batch(batch, custom_metadata=metadata)
                 advance(int(task[-1] - task[0]))
     except OSError as error:
         raise DataError(

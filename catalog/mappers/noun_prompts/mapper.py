@@ -169,7 +169,7 @@ class NounPromptsMapper(ImageMapper):
         load: LoadImages,
     ) -> Columns:
         with source.paired(selection, captions, rng) as cross:
-            theirs = self._captions.vetted(cross.selection, cross.captions)
+            theirs = self._captions.validated(cross.selection, cross.captions)
             return {
                 "cross_image": load(cross.selection, rng).pixels,
                 **self._captions.tokens("cross_caption", theirs, cross.selection),

@@ -23,7 +23,7 @@ from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 
 
-class Partners:
+class _PartnerSampler:
     """Partners come from `records` only, and show another image wherever one fits."""
 
     def __init__(self, records: Records, vocabulary: Vocabulary) -> None:
@@ -36,7 +36,7 @@ class Partners:
             _ = self._index  # Now, and not in the middle of an epoch.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Partners, (self.records, self._vocabulary)
+        return _PartnerSampler, (self.records, self._vocabulary)
 
     @cached_property
     def _index(self) -> EntityIndex:
@@ -91,7 +91,7 @@ class Partners:
         return [option for option, other in zip(options, images, strict=True) if other != image]
 
 
-class Cross(NamedTuple):
+class PartnerBatch(NamedTuple):
     selection: RecordSelection
     captions: list[str]
     entities: list[str]
@@ -103,8 +103,8 @@ class CrossImages:
     def __init__(self, vocabulary: Vocabulary, open_records: Callable[[], Records] | None) -> None:
         self._vocabulary = vocabulary
         self._open_records = open_records
-        self._bound: Partners | None = None
-        self._opened: Partners | None = None
+        self._bound: _PartnerSampler | None = None
+        self._opened: _PartnerSampler | None = None
 
     def bind(self, records: Records) -> None:
         if self._bound and self._bound.records.fingerprint() != records.fingerprint():
@@ -112,14 +112,14 @@ class CrossImages:
                 f"this mapper already takes its cross images from {self._bound.records.name}. "
                 "Build a mapper for each dataset."
             )
-        self._bound = Partners(records, self._vocabulary)
+        self._bound = _PartnerSampler(records, self._vocabulary)
 
     @contextmanager
     def paired(
         self, selection: RecordSelection, captions: Sequence[str], rng: KeyedRng
-    ) -> Iterator[Cross]:
+    ) -> Iterator[PartnerBatch]:
         """The partners of `selection`. One that the block rejects makes its record a bad one."""
-        source = self._partners()
+        source = self._sampler()
         partners = source.draw(selection, captions, rng.fork("partner"))
         theirs = copy.copy(source.select(selection, partners))
         theirs.rejected = {}
@@ -131,13 +131,13 @@ class CrossImages:
             )
         ]
         try:
-            yield Cross(theirs, texts, [partner.entity for partner in partners])
+            yield PartnerBatch(theirs, texts, [partner.entity for partner in partners])
         except BadRecordError as error:  # From a transform, which gets one record at a time.
-            raise selection.error(0, _blame(error)) from None
+            raise selection.error(0, _partner_reason(error)) from None
         for slot, failure in theirs.rejected.items():
-            selection.reject(slot, _blame(failure))
+            selection.reject(slot, _partner_reason(failure))
 
-    def _partners(self) -> Partners:
+    def _sampler(self) -> _PartnerSampler:
         if partners := self._bound or self._opened:
             return partners
         if self._open_records is None:
@@ -146,9 +146,9 @@ class CrossImages:
                 "Build the mapper with catalog.build_mapper, or call mapper.bind(records)."
             )
         # Threads that race here make equal objects, and the cache's lock lets only one build.
-        self._opened = Partners(self._open_records(), self._vocabulary)
+        self._opened = _PartnerSampler(self._open_records(), self._vocabulary)
         return self._opened
 
 
-def _blame(error: BadRecordError) -> str:
+def _partner_reason(error: BadRecordError) -> str:
     return f"its partner, {error.record}, cannot be used: {error.reason}"

@@ -31,7 +31,7 @@ def flawed(write_yaml, tmp_path, monkeypatch):
 
 
 def test_the_kept_indexes_make_a_sound_subset_that_loads(check, flawed, monkeypatch):
-    monkeypatch.setattr(command, "_AT_ONCE", 7)
+    monkeypatch.setattr(command, "_WRITTEN_AT_ONCE", 7)
     check("train", "--keep", "new/keep.txt")
     catalog.register("clean", subset={"of": "train", "indices": "new/keep.txt"})
 
