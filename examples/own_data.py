@@ -15,7 +15,7 @@ from catalog.formats import SourceFiles
 
 @catalog.register_format("tabbed")
 def read_tabbed(source: SourceFiles) -> pa.Table:
-    """Runs once; the table is cached until a file or this function changes."""
+    """Read the lines into a table, which is cached until a file or this function changes."""
     rows = [line.split("\t") for path in source.files for line in path.read_text().splitlines()]
     return pa.table({"image": [name for name, _ in rows], "caption": [text for _, text in rows]})
 

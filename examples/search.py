@@ -1,6 +1,7 @@
 """A tiny differentiable architecture search on demo_classes, through the search loaders.
 
-Weights learn from the training half of each batch, and the choice of operation from the other.
+A search batch holds training and validation images. The weights learn from the first, and the
+choice of operation from the second.
 """
 
 import torch
@@ -36,26 +37,34 @@ def main() -> None:
     classes = len(catalog.metadata("demo_classes_train").thing_classes)
     choices = [Choice(), Choice()]
     model = nn.Sequential(
-        *(nn.Conv2d(3, WIDTH, 5, stride=2), nn.BatchNorm2d(WIDTH), nn.ReLU()),
-        *(choices[0], nn.MaxPool2d(2), choices[1]),
-        *(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(WIDTH, classes)),
+        nn.Conv2d(3, WIDTH, 5, stride=2),
+        nn.BatchNorm2d(WIDTH),
+        nn.ReLU(),
+        choices[0],
+        nn.MaxPool2d(2),
+        choices[1],
+        nn.AdaptiveMaxPool2d(1),
+        nn.Flatten(),
+        nn.Linear(WIDTH, classes),
     )
     weights = [value for name, value in model.named_parameters() if "preference" not in name]
-    halves = {
+    optimizers = {  # By the prefix of the batch keys that each learns from.
         "": torch.optim.Adam(weights, lr=0.01),
         "valid_": torch.optim.Adam([choice.preference for choice in choices], lr=0.01),
     }
     for _ in range(3):
         for batch in search:
-            for half, optimizer in halves.items():
+            for prefix, optimizer in optimizers.items():
                 optimizer.zero_grad()
-                cross_entropy(model(batch[f"{half}image"]), batch[f"{half}class_id"]).backward()
+                logits = model(batch[f"{prefix}image"])
+                cross_entropy(logits, batch[f"{prefix}class_id"]).backward()
                 optimizer.step()
 
     model.eval()
     with torch.no_grad():
         hits = torch.cat([model(batch["image"]).argmax(1) == batch["class_id"] for batch in valid])
-    print("chosen:", *([*choice.options][int(choice.preference.argmax())] for choice in choices))
+    for choice in choices:
+        print("chosen:", list(choice.options)[int(choice.preference.argmax())])
     print(f"accuracy on {classes} classes: {100 * hits.float().mean():.1f}")
 
 

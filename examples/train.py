@@ -22,7 +22,8 @@ parser.add_argument("--steps", type=int, default=500)
 parser.add_argument("--checkpoint", type=Path, default=Path("output/train.pt"))
 args = parser.parse_args()
 
-rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+rank = int(os.environ.get("RANK", 0))
+ranks = int(os.environ.get("WORLD_SIZE", 1))
 device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
 if ranks > 1:
     dist.init_process_group("gloo" if device == "cpu" else "nccl")

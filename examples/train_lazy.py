@@ -24,11 +24,13 @@ from catalog.d2 import launch
 def main(args: Namespace) -> None:
     cfg = LazyConfig.apply_overrides(LazyConfig.load(args.config_file), args.opts)
     default_setup(cfg, args)
-    # Built first, so that a mistyped name or absent file shows before any training.
-    test_loader, evaluator = instantiate(cfg.dataloader.test), instantiate(cfg.dataloader.evaluator)
+    # Build these first, so that a mistyped name or missing file fails before training starts.
+    test_loader = instantiate(cfg.dataloader.test)
+    evaluator = instantiate(cfg.dataloader.evaluator)
     model = instantiate(cfg.model).to(cfg.train.device)
     cfg.optimizer.params = model.parameters()
-    optimizer, loader = instantiate(cfg.optimizer), instantiate(cfg.dataloader.train)
+    optimizer = instantiate(cfg.optimizer)
+    loader = instantiate(cfg.dataloader.train)
 
     wrapped = DistributedDataParallel(model) if comm.get_world_size() > 1 else model
     trainer = SimpleTrainer(wrapped, loader, optimizer)

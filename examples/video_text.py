@@ -15,7 +15,7 @@ WIDTH = 32
 
 
 class MeanPools(nn.Module):
-    """Averages the real frames and the real tokens."""
+    """Averages each clip's frames and each caption's tokens, ignoring the padding."""
 
     def __init__(self, features: int, vocabulary: int) -> None:
         super().__init__()
