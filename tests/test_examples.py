@@ -12,8 +12,13 @@ EXAMPLES = CHECKOUT / "examples"
 pytestmark = pytest.mark.skipif(HAS_DETECTRON2, reason="these examples do not use detectron2")
 
 
+def run_example(name):
+    # The path becomes `__file__`, which must be a string when torch inspects the loaded modules.
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+
 def test_own_data(capsys):
-    runpy.run_path(EXAMPLES / "own_data.py", run_name="__main__")
+    run_example("own_data")
     assert capsys.readouterr().out.count("torch.Size([2, 3, 32, 32])") == 2
 
 
@@ -30,12 +35,12 @@ def test_plain_training_learns_and_resumes_under_torchrun(tmp_path):
 
 
 def test_the_search_learns(capsys):
-    runpy.run_path(EXAMPLES / "search.py", run_name="__main__")
+    run_example("search")
     assert float(capsys.readouterr().out.split()[-1]) > 60
 
 
 @pytest.mark.parametrize("name", ["noun_prompts", "instruction", "video_text"])
 def test_the_task_examples_run(name, real_data, monkeypatch, capsys):
     monkeypatch.setattr("nltk.data.path", [str(real_data / "nltk_data")])
-    runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")
+    run_example(name)
     assert len(capsys.readouterr().out.splitlines()) > 1
