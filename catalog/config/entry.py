@@ -26,6 +26,7 @@ class Source:
     classes: tuple[str, ...] | dict[str, str] | RootedPath | str | None = None
     header: bool | None = None
     encoding: str | None = None
+    fields: dict[str, str | None] = field(default_factory=dict)  #: None infers a field's type.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from catalog.config.entry import Source
 from catalog.core.errors import ConfigError, suggest
 
 #: The keys of `source` that only some formats use.
-_KEYS = ("files", "images", "features", "split", "classes", "header", "encoding")
+_KEYS = ("files", "images", "features", "split", "classes", "header", "encoding", "fields")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class FormatSpec:
     def check(self, source: Source) -> None:
         """Raise ConfigError if `source` lacks a key, or has one that the reader would ignore."""
         for key in _KEYS:
-            is_given = getattr(source, key) not in (None, ())
+            is_given = getattr(source, key) not in (None, (), {})
             if key in self.needs and not is_given:
                 raise ConfigError(f"the format {source.format} needs `{key}`.")
             if is_given and key not in self.needs + self.takes:
@@ -67,28 +67,28 @@ FORMAT_SPECS = {
     "webdataset": FormatSpec(
         "catalog.formats.webdataset:WEBDATASET",
         needs=("files",),
-        takes=("classes", "encoding"),
+        takes=("classes", "encoding", "fields"),
         options={"lines": bool},
         suffixes=(".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"),
     ),
     "parquet": FormatSpec(
         "catalog.formats.parquet:PARQUET",
         needs=("files",),
-        takes=("images", "features", "classes"),
+        takes=("images", "features", "classes", "fields"),
         suffixes=(".parquet", ".pq"),
         is_table=True,
     ),
     "arrow": FormatSpec(
         "catalog.formats.arrow:open_arrow",
         needs=("files",),
-        takes=("images", "features", "classes"),
+        takes=("images", "features", "classes", "fields"),
         in_place=True,
         suffixes=(".arrow", ".feather"),
     ),
     "json": FormatSpec(
         "catalog.formats.json:JSON",
         needs=("files",),
-        takes=("images", "features", "classes", "encoding"),
+        takes=("images", "features", "classes", "encoding", "fields"),
         options={"key": str},
         paths_only=True,
         suffixes=(".json", ".jsonl", ".ndjson"),
@@ -97,7 +97,7 @@ FORMAT_SPECS = {
     "csv": FormatSpec(
         "catalog.formats.csv:CSV",
         needs=("files",),
-        takes=("images", "features", "classes", "header", "encoding"),
+        takes=("images", "features", "classes", "header", "encoding", "fields"),
         options={"separator": str, "quote": str},
         paths_only=True,
         suffixes=(".csv", ".tsv"),
@@ -106,7 +106,7 @@ FORMAT_SPECS = {
     "folder": FormatSpec(
         "catalog.formats.folder:FOLDER",
         needs=("images",),
-        takes=("classes", "encoding"),
+        takes=("classes", "encoding", "fields"),
         options={"layout": str, "lines": bool, "skip_unlisted": bool},
     ),
     "coco": FormatSpec(

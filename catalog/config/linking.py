@@ -143,8 +143,10 @@ class _Linker:
         root = self._root(spec.root, declaration)
         is_file = isinstance(spec.classes, str) and spec.classes != IMAGENET_CLASSES
         classes = RootedPath(root, str(spec.classes)) if is_file else spec.classes
+        names = (spec.fields,) if isinstance(spec.fields, str) else spec.fields
+        fields = names if isinstance(names, dict) else dict.fromkeys(names)
         resolved: dict[str, Any] = {"root": root, "files": files, "classes": classes}
-        return Source(**asdict(spec) | resolved)
+        return Source(**asdict(spec) | resolved | {"fields": fields})
 
     def _subset(
         self, spec: SubsetSpec, declaration: Declaration, ancestors: tuple[str, ...]

@@ -57,6 +57,7 @@ class SourceSpec(Spec, frozen=True):
     files: _Text | tuple[_Text, ...] = ()
     images: _Text | None = None
     columns: dict[str, _Text | None] = {}
+    fields: _Text | tuple[_Text, ...] | dict[_Text, _Text | None] = ()
     split: _Text | None = None
     features: _Text | None = None
     classes: _Text | _Names | _NamedLabels | None = None

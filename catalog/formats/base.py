@@ -37,6 +37,9 @@ class SourceFiles:
     classes: Classes | None = None  #: Those that the entry declares, else those that were found.
     header: bool = True
     encoding: str | None = None
+    #: The further fields that records carry, each with its declared type, or None to infer it.
+    fields: dict[str, str | None] = field(default_factory=dict)
+    ids_as_paths: bool = True  #: Whether `image_id` holds the paths in a table without `image`.
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class Reader:
             the file and a remedy; the caller adds the dataset's name.
         version: Part of the cache key. Raise it when a change to code that `read` calls changes
             the rows, since the key covers only the source of `read` itself.
-        names_fields: Whether `read` applies `SourceFiles.columns` itself, and so returns columns
-            that are named after the fields. Otherwise the caller applies it to the table.
+        names_fields: Whether `read` applies `columns` and `fields` itself, and so returns columns
+            that are named after the fields. Otherwise the caller applies them to the table.
         find_classes: Returns the classes of a source that declares none, or None.
         digest: Returns a digest of what the rows depend on besides `files`, such as the contents
             of the `images` folder. It becomes part of the cache key and of the fingerprint.
@@ -105,6 +108,9 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
         classes=declared_classes(entry, source),
         header=source.header is not False,
         encoding=source.encoding,
+        fields=source.fields,
+        # A source with `fields` may have no images, unless it names their folder.
+        ids_as_paths=bool(source.images) or not source.fields,
     )
 
 

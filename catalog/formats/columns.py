@@ -1,6 +1,6 @@
 """Decides what kind of rows a table holds, and which column gives each field of a record."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ Given = Mapping[str, str | None]
 
 STANDARD_FIELDS = ("image_id", "caption", "image")
 #: Keys that records and batches already use.
-_RESERVED = {"dataset", "captions", "arr_id", "cur_id", "file_name", "index"}
+RESERVED = {"dataset", "captions", "arr_id", "cur_id", "file_name", "index"}
 #: Column names that are recognised without `columns`. Other fields have only their own name.
 _ALIASES = {
     "image": ("image", "filepath", "file_name"),
@@ -62,11 +62,21 @@ def kind_of(names: Sequence[str], given: Given) -> Kind:
     return LABELLED if has_class and not candidates("caption", names, given) else CAPTIONS
 
 
-def match(names: Sequence[str], given: Given, kind: Kind, *, strict: bool = True) -> dict[str, int]:
+def match(
+    names: Sequence[str],
+    given: Given,
+    kind: Kind,
+    fields: Collection[str] = (),
+    *,
+    strict: bool = True,
+    ids_as_paths: bool = True,
+) -> dict[str, int]:
     """For each field, the position of its column in `names`.
 
     Args:
+        fields: The entry's `fields`. If there are any, neither image nor caption is required.
         strict: Whether every column that the entry names must exist. A JSON item may lack some.
+        ids_as_paths: Whether `image_id` holds the image paths if no other column does.
 
     Raises:
         MissingColumnError: No column gives a field that is needed.
@@ -74,11 +84,24 @@ def match(names: Sequence[str], given: Given, kind: Kind, *, strict: bool = True
     """
     wanted = dict.fromkeys((*kind.required, *kind.optional, *given))
     found = {field: candidates(field, names, given) for field in wanted}
-    # In a table without a column of paths, `image_id` holds the paths.
-    if "image" in found and "image" not in given and not found["image"]:
-        found["image"] = found["image_id"]
+    # A column that `fields` names, such as `title`, is the caption only if no other could be.
+    named = {field: _named(field, names) for field in fields if field not in given}
+    claimed = {n for places in named.values() for n in places}
     for field, places in found.items():
-        if not places and (field in kind.required or (strict and given.get(field))):
+        unclaimed = [n for n in places if n not in claimed]
+        found[field] = named.get(field) or unclaimed or places
+    found |= {field: places for field, places in named.items() if field not in found}
+    if ids_as_paths and "image" in found and "image" not in given and not found["image"]:
+        found["image"] = found["image_id"]
+
+    required = set(kind.required) - ({"image", "caption"} if fields else set())
+    if strict:
+        required |= {*fields, *filter(given.get, given)}
+    for field, places in found.items():
+        if field in required and not places:
+            if field in named:
+                hint = suggest(field, [f"{name:.60}" for name in names if name.isprintable()])
+                raise MissingColumnError(f'it has no column "{field}". {hint} Correct `fields`.')
             raise _missing(field, names, given)
     for field, places in found.items():
         if len(places) > 1:
@@ -91,12 +114,19 @@ def match(names: Sequence[str], given: Given, kind: Kind, *, strict: bool = True
 
 
 def match_schema(
-    schema: pa.Schema, given: Given, required: tuple[str, ...], *, keep_others: bool
+    schema: pa.Schema,
+    given: Given,
+    required: tuple[str, ...],
+    fields: Collection[str],
+    *,
+    keep_others: bool,
+    ids_as_paths: bool,
 ) -> dict[str, str]:
     """For each field, the name of its column in a mapped Arrow table, whose types are checked.
 
     Args:
         keep_others: Whether every other column becomes a field under its own name.
+            For the other arguments, see `match`.
     """
     names = schema.names
     # A column with a field's own name wins, and aliases are tried only for required fields.
@@ -105,10 +135,10 @@ def match_schema(
     for field in STANDARD_FIELDS:
         if any(name.strip().lower() == field for name in names):
             chosen.setdefault(field, field)
-        elif field not in required:
+        elif field not in (*required, *fields):
             chosen.setdefault(field, None)
     kind = Kind(tuple(field for field in required if chosen.get(field, field)), STANDARD_FIELDS)
-    places = match(names, chosen, kind)
+    places = match(names, chosen, kind, fields, ids_as_paths=ids_as_paths)
     columns = {f: names[places[f]] for f in (*STANDARD_FIELDS, *places) if f in places}
     if keep_others:
         taken = {*columns.values(), *given, *OWN_COLUMNS}
@@ -140,6 +170,13 @@ def is_list(kind: pa.DataType) -> bool:
 def is_bytes(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def inner_types(kind: pa.DataType) -> Iterator[pa.DataType]:
+    """`kind` and every type nested in it."""
+    yield kind
+    for number in range(kind.num_fields):
+        yield from inner_types(kind.field(number).type)
 
 
 def _named(wanted: str, names: Sequence[str]) -> list[int]:
@@ -186,7 +223,7 @@ _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
 
 
 def _check_column(field: str, column: pa.Field) -> None:
-    if field in _RESERVED:
+    if field in RESERVED:
         raise DataError(f'"{field}" cannot name a field. {suggest(field, STANDARD_FIELDS)}')
     if field in _TYPES:
         accepts, expected = _TYPES[field]

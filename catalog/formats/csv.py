@@ -192,7 +192,9 @@ def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _He
             names.pop()
         own = kind or kind_of(names, source.columns)
         try:
-            places = match(names, source.columns, own)
+            places = match(
+                names, source.columns, own, source.fields, ids_as_paths=source.ids_as_paths
+            )
         except MissingColumnError as error:
             refusals.append((len(names) == 1, line, str(error)))
         except DataError as error:
@@ -232,7 +234,7 @@ def _cells(file: Delimited, header: _Header) -> Iterator[Cells]:
         if not following:
             _refuse_total(cells[-width:], f"{path}, line {lines[-1]}")
         columns = {field: cells[place::width] for field, place in header.places.items()}
-        yield Cells(path, "line", lines, header.kind, {**columns})
+        yield Cells(path, "line", lines, header.kind, {**columns}, is_text=True)
 
 
 def _refuse_total(row: list[str], where: str) -> None:
@@ -256,4 +258,4 @@ def _check(row: list[str], header: _Header, where: str) -> None:
         raise DataError(f"{where} repeats the header. Remove it, or list the parts under `files`.")
 
 
-CSV = Reader(read_csv, version=2, names_fields=True)
+CSV = Reader(read_csv, version=3, names_fields=True)

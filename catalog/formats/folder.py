@@ -47,7 +47,7 @@ def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
         layout = require_choice(
             "layout", source.options["layout"], ("table", "captions", "classes")
         )
-    elif source.classes and not source.columns:
+    elif source.classes and not (source.columns or source.fields):
         layout = "classes"
     elif metadata_tables(source.images):
         layout = "table"

@@ -17,7 +17,8 @@ from catalog.formats.tables.text import open_text
 def read_json(source: SourceFiles) -> Iterator[pa.RecordBatch]:
     files = ((path, _items(path, source)) for path in source.files)
     kind = CLIPS if source.features else None
-    return index_rows(cells_of(files, source.columns, kind), source)
+    blocks = cells_of(files, source.columns, kind, source.fields, ids_as_paths=source.ids_as_paths)
+    return index_rows(blocks, source)
 
 
 def _items(path: Path, source: SourceFiles) -> Iterator[Any]:
@@ -29,4 +30,4 @@ def _items(path: Path, source: SourceFiles) -> Iterator[Any]:
             yield from items.rows()
 
 
-JSON = Reader(read_json, version=2, names_fields=True)
+JSON = Reader(read_json, version=3, names_fields=True)

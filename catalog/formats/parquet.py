@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from catalog.formats.columns import (
     Given,
     Kind,
     candidates,
+    inner_types,
     is_bytes,
     is_text,
     kind_of,
@@ -31,7 +32,6 @@ from catalog.formats.columns import (
 )
 from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
-from catalog.formats.tables.values import FIELDS
 from catalog.storage.shard import FILE, FILE_ROW
 
 _IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp")
@@ -81,13 +81,6 @@ def checked_batches(
     _require_count(file, count)
 
 
-def inner_types(kind: pa.DataType) -> Iterator[pa.DataType]:
-    """`kind` and all that it is made of."""
-    yield kind
-    for number in range(kind.num_fields):
-        yield from inner_types(kind.field(number).type)
-
-
 def _require_convertible(name: str, column: pa.Array) -> None:
     """Only of times does that depend on the values."""
     has_times = any(map(pa.types.is_temporal, inner_types(column.type)))
@@ -130,7 +123,8 @@ def layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) 
         if not any(candidates(f, names, given) for f in ("caption", "question", "class_name")):
             given = _implied("class_id", [*labels], given)
     kind = kind or kind_of(names, given)
-    columns = {field: names[place] for field, place in match(names, given, kind).items()}
+    places = match(names, given, kind, source.fields, ids_as_paths=source.ids_as_paths)
+    columns = {field: names[place] for field, place in places.items()}
     return Layout(kind, columns, labels.get(columns.get("class_id", "")), is_download)
 
 
@@ -216,14 +210,10 @@ def _cells(
     columns = {field: batch[name] for field, name in layout.columns.items()}
     if "image" in columns and is_image_struct(columns["image"].type):
         columns["image"] = _content_or_paths(columns["image"], rows)
-    # Further columns, such as scores, keep the type that the file gives them.
-    ready = {field: column for field, column in columns.items() if _is_ready(field, column.type)}
-    others = {field: column for field, column in columns.items() if field not in ready}
-    cells = Cells(path, "row", rows, layout.kind, others, ready)
-    if "image" not in ready:
-        return cells
-    ready = ready | {
-        "image": ready["image"].cast(pa.large_binary()),
+    if "image" not in columns or not is_bytes(columns["image"].type):
+        return Cells(path, "row", rows, layout.kind, columns)
+    ready = {
+        "image": columns.pop("image").cast(pa.large_binary()),
         FILE: pa.array([number] * len(rows), pa.int32()),
         FILE_ROW: pa.array(rows, pa.int64()),
     }
@@ -234,15 +224,7 @@ def _cells(
         else f"row {row} of {number}"
         for row, id_, image in zip(rows, ids, ready["image"], strict=True)
     ]
-    return replace(cells, ready=ready, identities=identities)
-
-
-def _is_ready(field: str, kind: pa.DataType) -> bool:
-    if field in FIELDS or field.endswith("_id"):
-        return field == "image" and is_bytes(kind)
-    # An Arrow file cannot hold a dictionary that changes from one chunk to the next.
-    has_dictionary = any(map(pa.types.is_dictionary, inner_types(kind)))
-    return not (is_text(kind) or pa.types.is_integer(kind) or has_dictionary)
+    return Cells(path, "row", rows, layout.kind, columns, ready, identities)
 
 
 def _content_or_paths(images: pa.StructArray, rows: list[int]) -> pa.Array:
@@ -270,4 +252,4 @@ def _classes(source: SourceFiles) -> Classes | None:
     return Classes.named(names) if names else None
 
 
-PARQUET = Reader(read_parquet, names_fields=True, find_classes=_classes)
+PARQUET = Reader(read_parquet, version=2, names_fields=True, find_classes=_classes)

@@ -13,9 +13,10 @@ from catalog.config.formats import format_spec
 from catalog.config.plugins import FORMATS
 from catalog.core.errors import ConfigError, DataError, error_context
 from catalog.core.rng import derive
-from catalog.formats.arrow import SIZE_COLUMNS, read_label
+from catalog.formats.arrow import SIZE_COLUMNS, Label, read_label
 from catalog.formats.base import Reader, SourceFiles, load_reader, resolve
 from catalog.formats.columns import is_text, match_schema
+from catalog.formats.fields import declared_types, reads_as
 from catalog.parallel.retry import retrying
 from catalog.storage.archives import Archives
 from catalog.storage.cache import CacheLabel, cached_table
@@ -34,13 +35,14 @@ def open_shards(entry: Entry, source: Source) -> list[Shard]:
     else:
         open_files = partial(_open_indexed, entry.name, source, files, reader)
     with entry_context(entry):
+        declared_types(source.fields)  # Refuses a bad name or type before any file is read.
         return retrying(open_files, lambda: entry.name)
 
 
 def _open_in_place(
     name: str, source: Source, files: SourceFiles, map_file: Callable[[Path], MappedFile]
 ) -> list[Shard]:
-    factory = _ShardFactory(name, source, files, source.columns, _variant(source))
+    factory = _ShardFactory(name, source, files, source.columns, source.fields, _variant(source))
     shards: list[Shard] = []
     for path in files.files:
         shards.append(factory.make(map_file(path), (path,), shards))
@@ -65,10 +67,12 @@ def _open_indexed(name: str, source: Source, files: SourceFiles, reader: Reader)
     folder = files.images if format_spec(source.format).reads_files else None
     names = files.classes.names if files.classes else None
     key = [variant, reader.version, _code_of(reader.read), stamps, folder, files.options, names]
+    key += [files.fields, files.ids_as_paths]
     index = MappedFile(cached_table(key, lambda: reader.read(files), CacheLabel("index", name)))
     columns = {} if reader.names_fields else source.columns
+    fields = {} if reader.names_fields else source.fields
     archives = Archives(map(reader.archive_of, files.files)) if reader.archive_of else None
-    factory = _ShardFactory(name, source, files, columns, variant, archives)
+    factory = _ShardFactory(name, source, files, columns, fields, variant, archives)
     return [factory.make(index, files.files, [])]
 
 
@@ -88,7 +92,9 @@ class _ShardFactory:
     name: str
     source: Source
     files: SourceFiles
+    #: The entry's `columns` and `fields`, unless the format's reader has applied them already.
     columns: dict[str, str | None]
+    fields: dict[str, str | None]
     variant: str
     archives: Archives | None = None
 
@@ -97,15 +103,8 @@ class _ShardFactory:
         in_place = format_spec(self.source.format).in_place
         with error_context(f"cannot use {next(iter(origins), 'its table')}", DataError):
             label = read_label(table.schema)
-            given = {name: name for name in (label.fields if label else ())} | self.columns
-            needed = ("image",) if "class_id" in given else ("image", "caption")
-            required = needed if in_place and not label else ()
             # Writers give an empty table's columns any type, or none at all.
-            columns = (
-                match_schema(table.schema, given, required, keep_others=not in_place)
-                if table.num_rows
-                else {}
-            )
+            columns = self._match(table.schema, label, in_place=in_place) if table.num_rows else {}
         image = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
         names_images = is_text(image) and not self.archives
         if names_images and not self.source.images and (url := self.source.root.url):
@@ -129,15 +128,39 @@ class _ShardFactory:
             size_columns=SIZE_COLUMNS if has_sizes else (),
             features=self.files.features,
             is_grouped=not in_place and FIRST_ROW in table.column_names,
-            archives=self.archives,
+            archives=self.archives if "image" in columns else None,
         )
         shard.attach(table)
         return shard
+
+    def _match(self, schema: pa.Schema, label: Label | None, *, in_place: bool) -> dict[str, str]:
+        """For each field, the name of its column."""
+        given = {name: name for name in (label.fields if label else ())} | self.columns
+        required: tuple[str, ...] = ()
+        if in_place and not label:
+            required = ("image",) if "class_id" in given else ("image", "caption")
+        columns = match_schema(
+            schema,
+            given,
+            required,
+            self.fields,
+            keep_others=not in_place,
+            ids_as_paths=self.files.ids_as_paths,
+        )
+        for field, declared in declared_types(self.fields).items():
+            column = schema.field(columns[field])
+            if not reads_as(column.type, declared):
+                raise DataError(
+                    f'its column "{column.name}" holds {column.type}, not {declared}. Its values '
+                    f"are read as they are stored, so correct the type of {field} in `fields`."
+                )
+        return columns
 
 
 def _variant(source: Source, **more: object) -> str:
     """Saved loader states depend on this text, so a setting at its default must add nothing."""
     text = {"encoding": source.encoding, "headless": source.header is False}
     columns = {field: name or "-" for field, name in source.columns.items()}
-    settings = {"split": source.split} | text | more | columns | source.options
+    fields = sorted(f"{field}:{kind or ''}" for field, kind in source.fields.items())
+    settings = {"split": source.split, "fields": fields} | text | more | columns | source.options
     return ",".join([source.format, *(f"{k}={v}" for k, v in sorted(settings.items()) if v)])

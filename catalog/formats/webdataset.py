@@ -35,8 +35,10 @@ _BYTES_A_PROCESS = 1 << 29
 def member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None:
     if field in source.columns:
         return sample.get((source.columns[field] or "").lower().lstrip("."))
+    if field not in _USUAL:
+        return sample.get(field.lower())
     taken = source.columns.values()
-    usual = _USUAL.get(field, ())
+    usual = _USUAL[field]
     found = [name for name in sample if f".{name}".endswith(usual) and name not in taken]
     if len(found) > 1:
         raise DataError(
@@ -50,10 +52,13 @@ def member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None
 def row_of(key: str, sample: Sample, file: BinaryIO, source: SourceFiles) -> dict[str, Any]:
     """The keys of its .json member, and the fields that other members give, which prevail."""
     row = _json(sample["json"], file, source) if "json" in sample else {}
-    for field in dict.fromkeys(("caption", "class_id", *source.columns)):
+    if not isinstance(row, dict):
+        row = {"json": row}
+    for field in dict.fromkeys(("caption", "class_id", *source.columns, *source.fields)):
         if field != "image" and (member := member_for(field, sample, source)):
             for rival in {[*row][n] for n in candidates(field, [*row], source.columns)}:
-                del row[rival]
+                if rival not in source.fields:
+                    del row[rival]
             row[source.columns.get(field) or field] = _value(field, member, file, source)
     if "image_id" not in source.columns and not candidates("image_id", [*row], {}):
         row["image_id"] = key
@@ -61,18 +66,21 @@ def row_of(key: str, sample: Sample, file: BinaryIO, source: SourceFiles) -> dic
 
 
 def _value(field: str, member: Member, file: BinaryIO, source: SourceFiles) -> Any:
+    if source.fields.get(field) == "binary":
+        return member.content(file)
+    if field in source.fields and member.name.lower().endswith(".json"):
+        return _json(member, file, source)
     text = decode_text(member.content(file), source.encoding, member.name)
     if field == "caption":
         return captions_in(text, by_line=source.options.get("lines", False))
     return text.strip()
 
 
-def _json(member: Member, file: BinaryIO, source: SourceFiles) -> dict[str, Any]:
+def _json(member: Member, file: BinaryIO, source: SourceFiles) -> Any:
     try:
-        row = json.loads(decode_text(member.content(file), source.encoding, member.name))
+        return json.loads(decode_text(member.content(file), source.encoding, member.name))
     except (ValueError, RecursionError) as error:
         raise DataError(f"{member.name!r} is not JSON: {error}. Write it again.") from None
-    return row if isinstance(row, dict) else {"json": row}
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,6 @@ def read_webdataset(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 def _all_cells(source: SourceFiles) -> Iterator[Cells]:
     processes = process_count(sum(p.stat().st_size for p in source.files), _BYTES_A_PROCESS)
     listings = parallel_map(partial(_list, source), source.files, processes)
-    given = source.columns | {"image": _IMAGE}
     first: Kind | None = None
     for number, listing in enumerate(listings):
         if listing.imageless:
@@ -98,6 +105,7 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
             _log.warning("%s: no image, and so no record, for %s.", printable(listing.path), keys)
         if not listing.rows:
             continue
+        given = source.columns | {"image": _IMAGE if listing.images else None}
         kind = _kind(listing.rows, given)
         if kind is not (first := first or kind):
             raise DataError(
@@ -107,8 +115,11 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
             )
         if kind is CAPTIONS:
             _mark_captionless(listing.rows, given)
-        for cells in cells_of([(listing.path, iter(listing.rows))], given, kind):
-            yield _located(cells, number, [listing.images[n - 1] for n in cells.numbers])
+        for cells in cells_of([(listing.path, iter(listing.rows))], given, kind, source.fields):
+            if listing.images:
+                yield _located(cells, number, [listing.images[n - 1] for n in cells.numbers])
+            else:
+                yield replace(cells, unit="sample")
 
 
 def _list(source: SourceFiles, path: Path) -> _Listing:
@@ -122,6 +133,9 @@ def _list(source: SourceFiles, path: Path) -> _Listing:
                     listing.rows.append(row_of(key, sample, file, source) | {_IMAGE: "-"})
                 else:
                     listing.imageless.append(key)
+            if source.fields and not source.columns.get("image") and not listing.images:
+                rows = [row_of(key, sample, file, source) for key, sample in samples.items()]
+                return _Listing(path, rows, [], [])
     if samples and not listing.rows:
         found = abridge(sorted({repr(name) for sample in samples.values() for name in sample}), 20)
         raise DataError(
@@ -160,4 +174,4 @@ def _located(cells: Cells, number: int, images: list[Member]) -> Cells:
     return replace(cells, unit="sample", ready=ready, identities=identities)
 
 
-WEBDATASET = Reader(read_webdataset, names_fields=True, archive_of=plain_tar)
+WEBDATASET = Reader(read_webdataset, version=2, names_fields=True, archive_of=plain_tar)

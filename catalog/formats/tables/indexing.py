@@ -1,7 +1,7 @@
 """Builds the index of a table in bounded memory, and links the rows that show the same image.
 
-Which columns occur, whether ids are numbers and which rows belong together is known only at
-the end. So the rows pass through a temporary file.
+Which fields occur, what types they have and which rows belong together is known only after the
+last row. So the blocks are written to a temporary file, and completed in a second pass.
 """
 
 import logging
@@ -14,134 +14,144 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from catalog.core.errors import DataError
+from catalog.core.errors import DataError, suggest
 from catalog.core.rng import Indices
 from catalog.formats.base import SourceFiles
+from catalog.formats.fields import TYPE_ERRORS, cast
 from catalog.formats.tables.cells import Cells
-from catalog.formats.tables.values import FIELDS, ID
+from catalog.formats.tables.schema import SchemaBuilder
 from catalog.storage.cache import cache_folder
 from catalog.storage.shard import FIRST_ROW, NEXT_ROW, NO_ROW
 
 _log = logging.getLogger("catalog")
 
 
-class Groups:
-    def __init__(self) -> None:
-        # Of 128 bits: with 64, two of a billion images would collide in one table of forty.
-        self._hashes = bytearray()
-
-    def add(self, identities: Iterable[str]) -> None:
-        self._hashes += b"".join(
-            [blake2b(text.encode(), digest_size=16).digest() for text in identities]
-        )
-
-    def links(self) -> tuple[Indices, Indices] | None:
-        """For each row, its group's first row and the next one. None if no two rows agree."""
-        high, low = np.frombuffer(self._hashes, np.uint64).reshape(-1, 2).T
-        ordered = np.sort(high)
-        if not (ordered[1:] == ordered[:-1]).any():
-            return None
-        del ordered
-        order = np.lexsort((low, high))  # Stable, so a group's rows stay in the file's order.
-        opens = np.zeros(len(order), bool)
-        opens[0] = True
-        for half in (high, low):
-            ordered = half[order]
-            opens[1:] |= ordered[1:] != ordered[:-1]
-        del high, low, half, ordered
-        self._hashes = bytearray()
-
-        first, following = np.empty_like(order), np.empty_like(order)
-        first[order] = order[opens][opens.cumsum() - 1]
-        following[order[:-1]] = order[1:]
-        following[order[np.roll(opens, -1)]] = NO_ROW
-        return first, following
-
-
-def index_rows(parts: Iterable[Cells], source: SourceFiles) -> Iterator[pa.RecordBatch]:
-    parts = iter(parts)
-    if (first := next(parts, None)) is None:
+def index_rows(blocks: Iterable[Cells], source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    """The index of `source`: one record batch for each block, with a column for each field."""
+    blocks = iter(blocks)
+    first = next(blocks, None)
+    if first is None:
         return
-    names = (*first.kind.required, *first.kind.optional, *source.columns, "class_name")
-    schema = pa.schema({name: FIELDS.get(name, ID).type for name in names} | _ready_types(first))
-    tally = _Tally()
+    builder = SchemaBuilder(source)
+    groups = _Groups()
+    lengths = []
     with tempfile.TemporaryFile(dir=cache_folder()) as spool:
-        with pa.ipc.new_stream(spool, schema) as writer:
-            for cells in chain([first], parts):
-                _require_alike(cells, first)
-                typed = cells.typed(source.classes)
-                tally.count(cells, typed)
-                gaps = {f.name: pa.nulls(len(cells.numbers), f.type) for f in schema}
-                writer.write(pa.record_batch(gaps | typed, schema))
+        for cells in chain([first], blocks):
+            _require_alike(cells, first)
+            columns = builder.convert(cells)
+            groups.add(cells, columns)
+            lengths.append(len(cells))
+            # A stream of its own, since each block has its own columns and types.
+            batch = pa.record_batch(columns)
+            with pa.ipc.new_stream(spool, batch.schema) as writer:
+                writer.write(batch)
+        _require_fields(source, builder.types, cells)
+        builder.warn_of_stray_text()
+
+        usual = (*first.kind.required, *first.kind.optional, *source.columns, "class_name")
+        order = dict.fromkeys((*usual, *source.fields, *builder.types))
+        types = {name: builder.types[name] for name in order if name in builder.types}
+        links = groups.links(has_captions="caption" in types)
         spool.seek(0)
-        yield from tally.finish(pa.ipc.open_stream(spool))
+        start = 0
+        for length in lengths:
+            [batch] = pa.ipc.open_stream(spool)
+            columns = {name: _completed(batch, length, name, kind) for name, kind in types.items()}
+            columns |= {name: rows[start : start + length] for name, rows in links.items()}
+            start += length
+            yield pa.record_batch(columns)
 
 
-def _ready_types(cells: Cells) -> dict[str, pa.DataType]:
-    return {name: column.type for name, column in cells.ready.items()}
+def _completed(batch: pa.RecordBatch, length: int, name: str, kind: pa.DataType) -> pa.Array:
+    """One column of a block, in the type of the whole table."""
+    if name not in batch.schema.names:
+        return pa.nulls(length, kind)
+    try:
+        return cast(batch[name], kind)
+    except TYPE_ERRORS as error:
+        raise DataError(
+            f"the {name} has no type that fits all rows: {error!s:.200}. Declare one in `fields`."
+        ) from None
+
+
+def _require_fields(source: SourceFiles, found: dict[str, pa.DataType], last: Cells) -> None:
+    for name in source.fields:
+        if name not in found:
+            raise DataError(
+                f'no {last.unit} up to the end of {last.path} has the key "{name}". '
+                f"{suggest(name, last.names)} Correct `fields`."
+            )
 
 
 def _require_alike(cells: Cells, first: Cells) -> None:
-    if differences := _ready_types(cells).items() ^ _ready_types(first).items():
-        name = min((name for name, _ in differences), key=lambda name: (name != "image", name))
+    """Refuse a source that mixes embedded images with paths, or with rows that have no image."""
+    if cells.ready.keys() != first.ready.keys():
         raise DataError(
-            f"{cells.path}, {cells.unit} {cells.numbers[0]}: the {name} has another type than at "
-            f"the start of {first.path}. Write all rows alike, or give each kind its own entry."
+            f"{cells.where(0)}: the image has another type than at the start of {first.path}. "
+            "Write all rows alike, or give each kind its own entry."
         )
 
 
-class _Tally:
-    """What the rows so far say about the whole table."""
+class _Groups:
+    """Finds the rows that show the same image or clip, keeping only a hash of each row."""
 
     def __init__(self) -> None:
-        self._rows = 0
-        self._captionless = 0
-        self._example = ""
-        self._present: set[str] = set()
-        self._kept: set[str] = set()  # Columns that must not become integers.
-        self._groups = Groups()
+        # 128 bits a row. With 64, one in forty tables of a billion images would have a collision.
+        self._hashes = bytearray()
+        self._captionless = bytearray()  # One flag a row.
+        self._first_captionless = ""
 
-    def count(self, cells: Cells, typed: dict[str, pa.Array]) -> None:
-        self._present |= typed.keys()
-        for name in cells.columns.keys() - FIELDS.keys() - self._kept:
-            if not all(
-                v is None or (type(v) is int and abs(v) < 2**63) for v in cells.values(name)
-            ):
-                self._kept.add(name)
-        self._kept |= cells.ready.keys()
-        self._groups.add(self._identities(cells, typed))
-        self._rows += len(cells.numbers)
+    def add(self, cells: Cells, columns: dict[str, pa.Array]) -> None:
+        identities = cells.identities or _identities(cells, columns)
+        # A row without an image is identified by its number, so that it joins no group.
+        self._hashes += b"".join(
+            [
+                blake2b((text or f"\0{row}").encode(), digest_size=16).digest()
+                for row, text in enumerate(identities, len(self._captionless))
+            ]
+        )
+        captionless = np.full(len(cells), True)
+        if "caption" in columns:
+            captionless = columns["caption"].value_lengths().to_numpy() == 0
+        self._captionless += captionless.tobytes()
+        if not self._first_captionless and captionless.any():
+            self._first_captionless = cells.where(int(captionless.argmax()))
 
-    def finish(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if self._captionless:
+    def links(self, *, has_captions: bool) -> dict[str, Indices]:
+        """The columns FIRST_ROW and NEXT_ROW, unless every row is alone. Call it only once."""
+        high, low = np.frombuffer(self._hashes, np.uint64).reshape(-1, 2).T
+        self._hashes = bytearray()
+        if has_captions and self._first_captionless:
+            # Put each captionless row in its own group. Otherwise it could hide its group's
+            # captions, since only a group's first row gives a record.
+            rows = np.flatnonzero(np.frombuffer(self._captionless, bool))
+            high[rows] = rows
             _log.warning(
                 "%d row(s) have no caption and give no record, the first in %s.",
-                self._captionless,
-                self._example,
+                len(rows),
+                self._first_captionless,
             )
-        links, start = self._groups.links(), 0
-        numbered = self._present - FIELDS.keys() - self._kept
-        for batch in batches:
-            columns = {name: batch[name] for name in batch.schema.names if name in self._present}
-            columns |= {name: columns[name].cast(pa.int64()) for name in numbered}
-            if links:
-                rows = slice(start, start + len(batch))
-                columns |= {FIRST_ROW: links[0][rows], NEXT_ROW: links[1][rows]}
-            start += len(batch)
-            yield pa.record_batch(columns)
+        ordered = np.sort(high)
+        if not (ordered[1:] == ordered[:-1]).any():
+            return {}
+        del ordered
+        order = np.lexsort((low, high))  # Stable, so a group's rows stay in the file's order.
+        starts_group = np.zeros(len(order), bool)
+        starts_group[0] = True
+        for half in (high, low):
+            ordered = half[order]
+            starts_group[1:] |= ordered[1:] != ordered[:-1]
+        del high, low, half, ordered  # Frees the hashes before the results are allocated.
 
-    def _identities(self, cells: Cells, typed: dict[str, pa.Array]) -> list[str]:
-        identities = cells.identities or _named_identities(cells, typed)
-        if "caption" in typed:
-            for row in (typed["caption"].value_lengths().to_numpy() == 0).nonzero()[0]:
-                # It stands alone, so that every group opens with a row that gives a record.
-                identities[row] = f"\0{self._rows + row}"
-                self._captionless += 1
-                self._example = self._example or f"{cells.path}, {cells.unit} {cells.numbers[row]}"
-        return identities
+        first = np.empty_like(order)
+        first[order] = order[starts_group][starts_group.cumsum() - 1]
+        following = np.empty_like(order)
+        following[order[:-1]] = order[1:]
+        following[order[np.roll(starts_group, -1)]] = NO_ROW
+        return {FIRST_ROW: first, NEXT_ROW: following}
 
 
-def _named_identities(cells: Cells, typed: dict[str, pa.Array]) -> list[str]:
-    absent: list[Any] = [None] * len(cells.numbers)
-    parts = [typed[name].to_pylist() if name in typed else absent for name in cells.kind.identity]
+def _identities(cells: Cells, columns: dict[str, pa.Array]) -> list[Any]:
+    absent = [None] * len(cells)
+    parts = [columns[n].to_pylist() if n in columns else absent for n in cells.kind.identity]
     return parts[0] if len(parts) == 1 else [*map(repr, zip(*parts, strict=True))]

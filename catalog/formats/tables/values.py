@@ -1,4 +1,7 @@
-"""Each field's type, and the one way to get it from a cell. A ValueError says what was wanted."""
+"""The built-in fields, such as `caption` and `answers`: each one's type, and how a cell gives it.
+
+A converting function raises ValueError with the words that complete "the value is not ...".
+"""
 
 import ast
 import re
@@ -13,19 +16,65 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catalog.core.errors import suggest
+
 # pandas writes 3.0 in a column with gaps. 3.000 is refused, since it may mean three thousand.
 _WHOLE = re.compile(r"\s*([-+]?[0-9]{1,18})(\.00?)?\s*")
 _CAPTION_NUMBER = re.compile(r"(\.jpe?g|\.png)#[0-9]+$", re.IGNORECASE)
 _QUOTED = re.compile(r"""(['"])(?:(?!\1)[^\\]|\\.)*+\1?""", re.DOTALL)
+_NO_LIST = "a list of plain values, such as [1, 2] or ['cat', 'dog']. Correct it"
 _INTEGERS = msgspec.json.Decoder(list[int])
 
 
 @dataclass(frozen=True)
-class Field:
+class Converter:
+    """How the cells of one field become an Arrow column."""
+
     type: pa.DataType
-    convert: Callable[[Any], Any]
-    #: Converts a whole column of texts at once, or gives None if any needs a closer look.
+    convert: Callable[[Any], Any]  #: From one cell to a Python value of `type`.
+    #: A faster way for a whole column of text. It returns None if any cell needs `convert`.
     convert_texts: Callable[[pa.Array], pa.Array | None] | None = None
+
+
+def below(count: int) -> Converter:
+    """For class ids, which must lie from 0 to `count - 1`."""
+
+    def convert(value: Any) -> int:
+        number = _integer(value)
+        if not 0 <= number < count:
+            raise ValueError(f"from 0 to {count - 1}, as `classes` requires. Correct either")
+        return number
+
+    return Converter(pa.int64(), convert)
+
+
+def by_name(ids: dict[str, int]) -> Converter:
+    """For class labels, which become their ids."""
+
+    def convert(value: Any) -> int:
+        label = str(value).strip()
+        if label not in ids:
+            raise ValueError(f"in `classes`. {suggest(label, ids)}".rstrip("."))
+        return ids[label]
+
+    return Converter(pa.int64(), convert)
+
+
+def parse_literal(text: str) -> Any:
+    """A list or mapping as JSON or Python writes it. It is parsed and never evaluated."""
+    # Without escapes or double quotes, swapping the quotes usually gives JSON, which parses faster.
+    is_simple = '"' not in text and "\\" not in text
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text.replace("'", '"') if is_simple else text)
+    # NumPy prints an array as ['cat' 'dog'], which Python would read as ['catdog'].
+    if re.search(r"'\s*+'", _QUOTED.sub("'", text)):
+        raise ValueError("a list with commas between its items. Write lists, not NumPy arrays")
+    with (
+        suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError),
+        warnings.catch_warnings(action="ignore"),  # About unknown escapes.
+    ):
+        return ast.literal_eval(text.strip())
+    raise ValueError(_NO_LIST)
 
 
 def _text(value: Any) -> str:
@@ -35,7 +84,8 @@ def _text(value: Any) -> str:
 
 
 def _path(value: Any) -> str:
-    if not isinstance(value, str) or not (path := value.strip()) or "\0" in path:
+    path = value.strip() if isinstance(value, str) else ""
+    if not path or "\0" in path:
         raise ValueError("the path of an image. Fill it in, or remove the row")
     if "://" in path:
         raise ValueError("a path but a URL. Download the images first, as img2dataset does")
@@ -45,6 +95,7 @@ def _path(value: Any) -> str:
 
 
 def _plain_paths(texts: pa.Array) -> pa.Array | None:
+    """`texts`, unless `_path` would change or refuse one of them."""
     needs_care = pc.match_substring_regex(texts, r"^$|^[^!-~]|[^!-~]$|^\./|\\|://|#|\x00")
     return None if pc.any(needs_care).as_py() else texts
 
@@ -58,13 +109,15 @@ def _id(value: Any) -> str | None:
 
 
 def _video_id(value: Any) -> str:
-    if (name := _id(value)) and "\0" not in name:
+    name = _id(value)
+    if name and "\0" not in name:
         return name.replace("\\", "/")
     raise ValueError("the id of a video. Fill it in, or remove the row")
 
 
 def _integer(value: Any) -> int:
-    if type(value) in (str, int, float) and (whole := _WHOLE.fullmatch(str(value))):
+    whole = _WHOLE.fullmatch(str(value)) if type(value) in (str, int, float) else None
+    if whole:
         return int(whole[1])
     raise ValueError("a whole number. Correct it")
 
@@ -88,7 +141,7 @@ def _integers(value: Any) -> list[int]:
 
 
 def _texts(value: Any) -> list[str]:
-    """Text that opens like a list of quoted words is one; any other text is one item."""
+    """A list of texts. A cell that starts like `['a'` is parsed, and other text is one item."""
     if isinstance(value, str) and re.match(r"""\s*\[\s*['"\]]""", value):
         value = _literal_list(value)
     return [*map(_text, value if isinstance(value, list) else [value])]
@@ -101,42 +154,34 @@ def _answers(value: Any) -> list[str]:
 
 
 def _literal_list(text: str) -> list[Any]:
-    """A list as JSON or Python writes it. It is parsed and never evaluated."""
-    # Without escapes or both kinds of quotes, Python's spelling is JSON's, which parses far faster.
-    is_simple = '"' not in text and "\\" not in text
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(text.replace("'", '"') if is_simple else text, type=list)
-    # Python would join the words of ['cat' 'dog'], which is how NumPy prints an array.
-    if re.search(r"'\s*+'", _QUOTED.sub("'", text)):
-        raise ValueError("a list with commas between its items. Write lists, not NumPy arrays")
-    with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        with warnings.catch_warnings(action="ignore"):  # About unknown escapes.
-            items = ast.literal_eval(text.strip())
-        if isinstance(items, list | tuple):
-            return list(items)
-    raise ValueError("a list of plain values, such as [1, 2] or ['cat', 'dog']. Correct it")
+    items = parse_literal(text)
+    if not isinstance(items, list | tuple):
+        raise ValueError(_NO_LIST)
+    return list(items)
 
 
 def _optional(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda value: None if value is None or value == "" else convert(value)
 
 
-#: Any field that FIELDS lacks. It is stored as text unless all its values are JSON integers.
-ID = Field(pa.string(), _id)
-_TEXTS, _NUMBERS = pa.list_(pa.string()), pa.list_(pa.int64())
-FIELDS = {
-    "image": Field(pa.string(), _path, _plain_paths),
-    "caption": Field(_TEXTS, _captions, _single_captions),
-    "label": Field(pa.int64(), _optional(_integer)),
-    "entity": Field(pa.string(), _optional(_text)),
-    "pairindex": Field(_NUMBERS, _optional(_integers)),
-    "pairentity": Field(_TEXTS, _optional(_texts)),
-    "question": Field(pa.string(), _text),
-    "answers": Field(_TEXTS, _optional(_answers)),
-    "choices": Field(_TEXTS, _optional(_texts)),
-    "video_id": Field(pa.string(), _video_id),
-    "start": Field(_NUMBERS, _optional(_integers)),
-    "end": Field(_NUMBERS, _optional(_integers)),
-    "class_id": Field(pa.int64(), _integer),
-    "class_name": Field(pa.string(), _text),
+ID = Converter(pa.string(), _id)
+#: For a source with `fields`, whose rows need no image.
+OPTIONAL_PATH = Converter(pa.string(), lambda v: None if v is None else _path(v), _plain_paths)
+_TEXTS = pa.list_(pa.string())
+_NUMBERS = pa.list_(pa.int64())
+CONVERTERS = {
+    "image": Converter(pa.string(), _path, _plain_paths),
+    "caption": Converter(_TEXTS, _captions, _single_captions),
+    "label": Converter(pa.int64(), _optional(_integer)),
+    "entity": Converter(pa.string(), _optional(_text)),
+    "pairindex": Converter(_NUMBERS, _optional(_integers)),
+    "pairentity": Converter(_TEXTS, _optional(_texts)),
+    "question": Converter(pa.string(), _text),
+    "answers": Converter(_TEXTS, _optional(_answers)),
+    "choices": Converter(_TEXTS, _optional(_texts)),
+    "video_id": Converter(pa.string(), _video_id),
+    "start": Converter(_NUMBERS, _optional(_integers)),
+    "end": Converter(_NUMBERS, _optional(_integers)),
+    "class_id": Converter(pa.int64(), _integer),
+    "class_name": Converter(pa.string(), _text),
 }

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import catalog
-from catalog.formats.tables.values import FIELDS
+from catalog.formats.tables.values import CONVERTERS
 from tests.support.tables import as_csv, open_table
 
 
@@ -25,7 +25,7 @@ def test_a_prepared_pair_table_is_parsed_as_data(record):
 
 @given(st.lists(st.text("a'\"\\, []é\n")))
 def test_any_list_of_words_that_python_writes_is_read_back(words):
-    assert FIELDS["pairentity"].convert(repr(words)) == words
+    assert CONVERTERS["pairentity"].convert(repr(words)) == words
 
 
 @pytest.mark.parametrize("words", [["cat", "dog"], ["it's", "a"], ["a word"] * 30])
