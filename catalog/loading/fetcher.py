@@ -29,24 +29,6 @@ from catalog.records.sequence import Records
 _ATTEMPTS = 32
 
 
-def _seed_global_generators(key: int) -> None:
-    random.seed(key)
-    np.random.seed(divmod(key, 2**32))
-    # torch keeps only the low 32 bits, and torch.manual_seed would reach the GPUs too.
-    torch.default_generator.manual_seed(key)
-
-
-@contextmanager
-def _global_generators_restored() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
-
-
 @dataclass(frozen=True, kw_only=True)
 class BatchFetcher:
     records: Records
@@ -91,7 +73,8 @@ class BatchFetcher:
         return self.fetch(*self.sampler.batch(*position))
 
     def fetch(self, indices: Indices, rng: KeyedRng) -> FetchResult:
-        selection, mapper = self.records.select(indices), self.mapper
+        selection = self.records.select(indices)
+        mapper = self.mapper
         if isinstance(mapper, BatchMapper) and mapper.maps_batches:
             columns = mapper.map_batch(selection, rng, self.target)
             columns["index"] = torch.from_numpy(indices)
@@ -128,7 +111,8 @@ class BatchFetcher:
 
         with _global_generators_restored() if self.seeds_globals else nullcontext():
             for slot, key in enumerate(rng.keys.tolist()):
-                raise_if_cancelled(name := partial(selection.name, slot))
+                name = partial(selection.name, slot)
+                raise_if_cancelled(name)
                 try:
                     sample = retrying(partial(map_one, slot, key), name)
                 except BadRecordError as error:
@@ -157,10 +141,9 @@ class BatchFetcher:
         strict = replace(self, collate=False, may_replace=False)
         for attempt in range(_ATTEMPTS):
             draw = rng.fork(f"substitute {attempt}")
+            indices = self.sampler.substitute(index, draw.fork("index"))
             with suppress(BadRecordError):
-                return strict.fetch(self.sampler.substitute(index, draw.fork("index")), draw).batch[
-                    0
-                ]
+                return strict.fetch(indices, draw).batch[0]
         raise error.with_advice(
             f"So are {_ATTEMPTS} other records drawn at random. Check the entry's paths and root."
         )
@@ -168,3 +151,23 @@ class BatchFetcher:
 
 def _is_vector(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim == 1
+
+
+def _seed_global_generators(key: int) -> None:
+    random.seed(key)
+    np.random.seed(divmod(key, 2**32))
+    # torch keeps only the low 32 bits, and torch.manual_seed would reach the GPUs too.
+    torch.default_generator.manual_seed(key)
+
+
+@contextmanager
+def _global_generators_restored() -> Iterator[None]:
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    torch_state = torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

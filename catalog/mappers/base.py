@@ -96,14 +96,6 @@ class BatchMapper(Mapper):
         return batch
 
 
-def require_field(selection: RecordSelection, key: str, *, mapper: str, holds: str) -> None:
-    if key not in selection.shared_keys():
-        raise DataError(
-            f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "
-            "Name their column under `columns`, or use another mapper."
-        )
-
-
 class FunctionMapper(Mapper):
     """Passes `key` only to a function that has a parameter of that name."""
 
@@ -125,3 +117,11 @@ def takes_key(function: Callable[..., Sample]) -> bool:
     except ValueError:  # A built-in, such as dict.
         return False
     return any(p.name == "key" or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def require_field(selection: RecordSelection, key: str, *, mapper: str, holds: str) -> None:
+    if key not in selection.shared_keys():
+        raise DataError(
+            f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "
+            "Name their column under `columns`, or use another mapper."
+        )

@@ -29,21 +29,14 @@ def listed_captions(selection: RecordSelection, slot: int) -> Sequence[Any]:
     return own
 
 
-def _caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
-    """`listed_captions` for every slot."""
-    captions = selection.field("captions")
-    if set(map(type, captions)) == {list}:
-        return list(captions)
-    return [listed_captions(selection, slot) for slot in range(len(selection))]
-
-
 def usable_captions(selection: RecordSelection) -> list[Sequence[str]]:
     """Each record's captions. A record with one that is unusable is rejected, and has none."""
     captions = _caption_lists(selection)
     if validate_text(chain.from_iterable(captions)):
         for slot, own in enumerate(captions):
-            if fault := validate_text(own):
-                selection.reject(slot, fault)
+            reason = validate_text(own)
+            if reason:
+                selection.reject(slot, reason)
                 captions[slot] = []
     return captions
 
@@ -62,7 +55,8 @@ def caption_counter(tokenizer: Tokenizer, scripts: Scripts | None = None) -> Tok
 
     def measure(record: Record) -> list[int]:
         captions = record.get("captions", [])
-        for reason in map(scripts.fault_in, captions) if scripts else ():
+        for caption in captions:
+            reason = scripts.fault_in(caption) if scripts else None
             if reason:
                 raise ValueError(reason)
         lengths = [len(ids) + special_tokens for ids in encode(captions)]
@@ -72,14 +66,6 @@ def caption_counter(tokenizer: Tokenizer, scripts: Scripts | None = None) -> Tok
         return lengths
 
     return TokenCounter(limit, measure)
-
-
-def _no_captions(selection: RecordSelection, slot: int) -> DataError:
-    own = selection.records[slot].get("captions")
-    return DataError(
-        f'{selection.name(slot)} needs a list of strings as "captions", not {own!r:.40}. '
-        "Name their column under `columns`, or use another mapper."
-    )
 
 
 class CaptionReader:
@@ -116,10 +102,12 @@ class CaptionReader:
     def validated(self, selection: RecordSelection, captions: Sequence[str]) -> list[str]:
         """One caption for each slot. An unusable one rejects its record, and becomes empty."""
         usable = list(captions)
-        has_fault = validate_text(captions)
+        all_valid = validate_text(captions) is None
         for slot, caption in enumerate(captions):
-            if fault := (has_fault and validate_text([caption])) or self._scripts.fault_in(caption):
-                selection.reject(slot, fault)
+            reason = None if all_valid else validate_text([caption])
+            reason = reason or self._scripts.fault_in(caption)
+            if reason:
+                selection.reject(slot, reason)
                 usable[slot] = ""
         return usable
 
@@ -153,3 +141,19 @@ def labels(selection: RecordSelection) -> Tensor:
             values[slot] = None
     numbers = [_NO_LABEL if value is None else int(value) for value in values]
     return torch.from_numpy(np.array(numbers, np.int64))
+
+
+def _caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
+    """`listed_captions` for every slot."""
+    captions = selection.field("captions")
+    if set(map(type, captions)) == {list}:
+        return list(captions)
+    return [listed_captions(selection, slot) for slot in range(len(selection))]
+
+
+def _no_captions(selection: RecordSelection, slot: int) -> DataError:
+    own = selection.records[slot].get("captions")
+    return DataError(
+        f'{selection.name(slot)} needs a list of strings as "captions", not {own!r:.40}. '
+        "Name their column under `columns`, or use another mapper."
+    )

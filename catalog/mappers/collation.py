@@ -45,7 +45,8 @@ def join_values(key: str, values: list[Any]) -> Any:
     if all(isinstance(value, Mapping) for value in values):
         return collate(values)
     if all(map(_is_numeric_array, values)):
-        if len(shapes := {tuple(value.shape) for value in values}) > 1:
+        shapes = {tuple(value.shape) for value in values}
+        if len(shapes) > 1:
             raise ConfigError(
                 f'cannot stack "{key}", which comes in the shapes {sorted(shapes)[:3]}. '
                 "Give it one shape, or pass collate=False."

@@ -22,7 +22,7 @@ LoadImages = Callable[[RecordSelection, KeyedRng], Images]
 
 
 class ImageMapper(BatchMapper):
-    _normalizes = True  #: By default.
+    _normalizes_by_default = True
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class ImageMapper(BatchMapper):
     ) -> None:
         super().__init__(train=train)
         if normalize is None:  # A transform usually normalises by itself.
-            normalize = self._normalizes and transform is None
+            normalize = self._normalizes_by_default and transform is None
         last_step = build_normalize(normalize, dtype, metadata)
         self.images: RecipePipeline | TransformPipeline
         if transform is None:

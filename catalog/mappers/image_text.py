@@ -16,7 +16,7 @@ class ImageTextMapper(ImageMapper):
     """A batch lists the tokens of all its captions together; `caption_rows` gives their images."""
 
     layout = Layout(per_caption={"tokens": 1})
-    _normalizes = False
+    _normalizes_by_default = False
 
     def __init__(
         self, *, tokenizer: Any = "clip", max_length: int | None = None, **image_options: Any

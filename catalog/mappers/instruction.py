@@ -196,15 +196,17 @@ def _end_to_end(rows: Iterable[list[int]]) -> Tensor:
 def _questions(selection: RecordSelection) -> list[str]:
     questions = [record["question"] for record in selection.records]
     for slot, question in enumerate(questions):
-        if fault := validate_text([question], "question"):
-            selection.reject(slot, fault)
+        reason = validate_text([question], "question")
+        if reason:
+            selection.reject(slot, reason)
             questions[slot] = "?"
     return questions
 
 
 def _answers(selection: RecordSelection, slot: int) -> list[str]:
     try:
-        if answers := answers_in(selection.records[slot].get("answers")):
+        answers = answers_in(selection.records[slot].get("answers"))
+        if answers:
             return answers
         selection.reject(slot, "it has no answer to train on")
     except ValueError as reason:

@@ -30,39 +30,8 @@ _SPECIAL_TOKENS = 3
 #: Captions that are joined into one row. Each is a string, or ids that need no tokenising.
 Text = Sequence[str | Ids]
 
-
 #: (record, the video's number of frames, key) -> `start`, `end` and perhaps `caption_indexes`.
 ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
-
-
-class _CaptionTokenizer:
-    def __init__(self, tokenizer: Any, width: int) -> None:
-        ids = {name: getattr(tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad")}
-        if missing := [f"{name}_token" for name, id_ in ids.items() if id_ is None]:
-            raise ConfigError(
-                f"the tokenizer has no {' and no '.join(missing)}, but video and text are joined "
-                "as [CLS] video [SEP] text [SEP] [PAD]. Use a tokenizer like BERT's, or set them."
-            )
-        self._cls, self._sep, self._pad = ids.values()
-        self.width = width
-        self._encode = Encoder(tokenizer)
-
-    def __call__(self, texts: Sequence[Text]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """The ids and their mask, both `[len(texts), width]`."""
-        return pad(self.encode(texts, self.width), self._pad, width=self.width)
-
-    def encode(self, texts: Sequence[Text], width: int = sys.maxsize) -> list[Ids]:
-        """Return each text as [CLS] [SEP] text [SEP], truncated to `width` but not padded."""
-        strings = [part for part in chain.from_iterable(texts) if isinstance(part, str)]
-        encoded = iter(self._encode(strings))
-        rows = []
-        for text in texts:
-            row = [self._cls, self._sep]
-            for part in text:
-                row += next(encoded) if isinstance(part, str) else part
-            row[width - 1 :] = [self._sep]
-            rows.append(row)
-        return rows
 
 
 class VideoTextMapper(BatchMapper):
@@ -136,8 +105,10 @@ class VideoTextMapper(BatchMapper):
         self, selection: RecordSelection, rng: KeyedRng, target: Target
     ) -> tuple[Tensor, Tensor, list[list[Text]]]:
         """`vfeats`, `vmasks` and each slot's texts. A rejected slot has no frames and no texts."""
-        count, keys = len(selection), rng.fork("clips").keys.tolist()
-        vfeats, first = torch.empty(count, self._frames, 0, device="cpu"), None
+        count = len(selection)
+        keys = rng.fork("clips").keys.tolist()
+        vfeats = torch.empty(count, self._frames, 0, device="cpu")
+        first = None
         lengths = np.zeros((count, 1), np.int64)
         texts: list[list[Text]] = [[] for _ in range(count)]
         for slot, features in features_of(selection):
@@ -145,7 +116,8 @@ class VideoTextMapper(BatchMapper):
             if first is None:  # Only a file can tell the width.
                 pinned = target.device.type == "cuda"
                 vfeats = empty((count, self._frames, width), torch.float32, pinned=pinned)
-                first, out = slot, vfeats.numpy()
+                out = vfeats.numpy()
+                first = slot
             elif width != out.shape[2]:
                 raise DataError(
                     f"{selection.name(slot)} has {width} features a frame, but "
@@ -184,6 +156,37 @@ class VideoTextMapper(BatchMapper):
         return {**record, **choice}
 
 
+class _CaptionTokenizer:
+    def __init__(self, tokenizer: Any, width: int) -> None:
+        ids = {name: getattr(tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad")}
+        missing = [f"{name}_token" for name, id_ in ids.items() if id_ is None]
+        if missing:
+            raise ConfigError(
+                f"the tokenizer has no {' and no '.join(missing)}, but video and text are joined "
+                "as [CLS] video [SEP] text [SEP] [PAD]. Use a tokenizer like BERT's, or set them."
+            )
+        self._cls, self._sep, self._pad = ids.values()
+        self.width = width
+        self._encode = Encoder(tokenizer)
+
+    def __call__(self, texts: Sequence[Text]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The ids and their mask, both `[len(texts), width]`."""
+        return pad(self.encode(texts, self.width), self._pad, width=self.width)
+
+    def encode(self, texts: Sequence[Text], width: int = sys.maxsize) -> list[Ids]:
+        """Return each text as [CLS] [SEP] text [SEP], truncated to `width` but not padded."""
+        strings = [part for part in chain.from_iterable(texts) if isinstance(part, str)]
+        encoded = iter(self._encode(strings))
+        rows = []
+        for text in texts:
+            row = [self._cls, self._sep]
+            for part in text:
+                row += next(encoded) if isinstance(part, str) else part
+            row[width - 1 :] = [self._sep]
+            rows.append(row)
+        return rows
+
+
 def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
     """The widths of `vmasks` and of `cmasks`."""
     if frames is None or joint is None:
@@ -201,11 +204,13 @@ def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
 
 
 def _texts(captions: Sequence[Any], clips: Clips) -> list[Text]:
-    if fault := validate_text(text for text in captions if isinstance(text, str)):
-        raise ValueError(fault)
+    reason = validate_text(text for text in captions if isinstance(text, str))
+    if reason:
+        raise ValueError(reason)
     parts = [c if isinstance(c, str) else integers("caption", c) or [] for c in captions]
     if clips.caption_indexes is None:
         return [[part] for part in parts]
-    if (last := max(clips.caption_indexes, default=-1)) >= len(parts):
+    last = max(clips.caption_indexes, default=-1)
+    if last >= len(parts):
         raise ValueError(f"its caption {last} is wanted, but it has only {len(parts)}")
     return [[parts[index] for index in clips.caption_indexes]]

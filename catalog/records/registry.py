@@ -35,7 +35,8 @@ def is_ours(name: str) -> bool:
 
 def add_layers(layers: Iterable[Layer], *, at_import: bool = False) -> None:
     """At import, a name that other code holds stays theirs, and no plug-in is known yet."""
-    roots, declared = dict(_roots), dict(_declared)
+    roots = dict(_roots)
+    declared = dict(_declared)
     added: dict[str, Declaration] = {}
     taken = []
     for layer in layers:
@@ -83,30 +84,6 @@ def check_plugins(entry: Entry) -> None:
         EVALUATORS.check(entry.evaluator, entry.where)
 
 
-def _add_roots(layer: Layer, roots: dict[str, RootSpec]) -> None:
-    for name, root in layer.roots.items():
-        old = roots.get(name, root)
-        if (old.env, old.default) != (root.env, root.default) and not root.override:
-            raise ConfigError(
-                f'{layer.origin}: the root "{name}" is already defined otherwise, and all files '
-                "share root names. Choose another, or replace it with `override: true`."
-            )
-        roots[name] = root
-
-
-def _publish(entry: Entry) -> None:
-    name, opener = entry.name, Opener(entry)
-    known = MetadataCatalog.data.get(name)
-    if DatasetCatalog.data.get(name) == opener and isinstance(known, EntryMetadata):
-        return
-    metadata = metadata_of(entry)
-    # detectron2 users may set facts before they register a name.
-    if known is not None and name not in DatasetCatalog and not isinstance(known, EntryMetadata):
-        metadata.set(**{k: v for k, v in known.as_dict().items() if not hasattr(metadata, k)})
-    DatasetCatalog[name] = opener
-    MetadataCatalog[name] = metadata
-
-
 def names() -> list[str]:
     """The sorted names from YAML files and `register`."""
     return sorted(filter(is_ours, DatasetCatalog))
@@ -149,13 +126,6 @@ def entry_of(name: str) -> Entry:
 
 def register_discovered() -> None:
     add_layers(map(read_layer, yaml_files()), at_import=True)
-
-
-def _require_registered(name: str) -> None:
-    if not isinstance(name, str):
-        raise ConfigError(f"A dataset's name is one string, not {name!r}.")
-    if name not in DatasetCatalog:
-        raise UnknownNameError(f'There is no dataset "{name}". {suggest(name, DatasetCatalog)}')
 
 
 class ShardFinder:
@@ -202,3 +172,35 @@ class ShardFinder:
             self._entries.get(name) or linked.get(name) or entry_of(name)
         )
         return shards[int(record["arr_id"])]
+
+
+def _add_roots(layer: Layer, roots: dict[str, RootSpec]) -> None:
+    for name, root in layer.roots.items():
+        old = roots.get(name, root)
+        if (old.env, old.default) != (root.env, root.default) and not root.override:
+            raise ConfigError(
+                f'{layer.origin}: the root "{name}" is already defined otherwise, and all files '
+                "share root names. Choose another, or replace it with `override: true`."
+            )
+        roots[name] = root
+
+
+def _publish(entry: Entry) -> None:
+    name = entry.name
+    opener = Opener(entry)
+    known = MetadataCatalog.data.get(name)
+    if DatasetCatalog.data.get(name) == opener and isinstance(known, EntryMetadata):
+        return
+    metadata = metadata_of(entry)
+    # detectron2 users may set facts before they register a name.
+    if known is not None and name not in DatasetCatalog and not isinstance(known, EntryMetadata):
+        metadata.set(**{k: v for k, v in known.as_dict().items() if not hasattr(metadata, k)})
+    DatasetCatalog[name] = opener
+    MetadataCatalog[name] = metadata
+
+
+def _require_registered(name: str) -> None:
+    if not isinstance(name, str):
+        raise ConfigError(f"A dataset's name is one string, not {name!r}.")
+    if name not in DatasetCatalog:
+        raise UnknownNameError(f'There is no dataset "{name}". {suggest(name, DatasetCatalog)}')

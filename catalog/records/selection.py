@@ -122,7 +122,8 @@ class RecordSelection:
     ) -> Iterator[tuple[int, _Read]]:
         """Each slot with `read(slot)`. An absent file, or a ValueError, rejects the slot."""
         for slot in range(len(self)) if slots is None else slots:
-            raise_if_cancelled(name := partial(self.name, slot))
+            name = partial(self.name, slot)
+            raise_if_cancelled(name)
             try:
                 found = retrying(partial(read, slot), name)
             except ValueError as reason:
@@ -197,10 +198,12 @@ class OneRecord(RecordSelection):
         # Cells are read by address, so a wrong row must never get that far.
         if shard and not 0 <= row < shard.table.num_rows:
             raise DataError(f"{shard.dataset}: {shard.path} has no row {row}. Get the record anew.")
-        shards, places = ShardList([shard] if shard else []), np.array([[0, row, ALL_CAPTIONS]])
+        shards = ShardList([shard] if shard else [])
+        places = np.array([[0, row, ALL_CAPTIONS]])
         super().__init__(record.get("dataset", "a record"), shards, places, np.empty(0, np.int64))
         self._records = [record]
-        self._shard, self._row = shard, row
+        self._shard = shard
+        self._row = row
 
     @property
     def parts(self) -> list[tuple[Indices, RowBatch]]:
@@ -214,7 +217,8 @@ class OneRecord(RecordSelection):
         return list(self.records[0])
 
     def integers(self, field: str) -> Indices:
-        if not isinstance(value := self.records[0].get(field), int | np.integer):
+        value = self.records[0].get(field)
+        if not isinstance(value, int | np.integer):
             raise _no_integers(self.dataset, field)
         return np.array([value], np.int64)
 
@@ -224,10 +228,11 @@ class OneRecord(RecordSelection):
         return np.array([derive(str(self.records[0]["file_name"])) >> 1])
 
     def original_sizes(self, decoded: Indices) -> Indices:
-        for side, column in enumerate(self._shard.size_columns if self._shard else ()):
-            assert self._shard
-            if isinstance(stored := self._shard.column(column)[self._row].as_py(), int):
-                decoded[side] = stored
+        if self._shard:
+            for side, column in enumerate(self._shard.size_columns):
+                stored = self._shard.column(column)[self._row].as_py()
+                if isinstance(stored, int):
+                    decoded[side] = stored
         return decoded
 
     def name(self, slot: int) -> str:

@@ -52,11 +52,12 @@ def bench(
     from catalog.core import native
     from catalog.loading.transfer import resolve_device
 
-    place, idle = resolve_device(device), megabytes()
+    target = resolve_device(device)
+    idle_megabytes = megabytes()
     loader = build_loader(
         name,
         batch_size=batch_size,
-        device=place,
+        device=target,
         decode=decode,
         workers=workers,
         worker_type=worker_type,
@@ -78,25 +79,25 @@ def bench(
             advance(1)
             return result
 
-        stages = part(stage_seconds(loader.dataset, loader.mapper, batch_size, place))
+        stages = part(stage_seconds(loader.dataset, loader.mapper, batch_size, target))
         peak = part(peak_megabytes(for_a_while()))
-        passes = [asdict(part(time_pass(for_a_while(), place))) for _ in range(3)]
+        passes = [asdict(part(time_pass(for_a_while(), target))) for _ in range(3)]
         figures: dict[str, Any] = {
             key: statistics.median(p[key] for p in passes) for key in passes[0]
         }
         # Slower than the loader even when that has only the cores which the step leaves.
         step = 3 * batch_size / figures["images_per_second"]
-        figures |= asdict(part(train_beside(loader, place, step, _STEPS_BESIDE)))
+        figures |= asdict(part(train_beside(loader, target, step, _STEPS_BESIDE)))
 
     figures |= {
-        "peak_memory_mb": max(peak - idle, 0),
+        "peak_memory_mb": max(peak - idle_megabytes, 0),
         "step_seconds": step,
         "stage_ms": {stage: 1000 * cost for stage, cost in stages.items()},
         "bottleneck": max(stages, key=stages.get),
     }
     figures["kernel"] = native.description()
-    if place.type == "cuda":
-        figures["gpu"] = _gpu_figures(loader, batch_size, place)
+    if target.type == "cuda":
+        figures["gpu"] = _gpu_figures(loader, batch_size, target)
     if as_json:
         print_json(figures)
     else:

@@ -29,7 +29,8 @@ def measure_gpu(
 ) -> GpuFigures:
     selection, rng = random_batch(records, count)
     plan = Plan(selection, pipeline.recipe, rng)
-    on_device, on_cpu = render.render_on_device(plan, None, device), render_on_cpu(plan, None)
+    on_device = render.render_on_device(plan, None, device)
+    on_cpu = render_on_cpu(plan, None)
     readable = [slot for slot in range(count) if slot not in selection.rejected]
     differences = (on_device.cpu().float() - on_cpu)[readable].abs().flatten(1)
 
@@ -52,10 +53,12 @@ def measure_gpu(
         "resize": lambda: render.render_on_device(plan, None, device),
         "augment": lambda: pipeline.load(selection, rng, Target(device, decodes=True)),
     }
-    stage_ms, before = {}, 0.0
+    stage_ms = {}
+    before = 0.0
     for stage, function in stages.items():
         total = max(seconds_of(function, device=device), before)
-        stage_ms[stage], before = 1000 * (total - before) / count, total
+        stage_ms[stage] = 1000 * (total - before) / count
+        before = total
     worst_image = differences.mean(dim=1).max()
     return GpuFigures(
         float(differences.mean()), float(worst_image), float(differences.max()), stage_ms

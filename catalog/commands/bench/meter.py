@@ -18,8 +18,6 @@ from catalog.parallel.cores import usable_cores
 Batches = Iterable[Mapping[str, Any]]
 
 _MEMORY_INTERVAL = 0.2  # Seconds. Reading the page tables is slow.
-
-
 _WARM_UP = 3  # Steps in which the workers fill their queue at full speed.
 
 
@@ -32,8 +30,10 @@ class Pass:
 
 def time_pass(batches: Batches, device: torch.device) -> Pass:
     """From asking for the first batch, which starts any workers, until the last has arrived."""
-    images, first = 0, None
-    busy, start = _processor_seconds(), time.perf_counter()
+    images = 0
+    first = None
+    busy = _processor_seconds()
+    start = time.perf_counter()
     for batch in batches:
         images += len(batch["index"])
         if first is None:
@@ -44,10 +44,12 @@ def time_pass(batches: Batches, device: torch.device) -> Pass:
 
 def peak_megabytes(batches: Batches) -> float:
     """The most memory that this process and its workers held during a pass."""
-    peak, sampled = 0.0, 0.0
+    peak = 0.0
+    sampled = 0.0
     for _ in batches:
         if time.perf_counter() - sampled > _MEMORY_INTERVAL:
-            peak, sampled = max(peak, megabytes()), time.perf_counter()
+            peak = max(peak, megabytes())
+            sampled = time.perf_counter()
     return peak
 
 
@@ -65,6 +67,61 @@ def clock(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()
     return time.perf_counter()
+
+
+@dataclass(frozen=True)
+class Beside:
+    """Both are shares of the time that the step takes alone."""
+
+    wait: float
+    slow_down: float
+
+
+def train_beside(batches: Batches, device: torch.device, seconds: float, steps: int) -> Beside:
+    """`batches` must outlast the steps, or the loader would be idle during the last ones.
+
+    On the CPU the step gets half of the cores. Steps alone, before and after, are the reference.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, usable_cores() // 2))
+    try:
+        step = _TrainingStep(device, seconds)
+        alone = [step() for _ in range(steps // 2)]
+        waits, beside = [], []
+        asked = clock(device)
+        for _ in islice(batches, _WARM_UP + steps):
+            waits.append(clock(device) - asked)
+            beside.append(step())
+            asked = clock(device)
+        for _ in range(_WARM_UP):  # A peer's workers may still be filling their queue.
+            step()
+        reference = statistics.mean(alone + [step() for _ in range(steps // 2)])
+    finally:
+        torch.set_num_threads(threads)
+    wait, slowed = (statistics.mean(times[_WARM_UP:]) / reference for times in (waits, beside))
+    return Beside(wait, slowed - 1)
+
+
+class _TrainingStep:
+    """Forward pass, backward pass and update of a small network, repeated to last `seconds`."""
+
+    def __init__(self, device: torch.device, seconds: float) -> None:
+        self._device = device
+        layers = [m for _ in range(4) for m in (nn.Conv2d(32, 32, 3, padding=1), nn.ReLU())]
+        self._model = nn.Sequential(*layers).to(device)
+        self._optimizer = torch.optim.SGD(self._model.parameters(), lr=1e-4)
+        self._inputs = torch.rand(4 if device.type == "cpu" else 512, 32, 32, 32, device=device)
+        self._repeats = 1
+        self._repeats = math.ceil(seconds / min(self() for _ in range(10)))
+
+    def __call__(self) -> float:
+        """Runs the step, and returns the seconds that it took."""
+        start = clock(self._device)
+        for _ in range(self._repeats):
+            self._optimizer.zero_grad()
+            (self._model(self._inputs) - 1).square().mean().backward()
+            self._optimizer.step()
+        return clock(self._device) - start
 
 
 def _anonymous_bytes(process: psutil.Process) -> int:
@@ -87,58 +144,3 @@ def _processor_seconds() -> float:
 
 def _family() -> list[psutil.Process]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
-
-
-@dataclass(frozen=True)
-class Beside:
-    """Both are shares of the time that the step takes alone."""
-
-    wait: float
-    slow_down: float
-
-
-class TrainingStep:
-    """Forward pass, backward pass and update of a small network, repeated to last `seconds`."""
-
-    def __init__(self, device: torch.device, seconds: float) -> None:
-        self._device = device
-        layers = [m for _ in range(4) for m in (nn.Conv2d(32, 32, 3, padding=1), nn.ReLU())]
-        self._model = nn.Sequential(*layers).to(device)
-        self._optimizer = torch.optim.SGD(self._model.parameters(), lr=1e-4)
-        self._inputs = torch.rand(4 if device.type == "cpu" else 512, 32, 32, 32, device=device)
-        self._repeats = 1
-        self._repeats = math.ceil(seconds / min(self() for _ in range(10)))
-
-    def __call__(self) -> float:
-        """Runs the step, and returns the seconds that it took."""
-        start = clock(self._device)
-        for _ in range(self._repeats):
-            self._optimizer.zero_grad()
-            (self._model(self._inputs) - 1).square().mean().backward()
-            self._optimizer.step()
-        return clock(self._device) - start
-
-
-def train_beside(batches: Batches, device: torch.device, seconds: float, steps: int) -> Beside:
-    """`batches` must outlast the steps, or the loader would be idle during the last ones.
-
-    On the CPU the step gets half of the cores. Steps alone, before and after, are the reference.
-    """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, usable_cores() // 2))
-    try:
-        step = TrainingStep(device, seconds)
-        alone = [step() for _ in range(steps // 2)]
-        waits, beside = [], []
-        asked = clock(device)
-        for _ in islice(batches, _WARM_UP + steps):
-            waits.append(clock(device) - asked)
-            beside.append(step())
-            asked = clock(device)
-        for _ in range(_WARM_UP):  # A peer's workers may still be filling their queue.
-            step()
-        reference = statistics.mean(alone + [step() for _ in range(steps // 2)])
-    finally:
-        torch.set_num_threads(threads)
-    wait, slowed = (statistics.mean(times[_WARM_UP:]) / reference for times in (waits, beside))
-    return Beside(wait, slowed - 1)

@@ -91,8 +91,9 @@ def _image_stages(
     stages = {"read images": seconds_of(render if is_ready else read, repeats=1)}
     resizing = 0.0 if is_ready else seconds_of(render) - seconds_of(read)
     if not selection.shards.pixel_size:
-        both, resizing = resizing, _resizing_seconds(plan)
-        stages["decode"] = both - resizing
+        decoding_and_resizing = resizing
+        resizing = _resizing_seconds(plan)
+        stages["decode"] = decoding_and_resizing - resizing
     return stages | {
         "resize and augment": resizing + seconds_of(partial(pipeline.finish, render(), rng))
     }
@@ -112,7 +113,8 @@ def _resizing_seconds(plan: Plan) -> float:
     rows = [(p.ctypes.data, p.size, *p.shape[:2], *down, *across) for p, (down, across) in decoded]
     table = np.array(rows, np.int64).T
     sources = kernel.Sources(table[0], table[1], kernel.INTERLEAVED, table[2], table[3])
-    batch, slots = empty((len(rows), 3, *plan.size), torch.uint8), np.arange(len(rows))
+    batch = empty((len(rows), 3, *plan.size), torch.uint8)
+    slots = np.arange(len(rows))
     return seconds_of(
         partial(kernel.render, sources, table[4:], 0, plan.interpolation, batch, slots)
     )

@@ -37,38 +37,9 @@ if TYPE_CHECKING:
     from catalog.core.rng import Indices
 
 
-_WRITTEN_AT_ONCE = 65_536
-
-
+_WRITTEN_AT_ONCE = 65_536  # Indexes.
 _log = logging.getLogger("catalog")
 _COLOURS = {"fault": "red", "note": "yellow"}
-
-
-def _refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
-    """A subset's own list is the likely slip: its new indexes would mean other records."""
-    for entry in entries if path.exists() else ():
-        if any(map(path.samefile, survey(entry).found)):
-            raise ConfigError(f"{entry.name} reads {path}. Give --keep another file.")
-
-
-def _index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
-    """One index a line; for several datasets, a JSON object with a list for each name."""
-    if len(sound) == 1:
-        [indices] = sound.values()
-        yield from _joined(indices, "\n")
-    else:
-        for number, (name, indices) in enumerate(sound.items()):
-            yield f"{',' if number else '{'}\n{json.dumps(name)}: ["
-            yield from _joined(indices, ",")
-            yield "]"
-        yield "\n}"
-    yield "\n"
-
-
-def _joined(indices: Indices, separator: str) -> Iterator[str]:
-    for start in range(0, len(indices), _WRITTEN_AT_ONCE):
-        numbers = map(str, indices[start : start + _WRITTEN_AT_ONCE].tolist())
-        yield (separator if start else "") + separator.join(numbers)
 
 
 def check(
@@ -129,6 +100,33 @@ def check(
         _log.warning("Did not write %s, since a dataset cannot be opened.", printable(keep))
     if not is_sound:
         raise typer.Exit(1)
+
+
+def _refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
+    """A subset's own list is the likely slip: its new indexes would mean other records."""
+    for entry in entries if path.exists() else ():
+        if any(map(path.samefile, survey(entry).found)):
+            raise ConfigError(f"{entry.name} reads {path}. Give --keep another file.")
+
+
+def _index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
+    """One index a line; for several datasets, a JSON object with a list for each name."""
+    if len(sound) == 1:
+        [indices] = sound.values()
+        yield from _joined(indices, "\n")
+    else:
+        for number, (name, indices) in enumerate(sound.items()):
+            yield f"{',' if number else '{'}\n{json.dumps(name)}: ["
+            yield from _joined(indices, ",")
+            yield "]"
+        yield "\n}"
+    yield "\n"
+
+
+def _joined(indices: Indices, separator: str) -> Iterator[str]:
+    for start in range(0, len(indices), _WRITTEN_AT_ONCE):
+        numbers = map(str, indices[start : start + _WRITTEN_AT_ONCE].tolist())
+        yield (separator if start else "") + separator.join(numbers)
 
 
 def _lines(report: Report) -> Iterator[str]:

@@ -35,10 +35,12 @@ def read_contents(
     records: Records, indices: Indices, max_pixels: int
 ) -> tuple[NDArray[np.void], dict[int, ContentIssue]]:
     """A row for each record, and by index what is wrong with any."""
-    rows, problems = np.zeros(len(indices), CONTENTS), {}
+    rows = np.zeros(len(indices), CONTENTS)
+    problems = {}
     rows["medium"] = [_medium(records.shards[n]) for n in records.view.locate(indices)[:, 0]]
     for medium in (IMAGE, FEATURES):
-        if not len(slots := np.flatnonzero(rows["medium"] == medium)):
+        slots = np.flatnonzero(rows["medium"] == medium)
+        if not len(slots):
             continue
         selection = records.select(indices[slots])
         outcomes = _images(selection, max_pixels) if medium == IMAGE else _features(selection)
@@ -67,7 +69,8 @@ def _images(selection: RecordSelection, max_pixels: int) -> Iterator[tuple[int, 
 def _pixels(image: StoredImage, max_pixels: int) -> _Outcome:
     if not isinstance(image, np.ndarray):
         header = read_header(image)
-        if header and (oversized := _oversized(*header.upright_size, max_pixels)):
+        oversized = _oversized(*header.upright_size, max_pixels) if header else None
+        if oversized:
             return oversized
         try:
             image = decode(image)
@@ -94,10 +97,8 @@ def _features(selection: RecordSelection) -> Iterator[tuple[int, _Outcome]]:
         else:
             yield slot, features
     for slot, error in selection.rejected.items():
-        if error.reason == NO_SUCH_FILE:
-            yield slot, ContentIssue(Issue.MISSING, error.reason)
-        else:
-            yield slot, ContentIssue(Issue.DAMAGED, error.reason)
+        issue = Issue.MISSING if error.reason == NO_SUCH_FILE else Issue.DAMAGED
+        yield slot, ContentIssue(issue, error.reason)
 
 
 def _digest(values: NDArray[Any]) -> int:

@@ -14,14 +14,12 @@ from catalog.mappers.base import TokenCounter
 from catalog.records.derived import text_keys
 from catalog.records.selection import RecordSelection
 from catalog.storage.shard import Record, Shard, loose_file
-from catalog.text.instructions import (
-    answers_in,
-)
+from catalog.text.instructions import answers_in
 from catalog.text.validation import validate_text
 
 #: All that is kept of a record. Three hashes say where its image or features are stored, what its
 #: id is, and what that id stands for; several captions of one image agree in all three.
-FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("named", "i8"), ("issues", "u2")])
+FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("owner", "i8"), ("issues", "u2")])
 
 _Found = Iterator[tuple[Issue, str]]
 
@@ -52,7 +50,7 @@ class FieldReader:
         shards = [selection.shards[number] for number in selection.places[:, 0].tolist()]
         rows = np.zeros(len(selection), FIELDS)
         identities = zip(*map(_identity, selection.records, shards), strict=True)
-        rows["place"], rows["id"], rows["named"] = map(text_keys, identities)
+        rows["place"], rows["id"], rows["owner"] = map(text_keys, identities)
         for slot, record in enumerate(selection.records):
             for issue, reason in (*self._text(record), *self._label(record)):
                 rows["issues"][slot] |= issue.value
@@ -60,15 +58,17 @@ class FieldReader:
         return rows
 
     def _text(self, record: Record) -> _Found:
-        texts = [record["question"]] if "question" in record else record.get("captions", [])
-        if fault := validate_text(texts, "question" if "question" in record else "caption"):
-            yield Issue.UNUSABLE, fault
+        kind = "question" if "question" in record else "caption"
+        texts = [record["question"]] if kind == "question" else record.get("captions", [])
+        problem = validate_text(texts, kind)
+        if problem:
+            yield Issue.UNUSABLE, problem
             return
         words = [len(text.split()) for text in texts]
         self.histograms.words.update(words)
         if 0 in words:
-            which = "question" if "question" in record else f"caption {words.index(0)}"
-            yield Issue.EMPTY_TEXT, f"its {which if words[1:] else which.split()[0]} is empty"
+            which = f"{kind} {words.index(0)}" if len(texts) > 1 else kind
+            yield Issue.EMPTY_TEXT, f"its {which} is empty"
         try:
             is_unanswered = "question" in record and not answers_in(record.get("answers"))
             if is_unanswered and self.entry.role == "train":
@@ -78,13 +78,15 @@ class FieldReader:
             yield Issue.UNUSABLE, str(reason)
             return
         self.histograms.tokens.update(lengths)
-        if self.token_counter and (longest := max(lengths, default=0)) > self.token_counter.limit:
+        longest = max(lengths, default=0)
+        if self.token_counter and longest > self.token_counter.limit:
             yield Issue.CUT_TEXT, f"it takes {longest} tokens, and {self.token_counter.limit} fit"
 
     def _label(self, record: Record) -> _Found:
         if "class_id" not in record and self.entry.evaluator != "classification":
             return
-        label, count = record.get("class_id"), self.class_counts[record["dataset"]]
+        label = record.get("class_id")
+        count = self.class_counts[record["dataset"]]
         if label is None:
             yield Issue.BAD_LABEL, "it has no class id"
         elif label < 0 or (count and label >= count):
@@ -98,16 +100,17 @@ def stored_id(record: Record, shard: Shard) -> Any:
     """As the table has it: records number "coco_1" and "vg_1" alike, yet those are two ids."""
     names = ["question_id"] if "question" in record else ["video_id", "image_id"]
     name = next(filter(shard.columns.__contains__, names), None)
-    return name and shard.column(name)[record["cur_id"]].as_py()
+    return shard.column(name)[record["cur_id"]].as_py() if name else None
 
 
 def _identity(record: Record, shard: Shard) -> tuple[str, str, str]:
-    file, row = loose_file(record), record["cur_id"]
+    file = loose_file(record)
+    row = record["cur_id"]
     place = file or f"{shard.path}\0{row}"
     if "question" in record:
-        named = f"{shard.path}\0{row}"
+        owner = f"{shard.path}\0{row}"
     else:
-        named = file or f"{shard.path}\0{shard.group_of(row)}"
+        owner = file or f"{shard.path}\0{shard.group_of(row)}"
     # Each source has its own ids. A record without one can clash with no other.
     id_ = stored_id(record, shard)
-    return place, named if id_ is None else f"{shard.dataset}\0\0{id_}", named
+    return place, owner if id_ is None else f"{shard.dataset}\0\0{id_}", owner

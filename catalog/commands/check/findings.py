@@ -90,7 +90,8 @@ class Reasons:
 
     def add(self, issue: Issue, index: int, reason: str) -> None:
         """Indexes must not decrease from call to call."""
-        if len(known := self.by_issue.setdefault(issue, {})) < self.limit:
+        known = self.by_issue.setdefault(issue, {})
+        if len(known) < self.limit:
             known.setdefault(index, reason)
 
     def merge(self, others: Iterable["Reasons"]) -> None:

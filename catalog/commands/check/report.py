@@ -44,50 +44,6 @@ _SIDES = {
 }
 
 
-def _summarise(scan: Scan, token_counter: TokenCounter | None) -> dict[str, Any]:
-    """Has a key only for what the dataset holds."""
-    summary: dict[str, Any] = {}
-    contents = scan.contents[readable(scan)]
-    for key, (medium, sides) in _SIDES.items():
-        if len(own := contents[contents["medium"] == medium]):
-            spreads = {
-                name: _spread(*np.unique(own[side], return_counts=True))
-                for name, side in sides.items()
-            }
-            summary[key] = {"count": len(own)} | spreads
-    if words := scan.histograms.words:
-        summary["texts"] = {"count": words.total(), "words": _spread_of(words)}
-        if token_counter and (tokens := scan.histograms.tokens):
-            summary["texts"] |= {"tokens": _spread_of(tokens), "token_limit": token_counter.limit}
-    if scan.histograms.classes:
-        summary["classes"] = _balance(scan.records.name, scan.histograms.classes)
-    return summary
-
-
-def _balance(name: str, counts: Counter[int]) -> dict[str, Any]:
-    declared = getattr(metadata(name), "num_classes", None)
-    return {
-        "count": len(counts),
-        "declared": declared,
-        "records": _spread_of(Counter(counts.values())),
-        "by_id": {str(label): counts[label] for label in sorted(counts)},
-    }
-
-
-def _spread_of(counts: Counter[int]) -> dict[str, int]:
-    return _spread(*zip(*sorted(counts.items()), strict=True))
-
-
-def _spread(values: ArrayLike, counts: ArrayLike) -> dict[str, int]:
-    """Of rising `values` that occur `counts` times. Every figure is one of the values."""
-    below = np.cumsum(counts)
-    shares = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
-    return {
-        name: int(np.asarray(values)[below.searchsorted(share * below[-1])])
-        for name, share in shares.items()
-    }
-
-
 class CheckResult(NamedTuple):
     report: Report
     sound: Indices  #: The checked records that have no fault.
@@ -129,7 +85,8 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
         if options.mapper:
             raise
         # Many entries leave the tokenizer to the training script, which is no fault of the data.
-        checked.token_counter, message = None, f"Tokens were not counted. {error}"
+        checked.token_counter = None
+        message = f"Tokens were not counted. {error}"
         checked.findings.append(Finding("no_tokenizer", "note", message))
     checked.scan = scan(entry, records, checked.token_counter, options, ranks)
     checked.findings += _try_mapper(entry, get_mapper, records[0], options)
@@ -141,7 +98,8 @@ def _try_mapper(
 ) -> Iterator[Finding]:
     """Sound records may still lack what the mapper needs, such as captions or features."""
     try:
-        if isinstance(mapper := get_mapper(), BatchMapper):
+        mapper = get_mapper()
+        if isinstance(mapper, BatchMapper):
             mapper(record)
     except CatalogError as error:
         if isinstance(error, BadRecordError) or not isinstance(error, DataError):
@@ -154,30 +112,36 @@ def _try_mapper(
 def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
     """A member's count matters too: it decides which records a subset or a mix takes."""
     for name, part in {part.name: part for part in entry.walk() if part.expect}.items():
-        if (found := count if part is entry else len(get(name))) != part.expect:
+        found = count if part is entry else len(get(name))
+        if found != part.expect:
             message = f"{name} has {counted(found, 'record')}, but `expect` is {part.expect:,}"
             yield Finding("wrong_count", "fault", message)
 
 
 def _result_of(checked: _Checked, evaluations: list[Scan]) -> CheckResult:
-    entry, scanned, findings = checked.entry, checked.scan, [*checked.findings]
+    entry = checked.entry
+    scanned = checked.scan
+    findings = list(checked.findings)
     if scanned is None:
         return CheckResult(Report(entry.name, entry.role, findings=findings), np.empty(0, np.int64))
     mark_repeated_ids(scanned)
     mark_duplicates(scanned)
     mark_feature_widths(scanned)
     phrases = dict(PHRASES)
-    if entry.role == "train" and (names := mark_overlap(scanned, evaluations)):
-        phrases[Issue.OVERLAP] += f": {abridge(names)}"
+    overlapping = mark_overlap(scanned, evaluations) if entry.role == "train" else []
+    if overlapping:
+        phrases[Issue.OVERLAP] += f": {abridge(overlapping)}"
 
     issues = scanned.fields["issues"] | scanned.contents["issues"][scanned.content_of]
     faults = faults_for(entry.role)
     for issue, phrase in phrases.items():
-        if records := int(np.count_nonzero(issues & issue.value)):
+        records = int(np.count_nonzero(issues & issue.value))
+        if records:
             message = f"{counted(records, 'record')} {phrase}"
             files = int(np.count_nonzero(scanned.contents["issues"] & issue.value))
             message += f" ({files:,} distinct)" if 0 < files < records else ""
-            kind, examples = str(issue.name).lower(), _examples(scanned, issue)
+            kind = str(issue.name).lower()
+            examples = _examples(scanned, issue)
             findings.append(
                 Finding(kind, "fault" if issue in faults else "note", message, records, examples)
             )
@@ -192,8 +156,55 @@ def _examples(scanned: Scan, issue: Issue) -> list[Example]:
     examples = []
     for index, reason in scanned.reasons.by_issue.get(issue, {}).items():
         selection = scanned.records.select(np.array([index]))
-        [record], shard = selection.records, selection.shards[selection.places[0, 0]]
+        [record] = selection.records
+        shard = selection.shards[selection.places[0, 0]]
         file = loose_file(record)
         table = str(next(iter(shard.origins), shard.path))
         examples.append(Example(index, file or table, None if file else record["cur_id"], reason))
     return examples
+
+
+def _summarise(scan: Scan, token_counter: TokenCounter | None) -> dict[str, Any]:
+    """Has a key only for what the dataset holds."""
+    summary: dict[str, Any] = {}
+    contents = scan.contents[readable(scan)]
+    for key, (medium, sides) in _SIDES.items():
+        own = contents[contents["medium"] == medium]
+        if len(own):
+            spreads = {
+                name: _spread(*np.unique(own[side], return_counts=True))
+                for name, side in sides.items()
+            }
+            summary[key] = {"count": len(own)} | spreads
+    words, tokens = scan.histograms.words, scan.histograms.tokens
+    if words:
+        summary["texts"] = {"count": words.total(), "words": _spread_of(words)}
+        if token_counter and tokens:
+            summary["texts"] |= {"tokens": _spread_of(tokens), "token_limit": token_counter.limit}
+    if scan.histograms.classes:
+        summary["classes"] = _balance(scan.records.name, scan.histograms.classes)
+    return summary
+
+
+def _balance(name: str, counts: Counter[int]) -> dict[str, Any]:
+    declared = getattr(metadata(name), "num_classes", None)
+    return {
+        "count": len(counts),
+        "declared": declared,
+        "records": _spread_of(Counter(counts.values())),
+        "by_id": {str(label): counts[label] for label in sorted(counts)},
+    }
+
+
+def _spread_of(counts: Counter[int]) -> dict[str, int]:
+    return _spread(*zip(*sorted(counts.items()), strict=True))
+
+
+def _spread(values: ArrayLike, counts: ArrayLike) -> dict[str, int]:
+    """Of rising `values` that occur `counts` times. Every figure is one of the values."""
+    below = np.cumsum(counts)
+    shares = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
+    return {
+        name: int(np.asarray(values)[below.searchsorted(share * below[-1])])
+        for name, share in shares.items()
+    }

@@ -22,24 +22,10 @@ from catalog.records.registry import metadata
 from catalog.records.sequence import Records
 from catalog.records.views import RandomSample
 
-_READ_AT_ONCE, _DECODED_AT_ONCE = 4096, 32
+_READ_AT_ONCE = 4096
+_DECODED_AT_ONCE = 32
 
 _Rows = NDArray[np.void]
-
-
-def _first_occurrences(keys: Indices) -> Indices:
-    """For each key, the position at which it first occurs."""
-    order = keys.argsort(kind="stable")
-    earliest = keys[order]
-    earliest[order] = order[earliest.searchsorted(earliest)]  # In place, to spare memory.
-    return earliest
-
-
-def _distinct(keys: Indices) -> tuple[Indices, Indices]:
-    """Where each key first occurs, in rising order; and for every key, which of those it is."""
-    earliest = _first_occurrences(keys)
-    is_first = earliest == np.arange(len(keys))
-    return np.flatnonzero(is_first), (is_first.cumsum() - 1)[earliest]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +85,74 @@ def scan(
     return Scan(records, indices, fields, contents, firsts, content_of, histograms, reasons)
 
 
+def mark_repeated_ids(scan: Scan) -> None:
+    earliest = _first_occurrences(scan.fields["id"])
+    owner = scan.fields["owner"]
+    slots = np.flatnonzero(owner != owner[earliest])
+    scan.fields["issues"][slots] |= Issue.REPEATED_ID.value
+    for slot in slots[: scan.reasons.limit]:
+        selection = scan.records.select(scan.indices[[slot]])
+        id_ = stored_id(selection.records[0], selection.shards[selection.places[0, 0]])
+        reason = f"record {scan.indices[earliest[slot]]} has the id {id_!r} too"
+        scan.reasons.add(Issue.REPEATED_ID, int(scan.indices[slot]), reason)
+
+
+def mark_duplicates(scan: Scan) -> None:
+    rows = readable(scan)
+    earliest = rows[_first_occurrences(scan.contents["digest"][rows])]
+    copies, originals = rows[earliest != rows], earliest[earliest != rows]
+    _mark(scan, Issue.DUPLICATE, copies, lambda n: f"it equals record {_index(scan, originals[n])}")
+
+
+def mark_feature_widths(scan: Scan) -> None:
+    """One batch holds features of one width only."""
+    rows = readable(scan)
+    rows = rows[scan.contents["medium"][rows] == FEATURES]
+    if not len(rows):
+        return
+    widths = scan.contents["width"]
+    usual = np.bincount(widths[rows]).argmax()
+    odd = rows[widths[rows] != usual]
+    _mark(scan, Issue.FEATURE_WIDTH, odd, lambda n: f"it has {widths[odd[n]]} a frame, not {usual}")
+
+
+def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
+    """Marks the training side, where leaving records out keeps scores comparable.
+
+    Returns the names of the evaluation splits that share anything with it.
+    """
+    rows = readable(training)
+    digests = training.contents["digest"][rows]
+    splits, matches = np.full((2, len(rows)), -1)
+    names = []
+    for number, other in enumerate(evaluations):
+        theirs = readable(other)
+        if not len(theirs):
+            continue
+        theirs = theirs[other.contents["digest"][theirs].argsort(kind="stable")]
+        nearest = theirs.take(other.contents["digest"][theirs].searchsorted(digests), mode="clip")
+        shared = other.contents["digest"][nearest] == digests
+        if shared.any():
+            names.append(other.records.name)
+        splits[shared] = number
+        matches[shared] = nearest[shared]
+    found = np.flatnonzero(splits >= 0)
+
+    def reason(n: int) -> str:
+        other = evaluations[splits[found[n]]]
+        return f"it equals record {_index(other, matches[found[n]])} of {other.records.name}"
+
+    _mark(training, Issue.OVERLAP, rows[found], reason)
+    return names
+
+
+def readable(scan: Scan) -> Indices:
+    """The rows of `contents` that have a size and a digest."""
+    unread = (Issue.MISSING | Issue.DAMAGED | Issue.OVERSIZED).value
+    contents = scan.contents
+    return np.flatnonzero((contents["medium"] != NOTHING) & (contents["issues"] & unread == 0))
+
+
 def _chosen(total: int, options: Options) -> Indices:
     if options.sample is None or options.sample >= total:
         return np.arange(total)
@@ -115,12 +169,11 @@ def _decode(
     records: Records, indices: Indices, options: Options, reasons: Reasons
 ) -> Iterator[_Rows]:
     read = partial(read_contents, records, max_pixels=options.max_pixels)
-    tasks, threads = _pieces(indices, _DECODED_AT_ONCE), options.workers
     results = prefetch(
         read,
-        tasks,
-        threads=threads,
-        ahead=4 * threads,
+        _pieces(indices, _DECODED_AT_ONCE),
+        threads=options.workers,
+        ahead=4 * options.workers,
         timeout=options.timeout,
         dataset=records.name,
     )
@@ -155,68 +208,6 @@ def _interleave(shares: list[_Rows]) -> _Rows:
     return rows
 
 
-def mark_repeated_ids(scan: Scan) -> None:
-    earliest, named = _first_occurrences(scan.fields["id"]), scan.fields["named"]
-    slots = np.flatnonzero(named != named[earliest])
-    scan.fields["issues"][slots] |= Issue.REPEATED_ID.value
-    for slot in slots[: scan.reasons.limit]:
-        selection = scan.records.select(scan.indices[[slot]])
-        id_ = stored_id(selection.records[0], selection.shards[selection.places[0, 0]])
-        reason = f"record {scan.indices[earliest[slot]]} has the id {id_!r} too"
-        scan.reasons.add(Issue.REPEATED_ID, int(scan.indices[slot]), reason)
-
-
-def mark_duplicates(scan: Scan) -> None:
-    rows = readable(scan)
-    earliest = rows[_first_occurrences(scan.contents["digest"][rows])]
-    copies, originals = rows[earliest != rows], earliest[earliest != rows]
-    _mark(scan, Issue.DUPLICATE, copies, lambda n: f"it equals record {_index(scan, originals[n])}")
-
-
-def mark_feature_widths(scan: Scan) -> None:
-    """One batch holds features of one width only."""
-    rows = readable(scan)
-    if not len(rows := rows[scan.contents["medium"][rows] == FEATURES]):
-        return
-    widths = scan.contents["width"]
-    odd = rows[widths[rows] != (usual := np.bincount(widths[rows]).argmax())]
-    _mark(scan, Issue.FEATURE_WIDTH, odd, lambda n: f"it has {widths[odd[n]]} a frame, not {usual}")
-
-
-def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
-    """Marks the training side, where leaving records out keeps scores comparable.
-
-    Returns the names of the evaluation splits that share anything with it.
-    """
-    rows = readable(training)
-    digests = training.contents["digest"][rows]
-    splits, matches = np.full((2, len(rows)), -1)
-    names = []
-    for number, other in enumerate(evaluations):
-        if not len(theirs := readable(other)):
-            continue
-        theirs = theirs[other.contents["digest"][theirs].argsort(kind="stable")]
-        nearest = theirs.take(other.contents["digest"][theirs].searchsorted(digests), mode="clip")
-        shared = other.contents["digest"][nearest] == digests
-        names += [other.records.name] if shared.any() else []
-        splits[shared], matches[shared] = number, nearest[shared]
-    found = np.flatnonzero(splits >= 0)
-
-    def reason(n: int) -> str:
-        other = evaluations[splits[found[n]]]
-        return f"it equals record {_index(other, matches[found[n]])} of {other.records.name}"
-
-    _mark(training, Issue.OVERLAP, rows[found], reason)
-    return names
-
-
-def readable(scan: Scan) -> Indices:
-    """The rows of `contents` that have a size and a digest."""
-    unread = (Issue.MISSING | Issue.DAMAGED | Issue.OVERSIZED).value
-    contents = scan.contents
-    return np.flatnonzero((contents["medium"] != NOTHING) & (contents["issues"] & unread == 0))
-
-
 def _mark(scan: Scan, issue: Issue, rows: Indices, reason: Callable[[int], str]) -> None:
     scan.contents["issues"][rows] |= issue.value
     for number, row in enumerate(rows[: scan.reasons.limit].tolist()):
@@ -225,3 +216,18 @@ def _mark(scan: Scan, issue: Issue, rows: Indices, reason: Callable[[int], str])
 
 def _index(scan: Scan, row: int) -> int:
     return int(scan.indices[scan.firsts[row]])
+
+
+def _first_occurrences(keys: Indices) -> Indices:
+    """For each key, the position at which it first occurs."""
+    order = keys.argsort(kind="stable")
+    earliest = keys[order]
+    earliest[order] = order[earliest.searchsorted(earliest)]  # In place, to spare memory.
+    return earliest
+
+
+def _distinct(keys: Indices) -> tuple[Indices, Indices]:
+    """Where each key first occurs, in rising order; and for every key, which of those it is."""
+    earliest = _first_occurrences(keys)
+    is_first = earliest == np.arange(len(keys))
+    return np.flatnonzero(is_first), (is_first.cumsum() - 1)[earliest]

@@ -72,10 +72,11 @@ def pack(
     _log.info("Wrote %d shard(s); %d were there already.", len(to_write), len(own) - len(to_write))
 
     if rank == 0:
-        numbers = f"_{{0..{len(shards) - 1}}}" if shards[1:] else ""
+        numbers = f"_{{0..{len(shards) - 1}}}" if len(shards) > 1 else ""
         files = [str(shards[0].path.with_name(f"{stem}{numbers}.arrow"))]
         keys: dict[str, Any] = {"source": {"format": "arrow", "files": files}} | settings_of(entry)
-        keys |= {"mapper": mapper} if mapper else {}
+        if mapper:
+            keys["mapper"] = mapper
         if ranks == 1 or not skip_bad:
             keys["expect"] = len(rows.records) - sum(item.records for item in skipped) or None
         print(entry_as_yaml(f"{name}_packed", keys), end="")

@@ -76,25 +76,6 @@ class ReadyPixels:
         return {"image": pixel_array(stacked)} | dict(zip(SIZE_COLUMNS, originals, strict=True))
 
 
-def _rendered(
-    image: StoredImage, geometry_for: Callable[[int, int], Geometry], interpolation: str
-) -> tuple[Pixels, Size]:
-    """The pixels, and the image's own upright size."""
-    sizes: list[Size] = []
-
-    def place(height: int, width: int) -> Window:
-        sizes.append((height, width))
-        return window_of(geometry_for(height, width), height, width)
-
-    return render(image, place, interpolation), sizes[-1]
-
-
-def _lossless(pixels: Pixels) -> bytes:
-    file = pa.BufferOutputStream()
-    Image.fromarray(pixels).save(file, "PNG")
-    return file.getvalue().to_pybytes()
-
-
 def plan_raw(entry: Entry, size: int | None, recipe: str | None) -> tuple[Recipe, dict[str, Any]]:
     """The recipe to store by (by default the entry's for evaluation), and mapper options."""
     mapper = entry.mapper | ({"size": size} if size else {})
@@ -126,3 +107,22 @@ def _recipe(options: dict[str, Any], *, train: bool) -> Recipe:
     settings = {key: value for key, value in options.items() if key != "recipe"}
     normalize = build_normalize(True, None, None)  # Some steps are refused without it.
     return build_recipe(options["recipe"], train=train, normalize=normalize, **settings)
+
+
+def _rendered(
+    image: StoredImage, geometry_for: Callable[[int, int], Geometry], interpolation: str
+) -> tuple[Pixels, Size]:
+    """The pixels, and the image's own upright size."""
+    sizes: list[Size] = []
+
+    def place(height: int, width: int) -> Window:
+        sizes.append((height, width))
+        return window_of(geometry_for(height, width), height, width)
+
+    return render(image, place, interpolation), sizes[-1]
+
+
+def _lossless(pixels: Pixels) -> bytes:
+    file = pa.BufferOutputStream()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue().to_pybytes()

@@ -59,30 +59,26 @@ class RowMaker:
     def __call__(self, bounds: Indices) -> tuple[pa.RecordBatch, list[tuple[BadRecordError, int]]]:
         """The rows between consecutive `bounds`; and the unreadable ones, with their records."""
         firsts = self.records.select(bounds[:-1])
-        images, sizes = {}, np.zeros((2, len(firsts)), np.int64)
+        images = {}
+        sizes = np.zeros((2, len(firsts)), np.int64)
         for slot, image in firsts.images():
             try:
                 images[slot], sizes[:, slot] = self.storage.convert(image)
             except ValueError as reason:
                 firsts.reject(slot, reason)
-        records, starts = (
-            self.records.select(np.arange(*bounds[[0, -1]])).records,
-            bounds - bounds[0],
-        )
+        records = self.records.select(np.arange(bounds[0], bounds[-1])).records
+        starts = bounds - bounds[0]
         rows = [self._row(records[starts[slot] : starts[slot + 1]]) for slot in images]
         batch = self._batch(rows, [*images.values()], firsts.original_sizes(sizes)[:, [*images]])
         counts = np.diff(bounds).tolist()
         return batch, [(error, counts[slot]) for slot, error in sorted(firsts.rejected.items())]
 
     def _row(self, records: list[Record]) -> dict[str, Any]:
-        first = records[0]
         captions = [caption for record in records for caption in record.get("captions", ())]
-        as_text = self.types["image_id"] == pa.string() and first["image_id"] is not None
-        return (
-            first
-            | {"caption": captions}
-            | ({"image_id": str(first["image_id"])} if as_text else {})
-        )
+        row = records[0] | {"caption": captions}
+        if self.types["image_id"] == pa.string() and row["image_id"] is not None:
+            row["image_id"] = str(row["image_id"])
+        return row
 
     def _batch(
         self, rows: list[dict[str, Any]], images: list[Any], sizes: Indices

@@ -50,20 +50,27 @@ class PlannedShard:
         return label is not None and label.job == self.digest
 
 
+class Skipped(msgspec.Struct, frozen=True):
+    reason: str
+    records: int
+
+
 def plan_shards(rows: RowMaker, folder: Path, stem: str, shard_size: int) -> list[PlannedShard]:
     """Shards of `shard_size` images, named as ViLT's are: STEM.arrow, or STEM_0.arrow and on."""
     if Path(stem).name != stem or set(stem) & set("{}*?\\"):
         raise ConfigError(f'"{stem}" cannot be a file stem. Pass a plain one with --name.')
     records = rows.records
-    starts, images = [], 0
+    starts = []
+    images = 0
     for piece in image_starts(records, range(len(records))):
         starts += piece[-images % shard_size :: shard_size].tolist()
         images += len(piece)
-    names = [f"{stem}_{n}.arrow" for n in range(len(starts))] if starts[1:] else [f"{stem}.arrow"]
+    stems = [f"{stem}_{n}" for n in range(len(starts))] if len(starts) > 1 else [stem]
+    spans = map(range, starts, [*starts[1:], len(records)])
     fingerprint = records.fingerprint()
     return [
-        PlannedShard(rows, folder / name, span, fingerprint)
-        for name, span in zip(names, map(range, starts, [*starts[1:], len(records)]), strict=True)
+        PlannedShard(rows, folder / f"{name}.arrow", span, fingerprint)
+        for name, span in zip(stems, spans, strict=True)
     ]
 
 
@@ -85,11 +92,6 @@ def refuse_overwrites(rows: RowMaker, shards: list[PlannedShard], *, force: bool
             )
 
 
-class Skipped(msgspec.Struct, frozen=True):
-    reason: str
-    records: int
-
-
 def write_shard(
     rows: RowMaker,
     shard: PlannedShard,
@@ -102,7 +104,8 @@ def write_shard(
     bounds = np.concatenate([*image_starts(rows.records, shard.span), [shard.span.stop]])
     tasks = [bounds[n : n + _IMAGES_A_TASK + 1] for n in range(0, len(bounds) - 1, _IMAGES_A_TASK)]
     schema = msgspec.structs.replace(rows.label, job=shard.digest).attached_to(rows.schema)
-    name, skipped = rows.records.name, []
+    name = rows.records.name
+    skipped = []
     results = prefetch(
         rows, tasks, threads=workers, ahead=workers + 1, timeout=timeout, dataset=name
     )
@@ -115,9 +118,8 @@ def write_shard(
         ):
             for task, (batch, unreadable) in zip(tasks, results, strict=True):
                 if unreadable and not skip_bad:
-                    raise unreadable[0][0].with_advice(
-                        "Repair it, or leave it out with --skip-bad."
-                    )
+                    first, _ = unreadable[0]
+                    raise first.with_advice("Repair it, or leave it out with --skip-bad.")
                 skipped += [Skipped(str(error.with_advice("")), n) for error, n in unreadable]
                 # The last batch carries the list, so that a run which continues can report it.
                 metadata = {_SKIPPED: msgspec.json.encode(skipped)} if task is tasks[-1] else None

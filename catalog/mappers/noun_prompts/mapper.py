@@ -77,16 +77,18 @@ class NounPromptsMapper(ImageMapper):
                 "use_distilbert=False masks with one of CLIP's ids, so it needs that tokenizer. "
                 "With another, leave it on and tokenise raw_question and raw_answer."
             )
-        self._count = require_count("multi_label", multi_label, 0)
-        self._templates, self._answer_templates = template_set(templates), template_set("full")
+        self._prompt_count = require_count("multi_label", multi_label, 0)
+        self._templates = template_set(templates)
+        self._answer_templates = template_set("full")
         self._vocabulary = load_vocabulary(entities)
-        self._use_entity, self._use_distilbert = use_entity, use_distilbert
+        self._use_entity = use_entity
+        self._use_distilbert = use_distilbert
 
         kind = require_choice("word_type", "noun" if word_type is None else word_type, WORD_TYPES)
-        tags = self.train and (self._count > 0 or word_type is not None)
-        self._nouns = NounCache(Tagger(), kind) if tags else None
-        pairs = self.train and cross_image
-        self._cross = CrossImages(self._vocabulary, open_records) if pairs else None
+        finds_nouns = self.train and (self._prompt_count > 0 or word_type is not None)
+        self._nouns = NounCache(Tagger(), kind) if finds_nouns else None
+        finds_partners = self.train and cross_image
+        self._cross = CrossImages(self._vocabulary, open_records) if finds_partners else None
         self.layout = Layout(left_out=_CONSUMED, absent=self._absent_keys())
 
     def bind(self, records: Records) -> None:
@@ -132,11 +134,11 @@ class NounPromptsMapper(ImageMapper):
         columns: Columns = {"prompts": [[caption] for caption in captions]}
         if self._nouns:
             nouns, positions = map(list, zip(*self._nouns.nouns(captions), strict=True))
-            prompts = draw_prompts(captions, nouns, self._templates, self._count, rng)
+            prompts = draw_prompts(captions, nouns, self._templates, self._prompt_count, rng)
             columns = {"nouns": nouns, "noun_positions": positions, "prompts": prompts}
         texts = [*chain.from_iterable(columns["prompts"])]
         tokens = self._captions.tokens("caption", texts, selection)
-        if self._count:
+        if self._prompt_count:
             tokens = {key: rows.unflatten(0, (len(captions), -1)) for key, rows in tokens.items()}
         return columns | tokens
 
