@@ -25,18 +25,20 @@ from catalog.parallel.retry import retrying
 from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 
-#: With even half of all records unreadable, this many draws fail once in four billion times.
+#: Draws for one substitute. If half of all records are bad, all fail once in four billion times.
 _ATTEMPTS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchFetcher:
+    """The `Fetcher` for one dataset. It samples indices, reads their records, and maps them."""
+
     records: Records
     mapper: Mapper
     sampler: BatchSampler
     target: Target
     collate: bool
-    may_replace: bool
+    may_replace: bool  #: Whether a bad record is replaced. The loader enforces `max_bad`.
     #: Whether to seed the global generators for each record. Threads cannot: they share them.
     seeds_globals: bool
 
@@ -73,6 +75,7 @@ class BatchFetcher:
         return self.fetch(*self.sampler.batch(*position))
 
     def fetch(self, indices: Indices, rng: KeyedRng) -> FetchResult:
+        """Return the batch of these records, for which `rng` has one key each."""
         selection = self.records.select(indices)
         mapper = self.mapper
         if isinstance(mapper, BatchMapper) and mapper.maps_batches:
@@ -100,6 +103,7 @@ class BatchFetcher:
         return columns | {key: move_tensors(columns[key], self.target.device) for key in moving}
 
     def _map_each(self, selection: RecordSelection, rng: KeyedRng) -> list[Sample]:
+        """Call the mapper on each record. A bad one is rejected, and its sample stays empty."""
         samples: list[Sample] = [{} for _ in selection.records]
         keyed = takes_key(self.mapper)
 
@@ -130,7 +134,7 @@ class BatchFetcher:
         return samples
 
     def _substitute(self, index: int, rng: KeyedRng, error: BadRecordError) -> Sample:
-        """A readable record that the unreadable one's key selects."""
+        """Map another record in place of a bad one. The bad one's key decides which."""
         if not self.may_replace:
             more = (
                 "Training can substitute up to max_bad."
@@ -156,7 +160,7 @@ def _is_vector(value: object) -> bool:
 def _seed_global_generators(key: int) -> None:
     random.seed(key)
     np.random.seed(divmod(key, 2**32))
-    # torch keeps only the low 32 bits, and torch.manual_seed would reach the GPUs too.
+    # Not torch.manual_seed, which would also seed the GPUs. torch uses only the low 32 bits.
     torch.default_generator.manual_seed(key)
 
 

@@ -1,4 +1,4 @@
-"""Mappers turn records into tensors. One file a task."""
+"""Mappers turn records into tensors. Each task has its own module."""
 
 from catalog.mappers.base import Mapper
 from catalog.mappers.classification import ClassificationMapper

@@ -1,4 +1,4 @@
-"""The contract between mappers and the loader."""
+"""The base classes of mappers: what a loader expects of them, and what they may expect."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -19,14 +19,39 @@ from catalog.storage.shard import Record
 
 
 class Mapper(ABC):
-    """Turns one record into one sample. Threads share a mapper, so calls must not change it."""
+    """Turns a record into a sample, and samples into a batch.
+
+    A loader's threads share one mapper, so a call must not change it. Worker processes that are
+    spawned need it to pickle.
+    """
 
     @abstractmethod
     def __call__(self, record: Record, key: int | None = None) -> Sample:
-        """`key` is a 64-bit number from which every random choice should follow."""
+        """Turn one record into one sample.
+
+        Args:
+            record: A dict such as `catalog.get` gives. A loader passes a shallow copy.
+            key: A 64-bit seed that depends on the loader's seed, the epoch and the record. Derive
+                every random choice from it, so that a resumed run repeats those choices.
+
+        Returns:
+            A dict, whose tensors have no batch axis. A loader adds `index`.
+
+        Raises:
+            BadRecordError: This record cannot be used. Give only the reason; a loader adds the
+                record's name, and may replace it within `max_bad`. Other errors stop the loader.
+        """
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        """Join samples into a batch. Override this to post-process batches."""
+        """Join samples into a batch. Override this to post-process batches.
+
+        Returns:
+            A dict of the keys that all samples have. Numbers, arrays and tensors are stacked,
+            dicts are collated in turn, and all else is listed.
+
+        Raises:
+            ConfigError: The tensors of one key differ in shape.
+        """
         return collate(samples)
 
 
@@ -41,7 +66,14 @@ class TokenCounter:
 
 
 class BatchMapper(Mapper):
-    """A built-in mapper. It maps whole batches, and a record as the batch of one."""
+    """Base of the built-in mappers, which map a whole batch in one call.
+
+    A subclass implements `map_batch`, and sets `layout` to say how that output becomes a batch or
+    samples. A single record is mapped as a batch of one, so it gives the same values either way.
+
+    A user's subclass may override `__call__` or `collate`. A loader then calls it for each record
+    or batch, which is slower.
+    """
 
     layout = Layout()
 
@@ -51,10 +83,27 @@ class BatchMapper(Mapper):
 
     @abstractmethod
     def map_batch(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Columns:
-        """Any tensor may already be on the target's device; the loader moves the others."""
+        """Compute everything that the mapper adds to a batch's records.
+
+        For a record that cannot be used, call `selection.reject(slot, reason)`, put any
+        placeholder in its place, and go on. The caller replaces that record or raises.
+
+        Args:
+            selection: The records.
+            rng: One key for each record. Draw only from this, with a fork for each purpose, so
+                that a record's result does not depend on the rest of its batch.
+            target: The batch's device. Tensors may be made there; the loader moves the others.
+
+        Returns:
+            For each new key, a list or a tensor with one item per record. `Layout` describes the
+            exceptions, and adds the records' own fields.
+
+        Raises:
+            DataError: The dataset does not suit this mapper, for example it has no captions.
+        """
 
     def bind(self, records: Records) -> None:
-        """A loader calls this once, before its workers start, with the records that it maps."""
+        """Prepare to map `records`. A loader calls this once, before its workers start."""
         self.finder.remember(records.shards)
 
     def token_counter(self, *, train: bool) -> TokenCounter | None:
@@ -72,12 +121,12 @@ class BatchMapper(Mapper):
 
     @property
     def maps_batches(self) -> bool:
-        """False if user code must see each record, so that `map_batch` cannot stand in."""
+        """Whether a loader may call `map_batch`. False if user code must see each record."""
         return type(self).__call__ is BatchMapper.__call__
 
     def __call__(self, record: Record, key: int | None = None) -> Sample:
         if key is None:
-            # From torch, which its DataLoader seeds anew for each worker and epoch.
+            # Use torch's generator: torch's DataLoader reseeds it for each worker and epoch.
             key = int(torch.randint(2**63 - 1, (), device="cpu")) if self.train else 0
         selection = OneRecord(record, self.finder.find(record))
         columns = self.map_batch(selection, KeyedRng.of_key(key), CPU)
@@ -97,7 +146,7 @@ class BatchMapper(Mapper):
 
 
 class FunctionMapper(Mapper):
-    """Passes `key` only to a function that has a parameter of that name."""
+    """Wraps any callable as a mapper. It passes `key` only if the callable takes one."""
 
     def __init__(self, function: Callable[..., Sample]) -> None:
         self._function = function
@@ -112,14 +161,16 @@ class FunctionMapper(Mapper):
 
 
 def takes_key(function: Callable[..., Sample]) -> bool:
+    """Return whether `function` accepts the keyword argument `key`."""
     try:
         parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # A built-in, such as dict.
+    except ValueError:  # Some built-ins, such as dict, have no signature.
         return False
     return any(p.name == "key" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def require_field(selection: RecordSelection, key: str, *, mapper: str, holds: str) -> None:
+    """Raise a DataError unless all records have `key`. `holds` describes it in the message."""
     if key not in selection.shared_keys():
         raise DataError(
             f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "

@@ -1,4 +1,4 @@
-"""Reads the records' captions and labels, and rejects the records that it cannot use."""
+"""Reads a batch's captions and labels, and rejects the records whose values are unusable."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -23,14 +23,15 @@ _NO_LABEL = -1
 
 
 def listed_captions(selection: RecordSelection, slot: int) -> Sequence[Any]:
+    """Return one record's captions. Raise a DataError if they are not a list."""
     own = selection.records[slot].get("captions")
-    if not isinstance(own, list | tuple):  # A string would be taken letter by letter.
+    if not isinstance(own, list | tuple):  # A string would be read as one caption per letter.
         raise _no_captions(selection, slot)
     return own
 
 
 def usable_captions(selection: RecordSelection) -> list[Sequence[str]]:
-    """Each record's captions. A record with one that is unusable is rejected, and has none."""
+    """Return each record's captions. A record with an unusable one is rejected, and gets none."""
     captions = _caption_lists(selection)
     if validate_text(chain.from_iterable(captions)):
         for slot, own in enumerate(captions):
@@ -69,7 +70,7 @@ def caption_counter(tokenizer: Tokenizer, scripts: Scripts | None = None) -> Tok
 
 
 class CaptionReader:
-    """For a mapper that shows one caption of each record."""
+    """Chooses, validates and tokenizes captions, for a mapper that uses one of each record."""
 
     def __init__(
         self,
@@ -90,7 +91,7 @@ class CaptionReader:
         return caption_counter(self._text, self._scripts)
 
     def choose(self, selection: RecordSelection, rng: KeyedRng | None) -> list[str]:
-        """One of each record's captions: a random one, or without `rng` the first."""
+        """Return one caption of each record: a random one, or the first if `rng` is None."""
         draws = [0.0] * len(selection) if rng is None else rng.uniform()[:, 0].tolist()
         chosen = []
         for slot, (own, draw) in enumerate(zip(_caption_lists(selection), draws, strict=True)):
@@ -100,7 +101,7 @@ class CaptionReader:
         return self.validated(selection, chosen)
 
     def validated(self, selection: RecordSelection, captions: Sequence[str]) -> list[str]:
-        """One caption for each slot. An unusable one rejects its record, and becomes empty."""
+        """Check one caption per slot. An unusable one rejects its record, and becomes empty."""
         usable = list(captions)
         all_valid = validate_text(captions) is None
         for slot, caption in enumerate(captions):
@@ -114,7 +115,10 @@ class CaptionReader:
     def tokens(
         self, key: str, texts: Sequence[str], selection: RecordSelection
     ) -> dict[str, Tensor]:
-        """The ids and the mask of `texts`, of which each record has equally many in a row."""
+        """Tokenize `texts` into `key` and `key`_mask. Each record has equally many, in order.
+
+        With `truncate=False`, a text that is too long rejects its record.
+        """
         try:
             tokens = self._text.tokenize(texts)
         except DataError:
@@ -133,7 +137,7 @@ class CaptionReader:
 
 
 def labels(selection: RecordSelection) -> Tensor:
-    """int64 `[B]`: each record's `label`, or -1 where it has none."""
+    """Return each record's `label`, or -1 if it has none, as int64 `[B]`."""
     values = list(selection.field("label"))
     for slot, value in enumerate(values):
         if value is not None and not (isinstance(value, Integral) and abs(int(value)) < 2**63):
@@ -144,7 +148,7 @@ def labels(selection: RecordSelection) -> Tensor:
 
 
 def _caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
-    """`listed_captions` for every slot."""
+    """Return `listed_captions` for every slot, without building records where possible."""
     captions = selection.field("captions")
     if set(map(type, captions)) == {list}:
         return list(captions)

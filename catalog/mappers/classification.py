@@ -13,7 +13,7 @@ from catalog.records.selection import RecordSelection
 
 
 class ClassificationMapper(ImageMapper):
-    """Works on whole columns, so ready pixels pass through no Python for each image."""
+    """Builds no record dicts, so that stored pixels load without Python for each image."""
 
     layout = Layout(left_out=("image_id", "class_name"), reads_fields=False)
 

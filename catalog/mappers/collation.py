@@ -1,4 +1,4 @@
-"""Between a list of samples and a batch: tensors are stacked, and all else is listed."""
+"""Default collation: numbers and tensors are stacked, and all else is listed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -40,7 +40,7 @@ def join_values(key: str, values: list[Any]) -> Any:
     if key == "image_id":
         return values
     if type(values[0]) in (int, float, bool) and {type(values[0])} == set(map(type, values)):
-        with suppress(OverflowError):  # Through NumPy, since torch.tensor releases the GIL.
+        with suppress(OverflowError):  # An integer beyond int64.
             return _tensor_of(values)
     if all(isinstance(value, Mapping) for value in values):
         return collate(values)
@@ -61,6 +61,7 @@ def join_values(key: str, values: list[Any]) -> Any:
 
 
 def _tensor_of(numbers: list[Any]) -> Tensor:
+    """Like `torch.tensor(numbers)`, but through NumPy, since torch would release the GIL."""
     kind = type(numbers[0])
     if kind is float and torch.get_default_dtype() != torch.float32:
         return torch.tensor(numbers)

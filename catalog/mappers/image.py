@@ -1,4 +1,4 @@
-"""The image options that every mapper with images shares."""
+"""The base class and the options that all mappers with images share."""
 
 import inspect
 from abc import abstractmethod
@@ -22,6 +22,11 @@ LoadImages = Callable[[RecordSelection, KeyedRng], Images]
 
 
 class ImageMapper(BatchMapper):
+    """Builds `images`, the pipeline for a recipe or a transform, from the image options.
+
+    A subclass implements `map_with_images`, and passes its `**image_options` on to this class.
+    """
+
     _normalizes_by_default = True
 
     def __init__(

@@ -13,7 +13,10 @@ from catalog.text.tokenizers import build_tokenizer, public_face
 
 
 class ImageTextMapper(ImageMapper):
-    """A batch lists the tokens of all its captions together; `caption_rows` gives their images."""
+    """Adds the image, and the tokens of all the record's captions.
+
+    A batch has a row of `tokens` for each caption. `caption_rows` gives each row's image.
+    """
 
     layout = Layout(per_caption={"tokens": 1})
     _normalizes_by_default = False

@@ -29,22 +29,23 @@ from catalog.text.instructions import (
 from catalog.text.tokenizers import require_hugging_face
 from catalog.text.validation import validate_text
 
-_IGNORED = -100  # The label that torch's cross entropy passes over.
+_IGNORED = -100  # The default `ignore_index` of torch's cross entropy.
 
 
 class InstructionMapper(ImageMapper):
-    """Training gives prompt, answer and labels. Evaluation gives the prompt alone, to go on from.
+    """In training, tokenizes prompt and answer, with labels. In evaluation, only the prompt.
 
     Args:
-        tokenizer: The language model's: a Hugging Face name, folder or object.
-        option_prob: How often a question's distinct answers are offered as options.
+        tokenizer: The language model's tokenizer: a Hugging Face name, folder or object.
+        option_prob: The probability that a prompt lists its question's distinct answers.
         add_eos: End each complete answer with the end token.
         ignore_instruction: Leave the prompt out of the loss.
         padding_side: Default: the tokenizer's in training, and "left" in evaluation.
         template, options_template: Prompts with {image}, {question} and, in the second, {options}.
-        response_marker: What `reply` cuts at. Default: the template's last line.
+        response_marker: The text after which `reply` finds the answer. Default: the template's
+            last line.
         image_token: What {image} becomes. It must be one token.
-        add_image_token: Add that token to a copy of the tokenizer, which is then `tokenizer`.
+        add_image_token: Add that token to a copy of the tokenizer. `mapper.tokenizer` is the copy.
     """
 
     def __init__(
@@ -87,14 +88,14 @@ class InstructionMapper(ImageMapper):
         if self.train:
             padded["labels"] = _IGNORED
         self.layout = Layout(
-            left_out=("labels",),  # In evaluation too, a record's own must not pass for tokens.
+            left_out=("labels",),  # A record field of this name could be mistaken for ours.
             listed=("question_id",),  # Some datasets' ids are text.
             padded=padded,
             padding_side=require_choice("padding_side", padding_side, ("left", "right")),
         )
 
     def reply(self, text: str) -> str:
-        """The answer in generated text: what follows the last response marker, trimmed."""
+        """Return the answer in generated text: what follows the last response marker, trimmed."""
         return self._prompts.reply(text)
 
     def token_counter(self, *, train: bool) -> TokenCounter:
@@ -150,7 +151,7 @@ class InstructionMapper(ImageMapper):
         return batch
 
     def _examples(self, selection: RecordSelection, rng: KeyedRng) -> tuple[list[str], list[str]]:
-        """Each record's prompt and answer."""
+        """Return each record's prompt and answer."""
         offers = (rng.fork("options").uniform()[:, 0] < self._option_prob).tolist()
         prompts, targets = [], []
         for slot, question in enumerate(_questions(selection)):
@@ -170,7 +171,7 @@ class InstructionMapper(ImageMapper):
         return InstructionTokenizer(self.tokenizer, self._prompts, max_length, add_eos=add_eos)
 
     def _token_columns(self, rows: list[Row]) -> Columns:
-        """A sample's labels hide at most the prompt. `_finish_batch` hides the rest."""
+        """Return the unpadded tokens. Labels mask only the prompt; `_finish_batch` masks more."""
         ids = [row.ids for row in rows]
         input_ids = _end_to_end(ids)
         columns = {
@@ -194,6 +195,7 @@ def _end_to_end(rows: Iterable[list[int]]) -> Tensor:
 
 
 def _questions(selection: RecordSelection) -> list[str]:
+    """Return each record's question. An unusable one rejects its record."""
     questions = [record["question"] for record in selection.records]
     for slot, question in enumerate(questions):
         reason = validate_text([question], "question")
@@ -204,6 +206,7 @@ def _questions(selection: RecordSelection) -> list[str]:
 
 
 def _answers(selection: RecordSelection, slot: int) -> list[str]:
+    """Return one record's answers. If it has no usable one, reject it and return a placeholder."""
     try:
         answers = answers_in(selection.records[slot].get("answers"))
         if answers:

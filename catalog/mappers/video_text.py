@@ -25,20 +25,23 @@ from catalog.text.validation import validate_text
 from catalog.video.features import FIELDS, Clips, clips_in, copy_clips, features_of, integers
 from catalog.video.masks import KINDS, attention_masks
 
-_SPECIAL_TOKENS = 3
+_SPECIAL_TOKENS = 3  # In [CLS] video [SEP] text [SEP].
 
-#: Captions that are joined into one row. Each is a string, or ids that need no tokenising.
+#: The captions that are joined into one row of tokens. Each is a string, or already token ids.
 Text = Sequence[str | Ids]
 
-#: (record, the video's number of frames, key) -> `start`, `end` and perhaps `caption_indexes`.
+#: Takes a record, its video's number of frames and a random key. Returns a dict with any of
+#: `start`, `end` and `caption_indexes`.
 ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
 
 
 class VideoTextMapper(BatchMapper):
-    """A batch has a row of `caps` for each caption; `caption_rows` gives their videos.
+    """Adds a clip's features and its captions' tokens, each with a mask.
+
+    A batch has a row of `caps` for each caption. `caption_rows` gives each row's video.
 
     Args:
-        max_video_len: Frames in `vfeats`.
+        max_video_len: The number of frames in `vfeats`, to which clips are padded or cut.
         max_length: Length of the joint sequence: those frames, three special tokens and the text.
         tokenizer: A Hugging Face name, folder or object, with CLS, SEP and padding tokens.
         use_fast: Passed to transformers when it loads the tokenizer.
@@ -48,7 +51,7 @@ class VideoTextMapper(BatchMapper):
 
     layout = Layout(
         left_out=("feature_file", "features"),
-        # Lists whatever their values, so that no key's type depends on the batch.
+        # These may hold numbers, lists or text. Listing them gives every batch the same types.
         listed=("video_id", *FIELDS),
         per_caption={"caps": 1, "cmasks": 1, "attention_mask": 2},
         squeezes=True,
@@ -104,7 +107,7 @@ class VideoTextMapper(BatchMapper):
     def _read(
         self, selection: RecordSelection, rng: KeyedRng, target: Target
     ) -> tuple[Tensor, Tensor, list[list[Text]]]:
-        """`vfeats`, `vmasks` and each slot's texts. A rejected slot has no frames and no texts."""
+        """Return `vfeats`, `vmasks` and each slot's texts. A rejected slot's are empty."""
         count = len(selection)
         keys = rng.fork("clips").keys.tolist()
         vfeats = torch.empty(count, self._frames, 0, device="cpu")
@@ -113,7 +116,7 @@ class VideoTextMapper(BatchMapper):
         texts: list[list[Text]] = [[] for _ in range(count)]
         for slot, features in features_of(selection):
             frames, width = features.shape
-            if first is None:  # Only a file can tell the width.
+            if first is None:  # The feature width is known only once a file has been read.
                 pinned = target.device.type == "cuda"
                 vfeats = empty((count, self._frames, width), torch.float32, pinned=pinned)
                 out = vfeats.numpy()
@@ -140,6 +143,7 @@ class VideoTextMapper(BatchMapper):
     def _choice(
         self, selection: RecordSelection, slot: int, frames: int, key: int
     ) -> Mapping[str, Any]:
+        """Return the record, with the fields that the user's `clips` function replaces."""
         record = selection.records[slot]
         if self._choose is None:
             return record
@@ -157,6 +161,8 @@ class VideoTextMapper(BatchMapper):
 
 
 class _CaptionTokenizer:
+    """Tokenizes the text part of the joint sequence. The model puts the frames after [CLS]."""
+
     def __init__(self, tokenizer: Any, width: int) -> None:
         ids = {name: getattr(tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad")}
         missing = [f"{name}_token" for name, id_ in ids.items() if id_ is None]
@@ -170,7 +176,7 @@ class _CaptionTokenizer:
         self._encode = Encoder(tokenizer)
 
     def __call__(self, texts: Sequence[Text]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """The ids and their mask, both `[len(texts), width]`."""
+        """Return the ids and their mask, both `[len(texts), width]`."""
         return pad(self.encode(texts, self.width), self._pad, width=self.width)
 
     def encode(self, texts: Sequence[Text], width: int = sys.maxsize) -> list[Ids]:
@@ -188,7 +194,7 @@ class _CaptionTokenizer:
 
 
 def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
-    """The widths of `vmasks` and of `cmasks`."""
+    """Check the two length options, and return the widths of `vmasks` and of `cmasks`."""
     if frames is None or joint is None:
         raise ConfigError(
             "the video_text mapper needs max_video_len and max_length. "
@@ -204,6 +210,7 @@ def _lengths(frames: int | None, joint: int | None) -> tuple[int, int]:
 
 
 def _texts(captions: Sequence[Any], clips: Clips) -> list[Text]:
+    """Return one text for each caption, or the one text that `caption_indexes` asks for."""
     reason = validate_text(text for text in captions if isinstance(text, str))
     if reason:
         raise ValueError(reason)

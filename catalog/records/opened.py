@@ -1,4 +1,4 @@
-"""Opens entries, and remembers their shards so that a record alone leads to its image."""
+"""Opens entries, and remembers their shards so that a mapper can find any record's image."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from catalog.records.sequence import Records
     from catalog.storage.shard import Shard
 
-#: For each source, its entry, its root's value and its shards when it was last opened.
+#: For each source: its entry, its root's value and its shards, from when it was last opened.
 _latest: dict[str, tuple[Entry, str | None, list[Shard]]] = {}
 
 
@@ -43,6 +43,7 @@ class Opener:
 
 
 def shards_by_dataset(shards: Sequence[Shard]) -> dict[str, list[Shard]]:
+    """Group shards by their source's name, without repeats, as a record's `arr_id` counts them."""
     numbered: dict[str, dict[int, Shard]] = {}
     for shard in shards:
         numbered.setdefault(shard.dataset, {})[shard.number] = shard
@@ -50,7 +51,7 @@ def shards_by_dataset(shards: Sequence[Shard]) -> dict[str, list[Shard]]:
 
 
 def opened_shards(entry: Entry) -> list[Shard] | None:
-    """The shards that the latest records of a source point into, unless its root has moved."""
+    """Return a source's shards as last opened, or None if it is unopened or has changed since."""
     if isinstance(entry.data, Source) and entry.name in _latest:
         opened, root, shards = _latest[entry.name]
         if opened.data == entry.data and root == entry.data.root.value:
@@ -59,11 +60,15 @@ def opened_shards(entry: Entry) -> list[Shard] | None:
 
 
 def shards_of(entry: Entry) -> Sequence[Shard]:
+    """Return the entry's shards, opening it only if needed."""
     return opened_shards(entry) or Opener(entry)().view.shards
 
 
 class Tables(Sequence["pa.Table"]):
-    """X-Decoder's `arrows`. Opens on first use and pickles as paths, never as rows."""
+    """An entry's Arrow tables: the `arrows` that X-Decoder reads from a dataset's metadata.
+
+    They are opened on first use, and pickle as paths, never as rows.
+    """
 
     def __init__(self, entry: Entry) -> None:
         self._entry = entry

@@ -25,16 +25,21 @@ if TYPE_CHECKING:
 
 _roots: dict[str, RootSpec] = {}
 _declared: dict[str, Declaration] = {}
-#: Every linked entry, also one that taken its name, since others may derive from it.
+#: Every entry, by name. One whose name other code has taken is here too: others may derive from it.
 linked: dict[str, Entry] = {}
 
 
 def is_ours(name: str) -> bool:
+    """Return whether `name` is one of our entries. Other code shares DatasetCatalog with us."""
     return name in DatasetCatalog and isinstance(DatasetCatalog[name], Opener)
 
 
 def add_layers(layers: Iterable[Layer], *, at_import: bool = False) -> None:
-    """At import, a name that other code holds stays theirs, and no plug-in is known yet."""
+    """Register the roots and entries of all layers, or raise and register none.
+
+    With `at_import`, a name that other code has registered stays theirs, with a warning. Plug-in
+    names are not checked then, since the user's code has not yet had a chance to register any.
+    """
     roots = dict(_roots)
     declared = dict(_declared)
     added: dict[str, Declaration] = {}
@@ -75,7 +80,7 @@ def add_layers(layers: Iterable[Layer], *, at_import: bool = False) -> None:
 
 
 def check_plugins(entry: Entry) -> None:
-    """Refuse an entry that names a format, mapper or evaluator which nobody has registered."""
+    """Raise a ConfigError if the entry names an unregistered format, mapper or evaluator."""
     if isinstance(entry.data, Source):
         FORMATS.check(entry.data.format, entry.where)
     if "type" in entry.mapper:
@@ -85,19 +90,19 @@ def check_plugins(entry: Entry) -> None:
 
 
 def names() -> list[str]:
-    """The sorted names from YAML files and `register`."""
+    """Return the sorted names of the datasets from YAML files and from `register`."""
     return sorted(filter(is_ours, DatasetCatalog))
 
 
 def get(name: str) -> Records:
-    """The records of `name`: a lazy sequence of dicts that opens at once, whatever its size."""
+    """Return the records of `name`, as a sequence of dicts that are read on access."""
     _require_registered(name)
     records: Records = DatasetCatalog.get(name)
     return records
 
 
 def metadata(name: str) -> Metadata:
-    """`MetadataCatalog.get(name)`, except that a mistyped name is an error."""
+    """Return `MetadataCatalog.get(name)`, but raise for a name that is not registered."""
     _require_registered(name)
     return MetadataCatalog.get(name)
 
@@ -115,6 +120,7 @@ def register(name: str, **keys: Any) -> None:
 
 
 def entry_of(name: str) -> Entry:
+    """Return the entry of `name`. Raise a ConfigError if it is unknown, or not one of ours."""
     _require_registered(name)
     if not is_ours(name):
         raise ConfigError(
@@ -125,6 +131,7 @@ def entry_of(name: str) -> Entry:
 
 
 def register_discovered() -> None:
+    """Register the YAML files that `import catalog` finds."""
     add_layers(map(read_layer, yaml_files()), at_import=True)
 
 
@@ -158,7 +165,7 @@ class ShardFinder:
         self._shards.update(shards_by_dataset(shards))
 
     def find(self, record: Record) -> Shard | None:
-        """None for a record that names only a file."""
+        """Return the record's shard, or None for a hand-made record with only a `file_name`."""
         if not record.keys() >= {"dataset", "arr_id", "cur_id"}:
             if "file_name" in record:
                 return None
@@ -167,7 +174,7 @@ class ShardFinder:
                 "Pass one from catalog.get, or one with a file_name."
             )
         name = record["dataset"]
-        # What the registry gives is not kept, since the name may be registered anew.
+        # Do not keep what the registry gives: the name may be registered again with other files.
         shards = self._shards.get(name) or shards_of(
             self._entries.get(name) or linked.get(name) or entry_of(name)
         )
@@ -186,13 +193,14 @@ def _add_roots(layer: Layer, roots: dict[str, RootSpec]) -> None:
 
 
 def _publish(entry: Entry) -> None:
+    """Put the entry into DatasetCatalog and MetadataCatalog, unless it is there unchanged."""
     name = entry.name
     opener = Opener(entry)
     known = MetadataCatalog.data.get(name)
     if DatasetCatalog.data.get(name) == opener and isinstance(known, EntryMetadata):
         return
     metadata = metadata_of(entry)
-    # detectron2 users may set facts before they register a name.
+    # Keep metadata that was set before the name was registered, as detectron2 allows.
     if known is not None and name not in DatasetCatalog and not isinstance(known, EntryMetadata):
         metadata.set(**{k: v for k, v in known.as_dict().items() if not hasattr(metadata, k)})
     DatasetCatalog[name] = opener

@@ -1,4 +1,4 @@
-"""The records of one batch, with the way to their images."""
+"""The records of one batch: their fields, their images, and which of them are unusable."""
 
 import errno
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -17,7 +17,7 @@ from catalog.records.views import RowLocations
 from catalog.storage.row_batch import RowBatch, ShardList
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard, loose_file
 
-#: An encoded file, or ready `[H, W, 3]` pixels.
+#: An encoded file, or decoded `[H, W, 3]` pixels.
 StoredImage = bytes | memoryview | NDArray[np.uint8]
 
 _Read = TypeVar("_Read")
@@ -27,7 +27,23 @@ _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 
 
 class RecordSelection:
-    """What a batch mapper is given. A record's place in the batch is its slot."""
+    """The records of one batch, read lazily. `Records.select` makes it, and a mapper reads it.
+
+    A record's position in the batch is its slot. Lists and arrays that methods return have one
+    item per slot. Prefer `field` and `integers` to `records`, since they read whole columns.
+
+    A bad record never raises here. It is collected in `rejected`, and the other slots go on. The
+    caller must then handle `rejected`, or call `raise_if_rejected`. A fault of the machine or of a
+    whole file raises DataError at once.
+
+    Use a selection in one thread at a time.
+
+    Args:
+        dataset: The dataset's name, for messages.
+        shards: All shards of the dataset.
+        places: `[B, 3]`: each record's shard number, row and caption number.
+        indices: `[B]`: each record's index in the dataset.
+    """
 
     def __init__(
         self, dataset: str, shards: ShardList, places: RowLocations, indices: Indices
@@ -42,27 +58,27 @@ class RecordSelection:
         self._records: list[Record] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_parts": None}  # They hold addresses.
+        return vars(self) | {"_parts": None}  # They hold this process's memory addresses.
 
     def __len__(self) -> int:
         return len(self.places)
 
     @property
     def parts(self) -> list[tuple[Indices, RowBatch]]:
-        """The rows with their slots: one part, unless the shards differ in their columns."""
+        """The rows, with their slots. There is one part for each distinct set of columns."""
         if self._parts is None:
             self._parts = self.shards.read(self.places)
         return self._parts
 
     @property
     def records(self) -> list[Record]:
-        """Built on first use, since work on whole columns needs none."""
+        """The records as dicts. They are built on first use, since column reads need none."""
         if self._records is None:
             self._records = self._by_slot(_records_of)
         return self._records
 
     def field(self, key: str) -> list[Any]:
-        """Each record's value, or None where it has no such key. Do not change the list."""
+        """Return each record's value, or None if it lacks the key. Do not change the list."""
         return self._by_slot(
             lambda rows: rows.field(key) if key in rows.keys else [None] * len(rows)
         )
@@ -73,11 +89,11 @@ class RecordSelection:
         return [key for key in first if all(key in keys for keys in others)] if others else [*first]
 
     def fields(self, without: Collection[str] = ()) -> dict[str, list[Any]]:
-        """The values of each key that all records have."""
+        """Return the values of each key that all records have, except those in `without`."""
         return {key: self.field(key) for key in self.shared_keys() if key not in without}
 
     def integers(self, field: str) -> Indices:
-        """One field of all records, which must be whole numbers."""
+        """Return a field as int64. Raise a DataError unless it is an integer in every record."""
         values = np.empty(len(self), np.int64)
         for slots, rows in self.parts:
             values[slots], is_valid = rows.integers(field)
@@ -86,13 +102,14 @@ class RecordSelection:
         return values
 
     def image_keys(self) -> Indices:
+        """Return a number for each record, equal for records of one image in one file."""
         keys = self.shards.first_image_keys()[self.places[:, 0]]
         for slots, rows in self.parts:
             keys[slots] += rows.first_rows()
         return keys
 
     def pixel_addresses(self) -> Indices:
-        """Where the images lie, if all are ready pixels."""
+        """Return each image's memory address. All images must be stored as decoded pixels."""
         addresses = np.empty(len(self), np.int64)
         for slots, rows in self.parts:
             addresses[slots], is_valid = rows.pixel_addresses()
@@ -105,7 +122,11 @@ class RecordSelection:
         return addresses
 
     def original_sizes(self, decoded: Indices) -> Indices:
-        """The `[2, B]` sizes as `decoded`, except for images that were resized when packed."""
+        """Return the `[2, B]` heights and widths that the images had before any packing.
+
+        `decoded` holds their sizes as stored. It is corrected in place where a shard recorded an
+        original size.
+        """
         if self.shards.stores_sizes:
             for slots, rows in self.parts:
                 for side, column in enumerate(rows.layout.size_columns):
@@ -114,13 +135,16 @@ class RecordSelection:
         return decoded
 
     def images(self, slots: Iterable[int] | None = None) -> Iterator[tuple[int, StoredImage]]:
-        """Reads one image after another. `image_groups` reads many at once."""
+        """Yield each readable slot with its image. `image_groups` is faster for many images."""
         return self.read_each(self._image, slots)
 
     def read_each(
         self, read: Callable[[int], _Read], slots: Iterable[int] | None = None
     ) -> Iterator[tuple[int, _Read]]:
-        """Each slot with `read(slot)`. An absent file, or a ValueError, rejects the slot."""
+        """Yield each slot with `read(slot)`, retrying temporary I/O errors.
+
+        A slot is rejected and skipped if its file is missing, or if `read` raises ValueError.
+        """
         for slot in range(len(self)) if slots is None else slots:
             name = partial(self.name, slot)
             raise_if_cancelled(name)
@@ -146,16 +170,17 @@ class RecordSelection:
             raise self.rejected[min(self.rejected)] from None
 
     def error(self, slot: int, reason: object) -> BadRecordError:
+        """Return the error that names this slot's record, without rejecting it."""
         return BadRecordError(
             reason, self.name(slot), "Repair it, or leave it out with a `subset`."
         )
 
     def name(self, slot: int) -> str:
-        """Dataset, index and file, for messages."""
+        """Return the record's dataset, index and file, for messages."""
         return f"{self.dataset}: record {self.indices[slot]} ({self._file(slot)})"
 
     def _by_slot(self, read: Callable[[RowBatch], list[Any]]) -> list[Any]:
-        """Merges what `read` gives for each part."""
+        """Call `read` on each part, and merge the results in slot order."""
         if len(self.parts) == 1:
             return read(self.parts[0][1])
         merged: list[Any] = [None] * len(self)
@@ -180,7 +205,7 @@ class RecordSelection:
         return self.shards[self.places[slot, 0]].origin_of(int(self.places[slot, 1]))
 
     def _known_fields(self, slot: int) -> Record:
-        """Those that have been read. Reading more might be the very thing that hangs."""
+        """Return the fields already read. A timeout's message must not start another read."""
         if self._records:
             return self._records[slot]
         for slots, rows in self._parts or ():
@@ -191,11 +216,14 @@ class RecordSelection:
 
 
 class OneRecord(RecordSelection):
-    """A record that a caller hands in, perhaps edited. Without a shard, it is a loose file."""
+    """The selection for `mapper(record)`. Fields come from that dict, which may have been edited.
+
+    Without a shard, the record must name its image in `file_name`.
+    """
 
     def __init__(self, record: Record, shard: Shard | None) -> None:
         row = record["cur_id"] if shard else 0
-        # Cells are read by address, so a wrong row must never get that far.
+        # Check the row here. Cells are read by memory address, without a bounds check.
         if shard and not 0 <= row < shard.table.num_rows:
             raise DataError(f"{shard.dataset}: {shard.path} has no row {row}. Get the record anew.")
         shards = ShardList([shard] if shard else [])
@@ -207,7 +235,7 @@ class OneRecord(RecordSelection):
 
     @property
     def parts(self) -> list[tuple[Indices, RowBatch]]:
-        """No part: the record counts, and not what its row holds."""
+        """Empty, so that readers use the record's own fields and not its stored row."""
         return []
 
     def field(self, key: str) -> list[Any]:

@@ -21,7 +21,7 @@ class GpuFigures:
     mean_difference: float
     worst_image_difference: float  #: The highest of the images' means.
     worst_pixel_difference: float
-    stage_ms: dict[str, float]  #: For each record, until the device has finished.
+    stage_ms: dict[str, float]  #: Milliseconds per record, until the device has finished.
 
 
 def measure_gpu(
@@ -46,7 +46,7 @@ def measure_gpu(
                 for own in render.decodable_runs(group, headers):
                     decode_all(as_stored(group.subset(own), headers.subset(own)), device)
 
-    # Each contains those before it.
+    # Each function also runs the stages before it, so their time is subtracted below.
     stages = {
         "read images": read,
         "decode": decode,

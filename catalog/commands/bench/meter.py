@@ -17,8 +17,8 @@ from catalog.parallel.cores import usable_cores
 
 Batches = Iterable[Mapping[str, Any]]
 
-_MEMORY_INTERVAL = 0.2  # Seconds. Reading the page tables is slow.
-_WARM_UP = 3  # Steps in which the workers fill their queue at full speed.
+_MEMORY_INTERVAL = 0.2  # Seconds between measurements, each of which is slow.
+_WARM_UP = 3  # Steps that do not count, since the workers are still filling their queue.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Pass:
 
 
 def time_pass(batches: Batches, device: torch.device) -> Pass:
-    """From asking for the first batch, which starts any workers, until the last has arrived."""
+    """Time one pass over `batches`, including the start of any workers."""
     images = 0
     first = None
     busy = _processor_seconds()
@@ -43,7 +43,7 @@ def time_pass(batches: Batches, device: torch.device) -> Pass:
 
 
 def peak_megabytes(batches: Batches) -> float:
-    """The most memory that this process and its workers held during a pass."""
+    """Return the most memory that this process and its workers hold during a pass."""
     peak = 0.0
     sampled = 0.0
     for _ in batches:
@@ -54,7 +54,7 @@ def peak_megabytes(batches: Batches) -> float:
 
 
 def megabytes() -> float:
-    """Counts pages that processes share once, and none of the files that are merely mapped."""
+    """Return the memory of this process and its workers. Shared pages count once; files do not."""
     total = 0
     for process in _family():
         with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
@@ -63,7 +63,7 @@ def megabytes() -> float:
 
 
 def clock(device: torch.device) -> float:
-    """The time, once the work that is queued on this thread's stream has ended."""
+    """Wait for this thread's CUDA stream, if the device has one, and return the time."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()
     return time.perf_counter()
@@ -71,16 +71,17 @@ def clock(device: torch.device) -> float:
 
 @dataclass(frozen=True)
 class Beside:
-    """Both are shares of the time that the step takes alone."""
+    """What a loader costs a training step, as fractions of the step's time without it."""
 
-    wait: float
-    slow_down: float
+    wait: float  #: Spent waiting for the next batch.
+    slow_down: float  #: Added to the step itself, which competes with the workers.
 
 
 def train_beside(batches: Batches, device: torch.device, seconds: float, steps: int) -> Beside:
-    """`batches` must outlast the steps, or the loader would be idle during the last ones.
+    """Run a training step of about `seconds` after each batch, and compare it with steps alone.
 
-    On the CPU the step gets half of the cores. Steps alone, before and after, are the reference.
+    `batches` must outlast the steps, or the loader would be idle during the last ones. On the CPU
+    the step gets half of the cores. The steps alone run both before and after.
     """
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, usable_cores() // 2))
@@ -93,7 +94,7 @@ def train_beside(batches: Batches, device: torch.device, seconds: float, steps: 
             waits.append(clock(device) - asked)
             beside.append(step())
             asked = clock(device)
-        for _ in range(_WARM_UP):  # A peer's workers may still be filling their queue.
+        for _ in range(_WARM_UP):  # Other libraries' workers may still be filling their queue.
             step()
         reference = statistics.mean(alone + [step() for _ in range(steps // 2)])
     finally:
@@ -115,7 +116,7 @@ class _TrainingStep:
         self._repeats = math.ceil(seconds / min(self() for _ in range(10)))
 
     def __call__(self) -> float:
-        """Runs the step, and returns the seconds that it took."""
+        """Run the step, and return the seconds that it took."""
         start = clock(self._device)
         for _ in range(self._repeats):
             self._optimizer.zero_grad()

@@ -1,4 +1,4 @@
-"""Where a record's time goes, on one core."""
+"""Times each stage of loading a record, on one core."""
 
 import timeit
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ ADVICE = {
 def stage_seconds(
     records: Records, mapper: Mapper, count: int, device: torch.device
 ) -> dict[str, float]:
-    """Seconds for each record, from a random batch, which a large dataset has not cached."""
+    """Return each stage's seconds per record. The batch is random, to avoid the page cache."""
     selection, rng = random_batch(records, count)
     stages = {"find records": seconds_of(lambda: records.select(selection.indices).fields())}
     with _one_thread():
@@ -56,7 +56,7 @@ def random_batch(records: Records, count: int) -> tuple[RecordSelection, KeyedRn
 def seconds_of(
     function: Callable[[], object], repeats: int = 3, device: torch.device = CPU.device
 ) -> float:
-    """The quickest run, until `device` has finished it."""
+    """Return the seconds of the fastest run, each until `device` has finished its work."""
     return min(timeit.repeat(lambda: (function(), clock(device)), number=1, repeat=repeats))
 
 
@@ -100,7 +100,7 @@ def _image_stages(
 
 
 def _resizing_seconds(plan: Plan) -> float:
-    """The kernel resizes while it decodes. So this times it on images that are already decoded."""
+    """Time resizing alone. The kernel does it while decoding, so decode the images beforehand."""
     decoded = []
     for slot, image in plan.selection.images():
         with suppress(ValueError):

@@ -96,21 +96,25 @@ def check(
         with writing(keep) as file:
             file.writelines(map(str.encode, _index_text({r.name: sound for r, sound in results})))
         _log.info("Wrote the indexes of the sound records to %s", printable(keep))
-    elif keep:  # A disk that is not mounted must not empty last week's list.
+    elif keep:  # An unmounted disk must not replace an earlier list with an empty one.
         _log.warning("Did not write %s, since a dataset cannot be opened.", printable(keep))
     if not is_sound:
         raise typer.Exit(1)
 
 
 def _refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
-    """A subset's own list is the likely slip: its new indexes would mean other records."""
+    """Refuse a `--keep` file that one of the datasets reads.
+
+    The likely mistake is a subset's own index list. The new indexes count within the subset, so
+    they would select other records of its parent.
+    """
     for entry in entries if path.exists() else ():
         if any(map(path.samefile, survey(entry).found)):
             raise ConfigError(f"{entry.name} reads {path}. Give --keep another file.")
 
 
 def _index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
-    """One index a line; for several datasets, a JSON object with a list for each name."""
+    """Yield the `--keep` file: one index per line, or for several datasets JSON lists by name."""
     if len(sound) == 1:
         [indices] = sound.values()
         yield from _joined(indices, "\n")

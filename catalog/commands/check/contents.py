@@ -1,4 +1,4 @@
-"""The second pass: decodes images and reads features, to judge, measure and hash them."""
+"""The second pass of a check: decodes images and reads features, to measure and hash them."""
 
 import hashlib
 from collections.abc import Iterator
@@ -17,7 +17,8 @@ from catalog.storage.shard import Shard
 from catalog.video.features import features_of
 
 NOTHING, IMAGE, FEATURES = range(3)
-#: For features, `height` counts the frames. Only sound content has a size and a `digest`.
+#: One row per image or video. For features, `height` is the number of frames. Only readable
+#: content has a size and a `digest`. `medium` is NOTHING, IMAGE or FEATURES.
 CONTENTS = np.dtype(
     [("digest", "i8"), ("height", "i4"), ("width", "i4"), ("issues", "u2"), ("medium", "u1")]
 )
@@ -34,7 +35,7 @@ _Outcome = NDArray[Any] | ContentIssue
 def read_contents(
     records: Records, indices: Indices, max_pixels: int
 ) -> tuple[NDArray[np.void], dict[int, ContentIssue]]:
-    """A row for each record, and by index what is wrong with any."""
+    """Return a CONTENTS row for each record, and the problems found, by record index."""
     rows = np.zeros(len(indices), CONTENTS)
     problems = {}
     rows["medium"] = [_medium(records.shards[n]) for n in records.view.locate(indices)[:, 0]]
@@ -88,7 +89,9 @@ def _oversized(height: int, width: int, max_pixels: int) -> ContentIssue | None:
 
 def _features(selection: RecordSelection) -> Iterator[tuple[int, _Outcome]]:
     for slot, stored in features_of(selection):
-        with np.errstate(over="ignore"):  # What overflows here is infinite for the model too.
+        with np.errstate(
+            over="ignore"
+        ):  # The mapper also casts to float32, with the same overflow.
             features = stored.astype(np.float32)
         if not len(features):
             yield slot, ContentIssue(Issue.DAMAGED, "it has no frames")
@@ -102,7 +105,7 @@ def _features(selection: RecordSelection) -> Iterator[tuple[int, _Outcome]]:
 
 
 def _digest(values: NDArray[Any]) -> int:
-    """Of the decoded values, so that neither a name, metadata nor the container hides a copy."""
-    digest = hashlib.sha256(str(values.shape).encode())  # Most CPUs have instructions for it.
+    """Hash the decoded values, so that copies match whatever their name, metadata or format."""
+    digest = hashlib.sha256(str(values.shape).encode())  # Most CPUs accelerate SHA-256.
     digest.update(np.ascontiguousarray(values).data)
     return int.from_bytes(digest.digest()[:8], "little", signed=True)

@@ -1,4 +1,4 @@
-"""The first pass: each record's texts, token counts, label and id, and where it is stored."""
+"""The first pass of a check: each record's texts, token counts, label, id and location."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,8 +17,9 @@ from catalog.storage.shard import Record, Shard, loose_file
 from catalog.text.instructions import answers_in
 from catalog.text.validation import validate_text
 
-#: All that is kept of a record. Three hashes say where its image or features are stored, what its
-#: id is, and what that id stands for; several captions of one image agree in all three.
+#: All that a check keeps of a record. The first three are hashes: `place` of where its image or
+#: features are stored, `id` of its id, and `owner` of the image, video or question that has this
+#: id. An id is repeated if it has two owners.
 FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("owner", "i8"), ("issues", "u2")])
 
 _Found = Iterator[tuple[Issue, str]]
@@ -40,13 +41,16 @@ class Histograms:
 
 @dataclass(frozen=True)
 class FieldReader:
+    """Checks batches of records, and adds to `reasons` and `histograms` as it goes."""
+
     entry: Entry
     token_counter: TokenCounter | None
-    class_counts: Mapping[str, int | None]  #: For each source.
+    class_counts: Mapping[str, int | None]  #: The number of classes, by source.
     reasons: Reasons
     histograms: Histograms = field(default_factory=Histograms)
 
     def read(self, selection: RecordSelection) -> NDArray[np.void]:
+        """Return a FIELDS row for each record."""
         shards = [selection.shards[number] for number in selection.places[:, 0].tolist()]
         rows = np.zeros(len(selection), FIELDS)
         identities = zip(*map(_identity, selection.records, shards), strict=True)
@@ -97,13 +101,14 @@ class FieldReader:
 
 
 def stored_id(record: Record, shard: Shard) -> Any:
-    """As the table has it: records number "coco_1" and "vg_1" alike, yet those are two ids."""
+    """Return the id as stored. Records turn both "coco_1" and "vg_1" into 1, but they differ."""
     names = ["question_id"] if "question" in record else ["video_id", "image_id"]
     name = next(filter(shard.columns.__contains__, names), None)
     return shard.column(name)[record["cur_id"]].as_py() if name else None
 
 
 def _identity(record: Record, shard: Shard) -> tuple[str, str, str]:
+    """Return the texts whose hashes are `place`, `id` and `owner`."""
     file = loose_file(record)
     row = record["cur_id"]
     place = file or f"{shard.path}\0{row}"
@@ -111,6 +116,6 @@ def _identity(record: Record, shard: Shard) -> tuple[str, str, str]:
         owner = f"{shard.path}\0{row}"
     else:
         owner = file or f"{shard.path}\0{shard.group_of(row)}"
-    # Each source has its own ids. A record without one can clash with no other.
+    # Ids are compared only within a source. A record without an id never counts as a repeat.
     id_ = stored_id(record, shard)
     return place, owner if id_ is None else f"{shard.dataset}\0\0{id_}", owner

@@ -9,7 +9,7 @@ Severity = Literal["fault", "note"]
 
 
 class Issue(IntFlag):
-    """What can be wrong with one record. In lower case, a name is the report's `kind`."""
+    """What can be wrong with one record. A member's lower-case name is a finding's `kind`."""
 
     MISSING = auto()
     DAMAGED = auto()
@@ -24,7 +24,7 @@ class Issue(IntFlag):
     DUPLICATE = auto()
 
 
-#: Each completes "3 records ...".
+#: The message for each issue, after a count such as "3 records".
 PHRASES = {
     Issue.MISSING: "whose file is missing",
     Issue.DAMAGED: "whose file is damaged",
@@ -41,8 +41,8 @@ PHRASES = {
 
 
 def faults_for(role: str) -> Issue:
-    """The issues that stop a loader or distort a result. The others are only notes."""
-    # Predictions are reported by id, whereas training never looks at one.
+    """Return the issues that stop a loader or distort a result. The others are only notes."""
+    # A repeated id harms only evaluation, which reports predictions by id.
     notes = Issue.CUT_TEXT | Issue.DUPLICATE | (Issue.REPEATED_ID if role == "train" else Issue(0))
     return ~notes
 
@@ -51,7 +51,7 @@ def faults_for(role: str) -> Issue:
 class Example:
     index: int
     file: str
-    row: int | None  #: Where `file` is a table that holds the content itself.
+    row: int | None  #: Set if `file` is a table that embeds the image or features.
     reason: str
 
 
@@ -60,7 +60,7 @@ class Finding:
     kind: str
     severity: Severity
     message: str
-    records: int = 0  #: How many it concerns; 0 if it is about the dataset as a whole.
+    records: int = 0  #: The number affected, or 0 if it is about the dataset as a whole.
     examples: list[Example] = field(default_factory=list)
 
 
@@ -82,14 +82,14 @@ class Report:
 
 
 class Reasons:
-    """Why the earliest few records have each issue. Reasons for all could fill the memory."""
+    """The reasons of the first `limit` records with each issue. All might not fit in memory."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.by_issue: dict[Issue, dict[int, str]] = {}
 
     def add(self, issue: Issue, index: int, reason: str) -> None:
-        """Indexes must not decrease from call to call."""
+        """Keep the reason if there is room. Call this in index order, so the first ones stay."""
         known = self.by_issue.setdefault(issue, {})
         if len(known) < self.limit:
             known.setdefault(index, reason)

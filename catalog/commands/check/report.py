@@ -51,6 +51,8 @@ class CheckResult(NamedTuple):
 
 @dataclass
 class _Checked:
+    """One dataset's results, before it is compared with the others."""
+
     entry: Entry
     findings: list[Finding] = field(default_factory=list)  #: About the dataset as a whole.
     token_counter: TokenCounter | None = None
@@ -58,7 +60,7 @@ class _Checked:
 
 
 def check_datasets(entries: Sequence[Entry], options: Options) -> list[CheckResult]:
-    """All ranks must call this. The main one gets a verdict for each entry, the others none."""
+    """Check the datasets. Every rank must call this, and only the main one gets the results."""
     ranks = Ranks(abridge([entry.name for entry in entries]))
     checked = [_check(entry, options, ranks) for entry in entries]
     evaluations = [one.scan for one in checked if one.scan and one.entry.role == "eval"]
@@ -73,7 +75,7 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
             checked.findings += _wrong_counts(entry, len(records))
     except CatalogError as error:  # The other datasets still get their reports.
         return _Checked(entry, [Finding("cannot_open", "fault", str(error))])
-    # An evaluation mapper has the same tokenizer, and needs neither a tagger nor partners.
+    # Build the mapper for evaluation. It has the same tokenizer, but needs no tagger or partners.
     get_mapper = cache(partial(build_mapper, entry.name, train=False, **options.mapper))
     try:
         with ranks.together():
@@ -96,7 +98,7 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
 def _try_mapper(
     entry: Entry, get_mapper: Callable[[], object], record: Record, options: Options
 ) -> Iterator[Finding]:
-    """Sound records may still lack what the mapper needs, such as captions or features."""
+    """Map one record, since sound data may still lack what the mapper needs, such as captions."""
     try:
         mapper = get_mapper()
         if isinstance(mapper, BatchMapper):
@@ -104,13 +106,13 @@ def _try_mapper(
     except CatalogError as error:
         if isinstance(error, BadRecordError) or not isinstance(error, DataError):
             return  # A bad record, and a mapper that cannot be built, have their own findings.
-        # An entry that names no mapper may be meant for the user's own.
+        # If nothing chose this mapper, the user may have their own, so this is only a note.
         is_chosen = entry.mapper or entry.evaluator or options.mapper
         yield Finding("cannot_map", "fault" if is_chosen else "note", str(error))
 
 
 def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
-    """A member's count matters too: it decides which records a subset or a mix takes."""
+    """Check `expect`, also for members: their sizes decide what a subset or a mix takes."""
     for name, part in {part.name: part for part in entry.walk() if part.expect}.items():
         found = count if part is entry else len(get(name))
         if found != part.expect:
@@ -119,6 +121,7 @@ def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
 
 
 def _result_of(checked: _Checked, evaluations: list[Scan]) -> CheckResult:
+    """Compare the records with each other and with `evaluations`, and write the report."""
     entry = checked.entry
     scanned = checked.scan
     findings = list(checked.findings)
@@ -165,7 +168,7 @@ def _examples(scanned: Scan, issue: Issue) -> list[Example]:
 
 
 def _summarise(scan: Scan, token_counter: TokenCounter | None) -> dict[str, Any]:
-    """Has a key only for what the dataset holds."""
+    """Return the report's statistics, with a key only for what the dataset holds."""
     summary: dict[str, Any] = {}
     contents = scan.contents[readable(scan)]
     for key, (medium, sides) in _SIDES.items():
@@ -201,7 +204,7 @@ def _spread_of(counts: Counter[int]) -> dict[str, int]:
 
 
 def _spread(values: ArrayLike, counts: ArrayLike) -> dict[str, int]:
-    """Of rising `values` that occur `counts` times. Every figure is one of the values."""
+    """Return quantiles, without interpolation, of sorted `values` that occur `counts` times."""
     below = np.cumsum(counts)
     shares = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
     return {

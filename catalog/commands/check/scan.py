@@ -36,18 +36,18 @@ class Options:
     max_pixels: int
     timeout: float
     examples: int = 5
-    mapper: dict[str, Any] = field(default_factory=dict)  #: On top of each entry's.
+    mapper: dict[str, Any] = field(default_factory=dict)  #: Options that override each entry's.
 
 
 @dataclass(frozen=True)
 class Scan:
-    """A slot is a position in `indices` and `fields`."""
+    """The results of both passes over a dataset. A slot is a position in `indices`."""
 
     records: Records
-    indices: Indices  #: Of the records that were checked, in rising order.
-    fields: _Rows
-    contents: _Rows  #: A row for each distinct image or clip.
-    firsts: Indices  #: For each of those, the first slot that shows it.
+    indices: Indices  #: The indices of the checked records, sorted.
+    fields: _Rows  #: A FIELDS row for each slot.
+    contents: _Rows  #: A CONTENTS row for each distinct image or video.
+    firsts: Indices  #: For each row of `contents`, the first slot that uses it.
     content_of: Indices  #: For each slot, its row in `contents`.
     histograms: Histograms
     reasons: Reasons
@@ -60,7 +60,7 @@ def scan(
     options: Options,
     ranks: Ranks,
 ) -> Scan | None:
-    """Every rank takes part, and the main one gets the result."""
+    """Read every record, then decode each distinct image once. Only the main rank gets a Scan."""
     indices = _chosen(len(records), options)
     reasons = Reasons(options.examples)
     with ranks.together():
@@ -86,6 +86,7 @@ def scan(
 
 
 def mark_repeated_ids(scan: Scan) -> None:
+    """Mark the records whose id an earlier, different image, video or question has too."""
     earliest = _first_occurrences(scan.fields["id"])
     owner = scan.fields["owner"]
     slots = np.flatnonzero(owner != owner[earliest])
@@ -98,6 +99,7 @@ def mark_repeated_ids(scan: Scan) -> None:
 
 
 def mark_duplicates(scan: Scan) -> None:
+    """Mark the images and videos whose decoded values equal an earlier one's."""
     rows = readable(scan)
     earliest = rows[_first_occurrences(scan.contents["digest"][rows])]
     copies, originals = rows[earliest != rows], earliest[earliest != rows]
@@ -105,7 +107,7 @@ def mark_duplicates(scan: Scan) -> None:
 
 
 def mark_feature_widths(scan: Scan) -> None:
-    """One batch holds features of one width only."""
+    """Mark features whose width is not the most common one. A batch can have only one width."""
     rows = readable(scan)
     rows = rows[scan.contents["medium"][rows] == FEATURES]
     if not len(rows):
@@ -117,9 +119,9 @@ def mark_feature_widths(scan: Scan) -> None:
 
 
 def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
-    """Marks the training side, where leaving records out keeps scores comparable.
+    """Mark training content that an evaluation split also has, and return those splits' names.
 
-    Returns the names of the evaluation splits that share anything with it.
+    Only the training side is marked, since dropping evaluation records would change the benchmark.
     """
     rows = readable(training)
     digests = training.contents["digest"][rows]
@@ -147,7 +149,7 @@ def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
 
 
 def readable(scan: Scan) -> Indices:
-    """The rows of `contents` that have a size and a digest."""
+    """Return the rows of `contents` that have a size and a digest."""
     unread = (Issue.MISSING | Issue.DAMAGED | Issue.OVERSIZED).value
     contents = scan.contents
     return np.flatnonzero((contents["medium"] != NOTHING) & (contents["issues"] & unread == 0))
@@ -160,7 +162,7 @@ def _chosen(total: int, options: Options) -> Indices:
 
 
 def _class_counts(entry: Entry) -> dict[str, int | None]:
-    """The entry's own number of classes or, where its members differ, each member's."""
+    """Return the number of classes for each member: the entry's if it has one, or the member's."""
     counts = {p.name: getattr(metadata(p.name), "num_classes", None) for p in entry.walk()}
     return {name: counts[entry.name] or count for name, count in counts.items()}
 
@@ -199,7 +201,7 @@ def _collect(pieces: Iterable[_Rows], rows: _Rows, title: str, unit: str) -> _Ro
 
 
 def _interleave(shares: list[_Rows]) -> _Rows:
-    """Undoes `[rank::count]`. Ranks other than the main one gather nothing, and get no rows."""
+    """Merge the ranks' shares, undoing `[rank::count]`. Only the main rank has any shares."""
     if len(shares) == 1:
         return shares[0]
     rows = np.empty(sum(map(len, shares)), shares[0].dtype if shares else FIELDS)
@@ -209,6 +211,7 @@ def _interleave(shares: list[_Rows]) -> _Rows:
 
 
 def _mark(scan: Scan, issue: Issue, rows: Indices, reason: Callable[[int], str]) -> None:
+    """Add an issue to these rows of `contents`. `reason(n)` explains the n-th of them."""
     scan.contents["issues"][rows] |= issue.value
     for number, row in enumerate(rows[: scan.reasons.limit].tolist()):
         scan.reasons.add(issue, _index(scan, row), reason(number))
@@ -219,7 +222,7 @@ def _index(scan: Scan, row: int) -> int:
 
 
 def _first_occurrences(keys: Indices) -> Indices:
-    """For each key, the position at which it first occurs."""
+    """Return, for each key, the position at which it first occurs."""
     order = keys.argsort(kind="stable")
     earliest = keys[order]
     earliest[order] = order[earliest.searchsorted(earliest)]  # In place, to spare memory.
@@ -227,7 +230,7 @@ def _first_occurrences(keys: Indices) -> Indices:
 
 
 def _distinct(keys: Indices) -> tuple[Indices, Indices]:
-    """Where each key first occurs, in rising order; and for every key, which of those it is."""
+    """Like `np.unique`'s index and inverse, but in order of first occurrence."""
     earliest = _first_occurrences(keys)
     is_first = earliest == np.arange(len(keys))
     return np.flatnonzero(is_first), (is_first.cumsum() - 1)[earliest]

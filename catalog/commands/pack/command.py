@@ -56,7 +56,7 @@ def pack(
         prepare(shards[-1].path)
     refuse_overwrites(rows, shards, force=force)
 
-    # torchrun's variables suffice: ranks write different files and need not talk.
+    # No process group is needed: each rank writes its own files.
     rank, ranks, _ = launch_variables()
     own = shards[rank::ranks]
     to_write = [s for s in own if force or not s.is_written() or (read_skipped(s) and not skip_bad)]

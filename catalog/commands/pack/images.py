@@ -1,4 +1,4 @@
-"""The ways to store an image in a shard: as it is, as a smaller JPEG, or as ready pixels."""
+"""The ways to store an image in a shard: as it is, as a smaller JPEG, or as decoded pixels."""
 
 import logging
 from collections.abc import Callable
@@ -26,22 +26,22 @@ from catalog.records.selection import StoredImage
 from catalog.storage.ipc import pixel_array
 
 _log = logging.getLogger("catalog")
-#: The options that decide the geometry.
+#: The mapper options that decide how an image is resized and cropped.
 _SHAPING = ("recipe", "size", "interpolation", "resize")
-#: The options that only a recipe with a crop uses.
+#: These and `_ERASING` belong to recipes that crop. The recipe "stretch" would refuse them.
 _CROPPING = {"resize", "img_scale", "img_ratio", "color_jitter", "auto_augment"}
 _ERASING = {"re_prob", "re_mode", "re_count"}
 
 
 @dataclass(frozen=True)
 class Files:
-    """Encoded images. Only those with a side above `max_side` are reduced, into JPEGs."""
+    """Stores encoded files. One with a side above `max_side` becomes a smaller JPEG."""
 
     max_side: int | None = None
     quality: int = 90
 
     def convert(self, image: StoredImage) -> tuple[Any, Size]:
-        # An image that stays is only checked, for which the smallest decode will do.
+        # An image that keeps its size is decoded only to validate it, so 1 x 1 pixels will do.
         pixels, size = _rendered(
             image, lambda *size: Stretch(self._reduced(*size) or (1, 1)), "bicubic"
         )
@@ -62,7 +62,7 @@ class Files:
 
 @dataclass(frozen=True)
 class ReadyPixels:
-    """The very pixels that the loader would compute under `recipe`."""
+    """Stores decoded pixels, exactly as the loader would compute them under `recipe`."""
 
     recipe: Recipe
 
@@ -77,7 +77,11 @@ class ReadyPixels:
 
 
 def plan_raw(entry: Entry, size: int | None, recipe: str | None) -> tuple[Recipe, dict[str, Any]]:
-    """The recipe to store by (by default the entry's for evaluation), and mapper options."""
+    """Return the recipe for `--raw`, and the mapper options for the packed dataset's entry.
+
+    `size` and `recipe` are the command's flags. Without them, pixels are stored as the entry's
+    mapper gives them in evaluation.
+    """
     mapper = entry.mapper | ({"size": size} if size else {})
     resolved = resolve_image_options(
         MAPPERS.get(mapper_options(entry)["type"], entry.where), mapper
@@ -112,7 +116,7 @@ def _recipe(options: dict[str, Any], *, train: bool) -> Recipe:
 def _rendered(
     image: StoredImage, geometry_for: Callable[[int, int], Geometry], interpolation: str
 ) -> tuple[Pixels, Size]:
-    """The pixels, and the image's own upright size."""
+    """Return the resized pixels, and the image's original size after EXIF rotation."""
     sizes: list[Size] = []
 
     def place(height: int, width: int) -> Window:

@@ -1,4 +1,4 @@
-"""Turns a dataset's records back into rows: one an image, with its captions together."""
+"""Turns a dataset's records back into table rows: one per image, with all its captions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,13 +15,14 @@ from catalog.formats.columns import STANDARD_FIELDS
 from catalog.records.sequence import Records
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard
 
-#: These point at rows, which packing renumbers. Without them, partners are found anew.
+#: Fields that packing drops, since it renumbers the rows that they point at. Without them, the
+#: `noun_prompts` mapper finds partners by itself.
 _ROW_NUMBERS = ("pairindex", "pairentity")
 _SCANNED = 65_536  # Records at a time.
 
 
 def image_starts(records: Records, span: range) -> Iterator[Indices]:
-    """The positions in `span` at which a row starts, in pieces of bounded size."""
+    """Yield the index of each image's first record in `span`, in arrays of bounded size."""
     before = np.full((1, 3), -1)
     for start in span[::_SCANNED]:
         positions = np.arange(start, min(start + _SCANNED, span.stop))
@@ -33,9 +34,11 @@ def image_starts(records: Records, span: range) -> Iterator[Indices]:
 
 @dataclass(frozen=True)
 class RowMaker:
+    """Converts runs of records into Arrow record batches with one schema."""
+
     records: Records
     storage: Files | ReadyPixels
-    types: dict[str, pa.DataType]  #: Of the columns beside the image.
+    types: dict[str, pa.DataType]  #: The types of all columns but the image's.
     label: Label
 
     @classmethod
@@ -57,7 +60,10 @@ class RowMaker:
         return self._batch([], [], np.empty((2, 0), np.int64)).schema
 
     def __call__(self, bounds: Indices) -> tuple[pa.RecordBatch, list[tuple[BadRecordError, int]]]:
-        """The rows between consecutive `bounds`; and the unreadable ones, with their records."""
+        """Make one row of the records between each two consecutive `bounds`.
+
+        Also return, for each unreadable image, its error and its number of records.
+        """
         firsts = self.records.select(bounds[:-1])
         images = {}
         sizes = np.zeros((2, len(firsts)), np.int64)

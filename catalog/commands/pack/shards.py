@@ -1,4 +1,4 @@
-"""Decides which records go into which file, alike on every rank and rerun, and writes it."""
+"""Assigns records to shard files, the same way on every rank and rerun, and writes them."""
 
 import hashlib
 from collections.abc import Callable
@@ -26,12 +26,15 @@ _SKIPPED = b"catalog.skipped"
 class PlannedShard:
     rows: RowMaker
     path: Path
-    span: range  #: Its records.
+    span: range  #: The indices of its records.
     source: str  #: The fingerprint of all the records.
 
     @cached_property
     def digest(self) -> str:
-        """Differs whenever the shard would. The fingerprint does not cover loose images."""
+        """A hash of all that decides the shard's content, so that a rerun can skip the shard.
+
+        It includes the size and time of separate image files, which the fingerprint leaves out.
+        """
         digest = hashlib.sha256(f"{self.source} {self.rows.storage} {self.span}".encode())
         records = self.rows.records
         if any(shard.images for shard in records.shards):
@@ -43,6 +46,7 @@ class PlannedShard:
         return digest.hexdigest()
 
     def is_written(self) -> bool:
+        """Return whether the file exists, and is from this data with these options."""
         try:
             label = read_label(MappedFile(self.path).table().schema)
         except DataError:
@@ -51,12 +55,14 @@ class PlannedShard:
 
 
 class Skipped(msgspec.Struct, frozen=True):
+    """An image that `--skip-bad` left out, and how many records went with it."""
+
     reason: str
     records: int
 
 
 def plan_shards(rows: RowMaker, folder: Path, stem: str, shard_size: int) -> list[PlannedShard]:
-    """Shards of `shard_size` images, named as ViLT's are: STEM.arrow, or STEM_0.arrow and on."""
+    """Plan shards of `shard_size` images, with ViLT's names: STEM.arrow, or STEM_0.arrow and on."""
     if Path(stem).name != stem or set(stem) & set("{}*?\\"):
         raise ConfigError(f'"{stem}" cannot be a file stem. Pass a plain one with --name.')
     records = rows.records
@@ -75,7 +81,7 @@ def plan_shards(rows: RowMaker, folder: Path, stem: str, shard_size: int) -> lis
 
 
 def refuse_overwrites(rows: RowMaker, shards: list[PlannedShard], *, force: bool) -> None:
-    """Looks at all ranks' files, so that nothing is written if anything is in the way."""
+    """Raise if any rank's shard would replace a source or, without `force`, any other file."""
     sources = {path.resolve() for shard in rows.records.shards for path in shard.origins}
     for shard in shards:
         where = f"{rows.records.name}: {shard.path}"
@@ -121,7 +127,7 @@ def write_shard(
                     first, _ = unreadable[0]
                     raise first.with_advice("Repair it, or leave it out with --skip-bad.")
                 skipped += [Skipped(str(error.with_advice("")), n) for error, n in unreadable]
-                # The last batch carries the list, so that a run which continues can report it.
+                # Store the list with the last batch, so that a resumed run can still report it.
                 metadata = {_SKIPPED: msgspec.json.encode(skipped)} if task is tasks[-1] else None
                 writer.write_batch(batch, custom_metadata=metadata)
                 advance(int(task[-1] - task[0]))

@@ -20,25 +20,27 @@ from catalog.records.sequence import Records
 from catalog.text.clip import ClipTokenizer
 from catalog.text.templates import template_set
 
-#: Columns that the mapper turns into other keys. Samples keep them; batches do not.
+#: Record fields that the mapper turns into other keys. Samples keep them; batches do not.
 _CONSUMED = ("label", "entity", "pairindex", "pairentity")
 _NOUN_KEYS = ("nouns", "noun_positions")
 _TOKEN_KEYS = ("question", "question_mask", "answer", "answer_mask")
 _ENTITY_KEYS = (*_TOKEN_KEYS, "raw_question", "raw_answer")
 _CROSS_KEYS = ("cross_image", "cross_caption", "cross_caption_mask", "cross_entity")
-#: OVSegmentor masks with CLIP's id 332, which is this word. The spaces keep it a word of its own.
+#: OVSegmentor's mask token is CLIP's id 332, the word "m". The spaces keep it a separate word.
 _CLIP_MASK = " m "
 
 
 class NounPromptsMapper(ImageMapper):
-    """An image and one caption; in training also what the options add to them.
+    """Adds the image and one caption. In training, the options below add more.
 
     Args:
         multi_label: How many prompts, made of the caption's nouns, follow the caption.
-        word_type: "noun" (the default) or "noun_phrase". Naming it finds nouns without prompts too.
+        word_type: "noun" (the default) or "noun_phrase". If it is set, batches have `nouns` even
+            when `multi_label` is 0.
         templates: For the prompts: "full", "subset", "simple", "identity", or your own.
         use_entity: Add the caption with its entities masked, and an answer that names them.
-        use_distilbert: Leave those two as strings. False also gives CLIP's tokens.
+        use_distilbert: Leave those two as strings, for the model to tokenize. False adds their
+            CLIP tokens.
         entities: A list, a mapping with `entities` and `synonyms`, or a file of either.
         cross_image: Add the image and caption of a record that shares an entity.
         truncate: False makes a text that exceeds `max_length` a bad record.
@@ -92,7 +94,7 @@ class NounPromptsMapper(ImageMapper):
         self.layout = Layout(left_out=_CONSUMED, absent=self._absent_keys())
 
     def bind(self, records: Records) -> None:
-        """Tags and indexes `records`, as far as the options need it and the cache lacks it."""
+        """Tag the captions and index the entities, if the options need it. Both are cached."""
         super().bind(records)
         if self._cross:
             self._cross.bind(records)
@@ -121,7 +123,7 @@ class NounPromptsMapper(ImageMapper):
         return columns
 
     def _absent_keys(self) -> list[str]:
-        """A training batch has every key, with None for what the options leave out."""
+        """Return the keys that the options turn off. A training batch has None for them."""
         is_absent = {
             _NOUN_KEYS: not self._nouns,
             _TOKEN_KEYS: self._use_distilbert,
@@ -131,6 +133,7 @@ class NounPromptsMapper(ImageMapper):
         return [key for keys in is_absent if self.train and is_absent[keys] for key in keys]
 
     def _prompts(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Columns:
+        """Tokenize each caption, followed by the prompts that are made of its nouns."""
         columns: Columns = {"prompts": [[caption] for caption in captions]}
         if self._nouns:
             nouns, positions = map(list, zip(*self._nouns.nouns(captions), strict=True))
@@ -143,6 +146,7 @@ class NounPromptsMapper(ImageMapper):
         return columns | tokens
 
     def _masked(self, selection: RecordSelection, captions: list[str], rng: KeyedRng) -> Columns:
+        """Make a question of each caption by masking its entities. The answer names them."""
         mentions = [self._vocabulary.find(caption) for caption in captions]
         templates = self._answer_templates
         numbers = rng.integers(len(templates))[:, 0].tolist()
@@ -170,6 +174,7 @@ class NounPromptsMapper(ImageMapper):
         rng: KeyedRng,
         load: LoadImages,
     ) -> Columns:
+        """Add the image and the caption of each record's partner."""
         with source.paired(selection, captions, rng) as cross:
             theirs = self._captions.validated(cross.selection, cross.captions)
             return {

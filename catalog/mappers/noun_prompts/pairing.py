@@ -24,13 +24,15 @@ from catalog.records.sequence import Records
 
 
 class PartnerBatch(NamedTuple):
+    """For each slot of a batch: the partner's record, its caption, and the shared entity."""
+
     selection: RecordSelection
     captions: list[str]
     entities: list[str]
 
 
 class CrossImages:
-    """Pairs within the records of the loader, or else within those that `open_records` gives."""
+    """Finds partners among the records given to `bind`, or else those from `open_records`."""
 
     def __init__(self, vocabulary: Vocabulary, open_records: Callable[[], Records] | None) -> None:
         self._vocabulary = vocabulary
@@ -50,7 +52,10 @@ class CrossImages:
     def paired(
         self, selection: RecordSelection, captions: Sequence[str], rng: KeyedRng
     ) -> Iterator[PartnerBatch]:
-        """The partners of `selection`. One that the block rejects makes its record a bad one."""
+        """Yield the partners of `selection`, whose records use `captions`.
+
+        If the `with` block rejects a partner, the record that drew it is rejected too.
+        """
         source = self._sampler()
         partners = source.draw(selection, captions, rng.fork("partner"))
         theirs = copy.copy(source.select(selection, partners))
@@ -78,13 +83,13 @@ class CrossImages:
                 "cross_image needs a dataset to take partners from. "
                 "Build the mapper with catalog.build_mapper, or call mapper.bind(records)."
             )
-        # Threads that race here make equal objects, and the cache's lock lets only one build.
+        # No lock is needed. Racing threads make equal samplers, and only one builds the cache file.
         self._opened = _PartnerSampler(self._open_records(), self._vocabulary)
         return self._opened
 
 
 class _PartnerSampler:
-    """Partners come from `records` only, and show another image wherever one fits."""
+    """Draws partners from `records`. It prefers those with another image than the record's own."""
 
     def __init__(self, records: Records, vocabulary: Vocabulary) -> None:
         self.records = records
@@ -93,7 +98,7 @@ class _PartnerSampler:
         has_lists = any(field in shard.columns for shard in records.shards for field in FIELDS)
         self._listed = ListedPartners(records) if has_lists else None
         if not (self._listed and self._listed.suffice):
-            _ = self._index  # Now, and not in the middle of an epoch.
+            _ = self._index  # Build it now, and not in the middle of an epoch.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _PartnerSampler, (self.records, self._vocabulary)
@@ -105,7 +110,10 @@ class _PartnerSampler:
     def draw(
         self, selection: RecordSelection, captions: Sequence[str], rng: KeyedRng
     ) -> list[Partner]:
-        """`captions` holds the one that each record shows. A malformed list rejects its record."""
+        """Draw each record's partner: from its own list, or else by the entities it mentions.
+
+        `captions` has the caption that each record uses. A malformed list rejects its record.
+        """
         images = self._images(selection).tolist()
         draws = rng.uniform(2).tolist()
         partners = []
@@ -123,17 +131,17 @@ class _PartnerSampler:
         return partners
 
     def select(self, selection: RecordSelection, partners: Sequence[Partner]) -> RecordSelection:
-        """The partners' records, slot for slot."""
+        """Return the partners' records, in order. A record without a partner is its own."""
         positions = [partner.position for partner in partners]
         if all(position is None for position in positions):
-            return selection  # A hand-made record has no position.
+            return selection  # A hand-made record has no index by which to select it again.
         own = selection.indices
         return self.records.select(
             np.array([own[slot] if n is None else n for slot, n in enumerate(positions)])
         )
 
     def caption(self, captions: Sequence[str], entity: str, draw: float) -> str:
-        """One of a partner's captions: if possible, one that mentions the shared entity."""
+        """Choose one of a partner's captions: if possible, one that mentions the shared entity."""
         if len(captions) > 1:
             wanted = set(self._vocabulary.canonical([entity]))
             find = self._vocabulary.find
@@ -142,7 +150,7 @@ class _PartnerSampler:
 
     def _one_of(self, options: list[Partner], image: int, draws: Sequence[float]) -> Partner:
         first = options[int(draws[0] * len(options))]
-        # The first draw nearly always fits, which spares reading the other options.
+        # The first draw nearly always has another image. Then the other options need not be read.
         if first.position is None or self._other_images([first], image):
             return first
         options = self._other_images(options, image) or options
