@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import numpy as np
@@ -75,8 +76,9 @@ def test_a_record_may_be_edited_or_made_by_hand(captions, tmp_path):
     assert (sample["width"], sample["height"]) == (9, 7)
     edited = mapper(catalog.get(captions)[0] | {"captions": ["a cat"]})
     assert_same(edited["tokens"], sample["tokens"])
-    with pytest.raises(catalog.BadRecordError, match=r"absent\.png"):
-        mapper({"file_name": tmp_path / "absent.png", "captions": ["a cat"]})
+    for one in (mapper, ImageTextMapper(transform=transforms.ToTensor())):
+        with pytest.raises(catalog.BadRecordError, match=r"absent\.png.*no such file"):
+            one({"file_name": tmp_path / "absent.png", "captions": ["a cat"]})
 
 
 def test_a_pickled_mapper_needs_no_registration(captions, arrow_dataset, tmp_path):
@@ -123,6 +125,7 @@ def test_images_of_several_sizes_need_collate_false(captions):
 
 def test_a_subclass_can_post_process_batches_and_samples(captions):
     class Counting(ImageTextMapper):
+        @functools.wraps(ImageTextMapper.collate)  # So that it even claims our module.
         def collate(self, samples):
             return super().collate(samples) | {"count": len(samples)}
 

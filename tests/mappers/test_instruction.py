@@ -162,12 +162,6 @@ def test_options_are_redrawn_every_epoch_at_their_rate(questions):
     assert 65 < sum(map(sum, epochs)) < 115
 
 
-@pytest.mark.parametrize("worker_type", ["thread", "process"])
-def test_workers_give_the_same_batches(questions, worker_type):
-    with loader(questions(), workers=3, worker_type=worker_type) as batches:
-        assert_same(list(batches), list(loader("mine")))
-
-
 def test_evaluation_gives_the_bare_prompt_padded_on_the_left(questions):
     name = questions(("What colour?", ["red", "blue"]), ("Why?", []), role="eval")
     tokenizer = small_tokenizer("<s> $A </s>")

@@ -1,4 +1,4 @@
-import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import catalog
-from catalog.mappers import ImageTextMapper, InstructionMapper
+from catalog.mappers import InstructionMapper
 from catalog.mappers.layout import Layout
 from tests.support.compare import assert_same
 from tests.support.data import photo_rows
@@ -78,6 +78,18 @@ def test_a_batch_with_a_bad_record_is_collated_once(dataset, monkeypatch, device
     assert (loader.bad_records, len(batch["index"]), len(collated)) == (1, 8, 1)
 
 
+def test_workers_and_pickled_mappers_give_the_same(dataset):
+    name = dataset()
+    plain = catalog.build_loader(name, batch_size=3, workers=0)
+    expected = list(plain)
+
+    for worker_type in ("thread", "process"):
+        with catalog.build_loader(name, batch_size=3, workers=3, worker_type=worker_type) as loader:
+            assert_same(list(loader), expected)
+    record = plain.dataset[5]
+    assert_same(pickle.loads(pickle.dumps(plain.mapper))(record, 1), plain.mapper(record, 1))
+
+
 def test_a_sample_keeps_its_records_fields_as_they_are(tmp_path):
     name = register_rows(tmp_path, [row | {"score": 0.1} for row in photo_rows(2)])
     [samples], [batch] = (
@@ -86,17 +98,6 @@ def test_a_sample_keeps_its_records_fields_as_they_are(tmp_path):
 
     assert [sample["score"] for sample in samples] == [0.1, 0.1]
     assert_same(batch["score"], torch.tensor([0.1, 0.1]))
-
-
-def test_an_override_of_collate_is_called_whichever_module_it_claims(captions):
-    class Counting(ImageTextMapper):
-        @functools.wraps(ImageTextMapper.collate)
-        def collate(self, samples):
-            return super().collate(samples) | {"count": len(samples)}
-
-    loader = catalog.build_loader(captions, batch_size=4, mapper=Counting(size=8))
-
-    assert next(iter(loader))["count"] == 4
 
 
 def test_token_keys_of_different_lengths_are_refused(tmp_path):

@@ -1,6 +1,5 @@
 import errno
 import json
-import pickle
 import resource
 
 import numpy as np
@@ -200,14 +199,6 @@ def test_a_faulty_choice_of_clips_names_the_record(videos):
         list(loader("mine", clips=lambda *_: {"caption_indexes": 5}))
     with pytest.raises(ValueError, match="clips of mine: record 0"):
         list(loader("mine", clips=lambda *_: int("a bug, which no substitute may hide")))
-
-
-def test_processes_and_pickled_mappers_give_the_same(videos):
-    plain = loader(videos(), batch_size=3, mask="full")
-    with loader("mine", batch_size=3, mask="full", workers=2, worker_type="process") as batches:
-        assert_same(list(batches), list(plain))
-    record = catalog.get("mine")[5]
-    assert_same(pickle.loads(pickle.dumps(plain.mapper))(record), plain.mapper(record))
 
 
 def test_a_batch_keeps_few_files_open(videos):
