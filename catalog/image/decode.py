@@ -55,6 +55,10 @@ os.register_at_fork(
 )
 
 
+class TooManyPixelsError(ValueError):
+    """An image exceeds CATALOG_MAX_PIXELS. `catalog check` reports this apart from damage."""
+
+
 class JpegHeader(NamedTuple):
     """Height and width are as stored, before `orientation` (EXIF's 1 to 8) is applied."""
 
@@ -206,15 +210,17 @@ def _decode_any(data: Encoded) -> Pixels:
     try:
         with _within_our_limit(open_image, allocates=data[:4] in _ALLOCATED_ON_OPEN) as image:
             if image.width * image.height > PIXELS.value:
-                raise ValueError(PIXELS.refusal(f"at {image.width} x {image.height}, it has"))
+                raise TooManyPixelsError(
+                    PIXELS.refusal(f"at {image.width} x {image.height}, it has")
+                )
             # Load before reading the orientation: loading rotates a TIFF and clears its tag.
             _within_our_limit(image.load)
             return np.array(_upright(_rgb(image), orientation_of(image)), order="C")
     except UnidentifiedImageError:
         raise ValueError("it is not an image" if len(data) else "it is empty") from None
     except _PILLOW_REFUSALS:
-        raise ValueError(PIXELS.refusal("it has")) from None
-    except (MemoryError, CatalogError):
+        raise TooManyPixelsError(PIXELS.refusal("it has")) from None
+    except (MemoryError, CatalogError, TooManyPixelsError):
         raise
     except Exception as error:  # Pillow's plug-ins raise all kinds on damaged files.
         raise ValueError(str(error).rstrip(".") or repr(error)) from error

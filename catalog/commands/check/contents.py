@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import DecompressionBombError
 
 from catalog.commands.check.findings import Issue
 from catalog.core.rng import Indices
-from catalog.image.decode import decode, read_header
+from catalog.image.decode import TooManyPixelsError, decode, read_header
 from catalog.records.selection import NO_SUCH_FILE, RecordSelection, StoredImage
 from catalog.records.sequence import Records
 from catalog.storage.shard import Shard
@@ -75,9 +74,10 @@ def _pixels(image: StoredImage, max_pixels: int) -> _Outcome:
             return oversized
         try:
             image = decode(image)
+        except TooManyPixelsError as reason:
+            return ContentIssue(Issue.OVERSIZED, str(reason))
         except ValueError as reason:
-            is_huge = isinstance(reason.__cause__, DecompressionBombError)
-            return ContentIssue(Issue.OVERSIZED if is_huge else Issue.DAMAGED, str(reason))
+            return ContentIssue(Issue.DAMAGED, str(reason))
     return _oversized(image.shape[0], image.shape[1], max_pixels) or image
 
 
