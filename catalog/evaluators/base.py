@@ -32,7 +32,7 @@ else:
 
 Metrics = dict[str, Any]
 
-_FAULTS = PredictionError, DataError
+_INPUT_ERRORS = PredictionError, DataError
 
 
 class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
@@ -57,7 +57,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         """
         if self._failure is None:
             try:
-                with error_context(self._name, *_FAULTS):
+                with error_context(self._name, *_INPUT_ERRORS):
                     self._samples += self._read_batch([] if inputs is None else inputs, outputs)
             except Exception as error:
                 self._failure = error
@@ -72,7 +72,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
                 raise self._failure
         samples = ranks.gather(self._samples)
         metrics = {}
-        with ranks.together(), error_context(self._name, *_FAULTS):
+        with ranks.together(), error_context(self._name, *_INPUT_ERRORS):
             if samples:
                 metrics = self._score(distinct(samples, self._alike))
             elif ranks.is_main:
@@ -91,7 +91,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         read = []
         for sample, output in zip(samples, outputs, strict=True):
             identity = identify(sample, self._id_in(output))
-            with error_context(identity, *_FAULTS):
+            with error_context(identity, *_INPUT_ERRORS):
                 read.append(Scored(identity, self._read(sample, output)))
         return read
 

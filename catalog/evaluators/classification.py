@@ -10,13 +10,13 @@ from catalog.evaluators.base import Evaluator, Metrics
 from catalog.evaluators.samples import Fields, Scored, floats, native, require, require_length
 
 
-class _Placing(NamedTuple):
+class _Result(NamedTuple):
     class_id: int
-    rivals: int  #: Wrong classes that score at least as high as the right one.
-    classes: int
+    rank: int  #: Wrong classes that score at least as high as the right one.
+    num_classes: int
 
 
-class ClassificationEvaluator(Evaluator[_Placing]):
+class ClassificationEvaluator(Evaluator[_Result]):
     """Inputs carry `class_id` and outputs `pred_class`. A tied wrong class outranks the right."""
 
     def _split(
@@ -26,7 +26,7 @@ class ClassificationEvaluator(Evaluator[_Placing]):
         require_length('rows in "pred_class"', len(logits), len(samples))
         return [{"pred_class": row} for row in logits]
 
-    def _read(self, sample: Fields, output: Fields) -> _Placing:
+    def _read(self, sample: Fields, output: Fields) -> _Result:
         logits = floats(require(output, "pred_class"), "pred_class", "classes")
         # Single logits of minus infinity are fine: that is how classes are masked.
         if not np.isfinite(logits.max()):
@@ -39,12 +39,12 @@ class ClassificationEvaluator(Evaluator[_Placing]):
                 f'"class_id" is {class_id!r:.60}, but "pred_class" scores the classes 0 to '
                 f"{len(logits) - 1}. Use a model with this dataset's classes."
             )
-        return _Placing(class_id, int((logits >= logits[class_id]).sum()) - 1, len(logits))
+        return _Result(class_id, int((logits >= logits[class_id]).sum()) - 1, len(logits))
 
-    def _score(self, samples: list[Scored[_Placing]]) -> Metrics:
-        if len(widths := {sample.prediction.classes for sample in samples}) > 1:
+    def _score(self, samples: list[Scored[_Result]]) -> Metrics:
+        if len(widths := {sample.prediction.num_classes for sample in samples}) > 1:
             raise PredictionError(
                 f'"pred_class" comes in the lengths {sorted(widths)}. Score every class each time.'
             )
-        rivals = np.array([sample.prediction.rivals for sample in samples])
-        return {"class": {f"top{k}": 100 * int((rivals < k).sum()) / len(rivals) for k in (1, 5)}}
+        ranks = np.array([sample.prediction.rank for sample in samples])
+        return {"class": {f"top{k}": 100 * int((ranks < k).sum()) / len(ranks) for k in (1, 5)}}

@@ -24,7 +24,7 @@ def inference(model: Model, *, among_ranks: bool) -> Iterator[Model]:
     if isinstance(model, DistributedDataParallel):
         # Its forward would do this too, but a rank without samples never gets there.
         if among_ranks and model.broadcast_buffers:
-            _take_main_buffers(model)
+            _broadcast_buffers(model)
         model = model.module
     modes = {}
     if isinstance(model, nn.Module):
@@ -41,7 +41,7 @@ def inference(model: Model, *, among_ranks: bool) -> Iterator[Model]:
                 module.train(training)
 
 
-def _take_main_buffers(model: DistributedDataParallel) -> None:
+def _broadcast_buffers(model: DistributedDataParallel) -> None:
     """Batch-norm statistics differ between ranks, and the main rank's are those that are saved."""
     group = model.process_group
     for name, buffer in model.module.named_buffers():

@@ -30,7 +30,7 @@ class Ranking(NamedTuple):
     of_gallery: Tensor
 
 
-def count_rivals(
+def rank_matches(
     queries: Sequence[Sequence[Floats]], gallery: Sequence[Floats], device: torch.device
 ) -> Ranking:
     """`queries[i]` are the `[n, D]` arrays that belong to `gallery[i]`.
@@ -42,26 +42,28 @@ def count_rivals(
     for start in range(0, len(items), size):
         views = unit(np.stack(gallery[start : start + size]))
         items[start : start + size] = _on_grid(views.mean(axis=1))
-    counts = torch.tensor([sum(map(len, own)) for own in queries], device=device)
+    counts = torch.tensor([sum(map(len, arrays)) for arrays in queries], device=device)
     owners = torch.repeat_interleave(counts)
 
     right = items.new_empty(len(owners))
     for rows, block in _blocks(queries, size, device):
         right[rows] = (block * items[owners[rows]]).sum(dim=1)
-    query_bar = right - _TIE
-    item_bar = items.new_empty(len(items)).scatter_reduce(
-        0, owners, query_bar, "amax", include_self=False
+    query_threshold = right - _TIE
+    item_threshold = items.new_empty(len(items)).scatter_reduce(
+        0, owners, query_threshold, "amax", include_self=False
     )
 
     # The right candidates reach the bar too, so the counts start below zero.
     of_queries = torch.full_like(owners, -1)
-    of_gallery = -owners[right >= item_bar[owners]].bincount(minlength=len(items))
+    of_gallery = -owners[right >= item_threshold[owners]].bincount(minlength=len(items))
     for rows, block in _blocks(queries, size, device):
         for start in range(0, len(items), size):
             columns = slice(start, start + size)
             scores = block @ items[columns].T
-            of_queries[rows] += (scores >= query_bar[rows, None]).sum(dim=1, dtype=torch.int16)
-            of_gallery[columns] += (scores >= item_bar[columns]).sum(dim=0, dtype=torch.int16)
+            of_queries[rows] += (scores >= query_threshold[rows, None]).sum(
+                dim=1, dtype=torch.int16
+            )
+            of_gallery[columns] += (scores >= item_threshold[columns]).sum(dim=0, dtype=torch.int16)
     return Ranking(of_queries.cpu(), of_gallery.cpu())
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from catalog.core.errors import PredictionError
 from catalog.core.rng import Indices
 from catalog.evaluators.base import Evaluator, Metrics
-from catalog.evaluators.ranking import count_rivals, unit
+from catalog.evaluators.ranking import rank_matches, unit
 from catalog.evaluators.samples import (
     Fields,
     Floats,
@@ -30,17 +30,17 @@ from catalog.evaluators.samples import (
 _SAME_INPUT = 0.99
 
 
-class Embeddings(NamedTuple):
+class _Embeddings(NamedTuple):
     image: Floats  #: `[views, D]`, with one view or two.
     texts: Floats  #: `[captions, D]`
 
 
-def unwrap(output: Fields) -> Fields:
+def _unwrap(output: Fields) -> Fields:
     """X-Decoder's models put the embeddings under "caption"."""
     return output["caption"] if isinstance(output.get("caption"), Mapping) else output
 
 
-def split_embeddings(
+def _split_embeddings(
     outputs: Fields, inputs: Fields | Sequence[Fields], samples: Sequence[Fields]
 ) -> list[Fields]:
     key, views = _views(outputs)
@@ -56,7 +56,7 @@ def split_embeddings(
     ]
 
 
-def read_embeddings(sample: Fields, output: Fields) -> Embeddings:
+def _read_embeddings(sample: Fields, output: Fields) -> _Embeddings:
     key, views = _views(output)
     image = [floats(_without_batch_axis(view), key, "D") for view in views]
     texts = floats(require(output, "text_embeds"), "text_embeds", "captions", "D")
@@ -69,7 +69,7 @@ def read_embeddings(sample: Fields, output: Fields) -> Embeddings:
             f'"{key}" has {" and ".join(str(len(view)) for view in image)} dimensions, but '
             f'"text_embeds" has {texts.shape[1]}. Project them into one space.'
         )
-    return Embeddings(_with_direction(np.stack(image), key), _with_direction(texts, "text_embeds"))
+    return _Embeddings(_require_usable(np.stack(image), key), _require_usable(texts, "text_embeds"))
 
 
 def _caption_rows(inputs: Fields | Sequence[Fields], samples: Sequence[Fields]) -> Indices:
@@ -110,7 +110,7 @@ def _check_caption_ids(output: Fields, count: int) -> None:
         )
 
 
-def _with_direction(vectors: Floats, key: str) -> Floats:
+def _require_usable(vectors: Floats, key: str) -> Floats:
     if not np.isfinite(vectors).all():
         raise PredictionError(
             f'"{key}" holds NaN or infinity. Check the weights and the precision.'
@@ -122,7 +122,7 @@ def _with_direction(vectors: Floats, key: str) -> Floats:
     return vectors
 
 
-class RetrievalEvaluator(Evaluator[Embeddings]):
+class RetrievalEvaluator(Evaluator[_Embeddings]):
     """Recall at 1, 5 and 10 by cosine. A tied wrong candidate outranks the right one.
 
     Args:
@@ -144,20 +144,20 @@ class RetrievalEvaluator(Evaluator[Embeddings]):
         self._device = torch.device("cpu")
 
     def _id_in(self, output: Fields) -> Any:
-        return unwrap(output).get("image_ids", output.get("image_id"))
+        return _unwrap(output).get("image_ids", output.get("image_id"))
 
-    def _alike(self, one: Embeddings, other: Embeddings) -> bool:
+    def _alike(self, one: _Embeddings, other: _Embeddings) -> bool:
         return all(map(_same_input, one, other))
 
     def _split(
         self, outputs: Fields, inputs: Fields | Sequence[Fields], samples: Sequence[Fields]
     ) -> Sequence[Fields]:
-        self._follow_device(outputs)
-        return split_embeddings(outputs, inputs, samples)
+        self._remember_device(outputs)
+        return _split_embeddings(outputs, inputs, samples)
 
-    def _read(self, sample: Fields, output: Fields) -> Embeddings:
-        self._follow_device(unwrap(output))
-        embeddings = read_embeddings(sample, unwrap(output))
+    def _read(self, sample: Fields, output: Fields) -> _Embeddings:
+        self._remember_device(_unwrap(output))
+        embeddings = _read_embeddings(sample, _unwrap(output))
         if (self._ensemble or self._patch_to_image) and len(embeddings.image) < 2:
             raise PredictionError(
                 f"{'ensemble' if self._ensemble else 'patch_to_image'} needs two embeddings of "
@@ -165,12 +165,12 @@ class RetrievalEvaluator(Evaluator[Embeddings]):
             )
         return embeddings
 
-    def _follow_device(self, output: Fields) -> None:
+    def _remember_device(self, output: Fields) -> None:
         """Rank on the model's GPU. Other accelerators may lack float64, so they use the CPU."""
         if isinstance(texts := output.get("text_embeds"), Tensor) and texts.is_cuda:
             self._device = texts.device
 
-    def _score(self, samples: list[Scored[Embeddings]]) -> Metrics:
+    def _score(self, samples: list[Scored[_Embeddings]]) -> Metrics:
         if len(widths := {sample.prediction.texts.shape[1] for sample in samples}) > 1:
             raise PredictionError(
                 f"the embeddings come in {sorted(widths)} dimensions. Give all the same number."
@@ -179,16 +179,16 @@ class RetrievalEvaluator(Evaluator[Embeddings]):
         images = [_image_of(group) for group in groups]
         texts = [[sample.prediction.texts for sample in group] for group in groups]
         gallery = images if self._ensemble else [image[:1] for image in images]
-        rivals = count_rivals(texts, gallery, self._device)
-        recall = _recall("ir", rivals.of_queries) | _recall("tr", rivals.of_gallery)
+        ranks = rank_matches(texts, gallery, self._device)
+        recall = _recall("ir", ranks.of_queries) | _recall("tr", ranks.of_gallery)
         recall = {"irtr": recall["ir1"] + recall["tr1"]} | recall
         if self._patch_to_image:
             patches, wholes = [[image[1:]] for image in images], [image[:1] for image in images]
-            recall |= _recall("p2ir", count_rivals(patches, wholes, self._device).of_queries)
+            recall |= _recall("p2ir", rank_matches(patches, wholes, self._device).of_queries)
         return {"recall": {key: round(value, 3) for key, value in recall.items()}}
 
 
-def _image_of(group: list[Scored[Embeddings]]) -> Floats:
+def _image_of(group: list[Scored[_Embeddings]]) -> Floats:
     """The first record's embedding stands for the image."""
     first, *others = group
     if first.identity.image is None:  # Only the embeddings can show that an id is shared.
@@ -202,5 +202,5 @@ def _same_input(one: Floats, other: Floats) -> bool:
     return one.shape == other.shape and (unit(one) * unit(other)).sum(axis=1).min() >= _SAME_INPUT
 
 
-def _recall(name: str, rivals: Tensor) -> dict[str, float]:
-    return {f"{name}{k}": 100 * int((rivals < k).sum()) / len(rivals) for k in (1, 5, 10)}
+def _recall(name: str, ranks: Tensor) -> dict[str, float]:
+    return {f"{name}{k}": 100 * int((ranks < k).sum()) / len(ranks) for k in (1, 5, 10)}

@@ -177,12 +177,14 @@ def distinct(
     """Each sample once, in the split's order. Those without any identity all count."""
     kept: dict[Hashable, Scored[Prediction]] = {}
     for position, sample in enumerate(samples):
-        who = sample.identity
-        first = kept.setdefault(position if who == _NOBODY else who, sample)
-        has_only_id = who.image is None and who.index is None and who.captions is None
+        identity = sample.identity
+        first = kept.setdefault(position if identity == _UNKNOWN else identity, sample)
+        has_only_id = (
+            identity.image is None and identity.index is None and identity.captions is None
+        )
         if first is not sample and has_only_id and not alike(first.prediction, sample.prediction):
             raise PredictionError(
-                f"the id {who.id!r} came twice, with different predictions. If these are two "
+                f"the id {identity.id!r} came twice, with different predictions. If these are two "
                 'images, give each its own id; if not, keep "index" in the inputs.'
             )
     return sorted(kept.values(), key=lambda sample: sample.identity.index or 0)
@@ -192,11 +194,11 @@ def by_image(samples: Iterable[Scored[Prediction]]) -> list[list[Scored[Predicti
     """The samples of each image. A split with `per: caption` has several."""
     groups: dict[Hashable, list[Scored[Prediction]]] = {}
     for position, sample in enumerate(samples):
-        who = sample.identity
-        key = (who.id, None) if who.id is not None else (None, who.image)
+        identity = sample.identity
+        key = (identity.id, None) if identity.id is not None else (None, identity.image)
         group = groups.setdefault(position if key == (None, None) else key, [])
-        if group and group[0].identity.image != who.image:
-            raise shared_id(who.id, group[0].identity.index, who.index)
+        if group and group[0].identity.image != identity.image:
+            raise shared_id(identity.id, group[0].identity.index, identity.index)
         group.append(sample)
     return list(groups.values())
 
@@ -224,4 +226,4 @@ def _scalar(sample: Fields, key: str, kind: type | UnionType = int | str | PathL
     raise PredictionError(f'"{key}" is {value!r:.60}. Pass it on as the loader gave it.')
 
 
-_NOBODY = Identity(None, None, None, None)
+_UNKNOWN = Identity(None, None, None, None)

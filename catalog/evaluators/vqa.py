@@ -23,7 +23,7 @@ from catalog.text.instructions import answers_in
 _SIGNS = frozenset(';/[]"{}()=+\\_-><@`,?!')
 _GROUPED_DIGITS = re.compile(r"\d,\d")
 _FULL_STOP = re.compile(r"\.(?!\d)")
-_MOST_FULL_STOPS = 32  # The official script passes a flag of this value as the count.
+_MAX_FULL_STOPS = 32  # The official script passes a flag of this value as the count.
 _ARTICLES = frozenset({"a", "an", "the"})
 _NUMBERS = "zero one two three four five six seven eight nine ten"
 _CONTRACTIONS = """
@@ -71,7 +71,7 @@ def normalize(answer: str) -> str:
     for sign in _SIGNS.intersection(answer):
         vanishes = has_grouped_digits or f"{sign} " in answer or f" {sign}" in answer
         text = text.replace(sign, "" if vanishes else " ")
-    words = _FULL_STOP.sub("", text, count=_MOST_FULL_STOPS).lower().split()
+    words = _FULL_STOP.sub("", text, count=_MAX_FULL_STOPS).lower().split()
     return " ".join(_SPELLINGS.get(word, word) for word in words if word not in _ARTICLES)
 
 
@@ -79,14 +79,14 @@ def _trimmed(answer: str) -> str:
     return answer.replace("\n", " ").replace("\t", " ").strip()
 
 
-class _Truth(NamedTuple):
+class _GroundTruth(NamedTuple):
     answers: list[str]
     answer_type: str | None
 
 
 class _Answer(NamedTuple):
     text: str
-    truth: _Truth | None  #: None if the inputs do not have it, so that the split must.
+    truth: _GroundTruth | None  #: None if the inputs do not have it, so that the split must.
 
 
 class VqaEvaluator(Evaluator[_Answer]):
@@ -169,28 +169,28 @@ def _identified_by_question(sample: Fields) -> Fields:
     return {**sample, "image_id": id_, "captions": captions}
 
 
-def _truth_in(fields: Fields) -> _Truth:
+def _truth_in(fields: Fields) -> _GroundTruth:
     try:
         answers = answers_in(fields.get("answers"))
     except ValueError as reason:
         raise DataError(f"{reason}. Name the right column under `columns`.") from None
     kind = fields.get("answer_type")
-    return _Truth(answers, kind if isinstance(kind, str) else None)
+    return _GroundTruth(answers, kind if isinstance(kind, str) else None)
 
 
-def _truths_in_split(name: str, wanted: list[Identity]) -> list[_Truth]:
+def _truths_in_split(name: str, wanted: list[Identity]) -> list[_GroundTruth]:
     records = get(name)
     by_id: dict[str, list[int]] = {}
-    if any(who.index is None for who in wanted):
+    if any(identity.index is None for identity in wanted):
         for index, record in enumerate(records):
             if (id_ := record.get("question_id")) is not None:
                 by_id.setdefault(str(id_), []).append(index)
     indices = []
-    for who in wanted:
-        matches = by_id.get(str(who.id), []) if who.index is None else [who.index]
+    for identity in wanted:
+        matches = by_id.get(str(identity.id), []) if identity.index is None else [identity.index]
         if len(matches) != 1 or not 0 <= matches[0] < len(records):
             raise PredictionError(
-                f"{who} is not one certain question of the split. "
+                f"{identity} is not one certain question of the split. "
                 'Keep "answers" or "index" in the inputs, or give the right "question_id".'
             )
         indices += matches
@@ -200,6 +200,9 @@ def _truths_in_split(name: str, wanted: list[Identity]) -> list[_Truth]:
 def _results(samples: list[Scored[_Answer]]) -> list[dict[str, Any]]:
     """A question without an id goes by its index."""
     return [
-        {"question_id": who.index if who.id is None else who.id, "answer": answer.text}
-        for who, answer in ((sample.identity, sample.prediction) for sample in samples)
+        {
+            "question_id": identity.index if identity.id is None else identity.id,
+            "answer": answer.text,
+        }
+        for identity, answer in ((sample.identity, sample.prediction) for sample in samples)
     ]

@@ -94,10 +94,10 @@ def render_group(
     if group.pixel_size and group.pixel_size == plan.ready_size:
         copy_pixels(group.addresses, plan.flips[group.slots], batch, rows, normalize)
         return
-    is_left = np.full(len(group), True)
+    remaining = np.full(len(group), True)
     if kernel.supports(plan.interpolation):
-        is_left = _render_in_kernel(plan, group, batch, rows, normalize)
-    for opened in _open_each(plan, group, np.flatnonzero(is_left).tolist()):
+        remaining = _render_in_kernel(plan, group, batch, rows, normalize)
+    for opened in _open_each(plan, group, np.flatnonzero(remaining).tolist()):
         _render_opened(plan, opened, batch, rows, normalize)
 
 
@@ -136,8 +136,8 @@ def _render_in_kernel(
         stored = headers.heights, headers.widths, headers.orientations
         sources = kernel.Sources(group.addresses, group.sizes, kernel.JPEG, *stored)
         heights, widths = headers.upright_sizes
-    is_left = ~is_known
-    is_left[is_known] = kernel.render(
+    remaining = ~is_known
+    remaining[is_known] = kernel.render(
         sources,
         plan.windows(group.slots, heights, widths),
         plan.flips[group.slots],
@@ -147,10 +147,10 @@ def _render_in_kernel(
         levels=normalize.levels if normalize else b"",
         name=lambda position: plan.selection.name(group.slots[position]),
     )
-    return is_left
+    return remaining
 
 
-class _Opened(NamedTuple):
+class _OpenedImage(NamedTuple):
     """An image whose upright size is known: decoded pixels, or a JPEG yet to be decoded."""
 
     position: int  #: In its group.
@@ -159,9 +159,9 @@ class _Opened(NamedTuple):
     size: Size
 
 
-def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[list[_Opened]]:
+def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[list[_OpenedImage]]:
     """Opens images one by one, and yields them in lists of bounded size."""
-    opened, held = [], 0
+    opened, pixel_count = [], 0
     for position in positions:
         slot, image = int(group.slots[position]), group.image(position)
         raise_if_cancelled(partial(plan.selection.name, slot))
@@ -170,11 +170,11 @@ def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[
         except ValueError as reason:
             plan.selection.reject(slot, reason)
             continue
-        opened.append(_Opened(position, slot, image, size))
-        held += size[0] * size[1]
-        if held >= _OPENED_PIXELS:
+        opened.append(_OpenedImage(position, slot, image, size))
+        pixel_count += size[0] * size[1]
+        if pixel_count >= _OPENED_PIXELS:
             yield opened
-            opened, held = [], 0
+            opened, pixel_count = [], 0
     if opened:
         yield opened
 
@@ -190,40 +190,49 @@ def _open(image: StoredImage, interpolation: str) -> tuple[StoredImage, Size]:
 
 
 def _render_opened(
-    plan: Plan, opened: list[_Opened], batch: Tensor, rows: Indices, normalize: Normalize | None
+    plan: Plan,
+    opened: list[_OpenedImage],
+    batch: Tensor,
+    rows: Indices,
+    normalize: Normalize | None,
 ) -> None:
-    positions, slots, heights, widths = np.array([(*one[:2], *one.size) for one in opened]).T
+    positions, slots, heights, widths = np.array([(*item[:2], *item.size) for item in opened]).T
     windows, rows = plan.windows(slots, heights, widths), rows[positions]
-    is_left = np.full(len(opened), True)
+    remaining = np.full(len(opened), True)
     if kernel.supports(plan.interpolation):
-        addresses = np.array([np.asarray(one.image).ctypes.data for one in opened])
+        addresses = np.array([np.asarray(item.image).ctypes.data for item in opened])
         sources = kernel.Sources(
             addresses, 3 * heights * widths, kernel.INTERLEAVED, heights, widths
         )
         levels, flips = normalize.levels if normalize else b"", plan.flips[slots]
-        is_left = kernel.render(
+        remaining = kernel.render(
             sources, windows, flips, plan.interpolation, batch, rows, levels=levels
         )
-    for number in np.flatnonzero(is_left).tolist():
+    for number in np.flatnonzero(remaining).tolist():
         _render_one(
             plan, opened[number], window_at(windows, number), batch, rows[number], normalize
         )
 
 
 def _render_one(
-    plan: Plan, one: _Opened, window: Window, batch: Tensor, row: int, normalize: Normalize | None
+    plan: Plan,
+    item: _OpenedImage,
+    window: Window,
+    batch: Tensor,
+    row: int,
+    normalize: Normalize | None,
 ) -> None:
-    def place(*size: int) -> Window:
+    def choose_window(*size: int) -> Window:
         """Pillow may find another size in a damaged JPEG than its header gave."""
-        return window if size == one.size else plan.window(one.slot, *size)
+        return window if size == item.size else plan.window(item.slot, *size)
 
-    raise_if_cancelled(partial(plan.selection.name, one.slot))
+    raise_if_cancelled(partial(plan.selection.name, item.slot))
     try:
-        pixels = render(one.image, place, plan.interpolation)
+        pixels = render(item.image, choose_window, plan.interpolation)
     except ValueError as reason:
-        plan.selection.reject(one.slot, reason)
+        plan.selection.reject(item.slot, reason)
         return
-    planes = (pixels[:, ::-1] if plan.flips[one.slot] else pixels).transpose(2, 0, 1)
+    planes = (pixels[:, ::-1] if plan.flips[item.slot] else pixels).transpose(2, 0, 1)
     if normalize:
         batch[row] = normalize.apply(torch.from_numpy(planes.copy()[None]))[0]
     else:

@@ -67,7 +67,7 @@ class JpegHeader(NamedTuple):
     orientation: int
     is_whole: bool  #: Whether the file ends with JPEG's end marker.
     height_at: int | None  #: Where the height is written, if rows are stored from the top down.
-    turning: tuple[slice, ...]  #: The segments that may hold an orientation.
+    orientation_segments: tuple[slice, ...]  #: The segments that may hold an orientation.
     is_rgb: bool  #: Whether its colours may be coded as RGB, and not as the usual YCbCr.
 
     @property
@@ -83,15 +83,17 @@ class Headers(NamedTuple):
     orientations: Indices
     is_whole: NDArray[np.bool_]
     is_rgb: NDArray[np.bool_]
-    may_turn: NDArray[np.bool_]  #: Whether another decoder might find an orientation in it.
+    may_have_orientation: NDArray[
+        np.bool_
+    ]  #: Whether another decoder might find an orientation in it.
 
     @property
     def upright_sizes(self) -> tuple[Indices, Indices]:
         swap, heights, widths = self.orientations > 4, self.heights, self.widths
         return np.where(swap, widths, heights), np.where(swap, heights, widths)
 
-    def subset(self, wanted: NDArray[Any]) -> "Headers":
-        return Headers._make(column[wanted] for column in self)
+    def subset(self, selected: NDArray[Any]) -> "Headers":
+        return Headers._make(column[selected] for column in self)
 
 
 def read_headers(files: ImageGroup) -> Headers:
@@ -100,12 +102,15 @@ def read_headers(files: ImageGroup) -> Headers:
     if native.kernel:
         spans = table_of([files.addresses, files.sizes], len(files))
         native.kernel.read_headers(spans, PIXELS.value, table)
-    is_rgb, may_turn = np.full(len(files), False), table[2] > 1
+    is_rgb, may_have_orientation = np.full(len(files), False), table[2] > 1
     for position in np.flatnonzero(table[0] == 0).tolist():
         if header := read_header(files.data(position)):
             table[:, position] = header.height, header.width, header.orientation, header.is_whole
-            is_rgb[position], may_turn[position] = header.is_rgb, bool(header.turning)
-    return Headers(table[0], table[1], table[2], table[3] > 0, is_rgb, may_turn)
+            is_rgb[position], may_have_orientation[position] = (
+                header.is_rgb,
+                bool(header.orientation_segments),
+            )
+    return Headers(table[0], table[1], table[2], table[3] > 0, is_rgb, may_have_orientation)
 
 
 def read_header(data: Encoded) -> JpegHeader | None:
@@ -115,13 +120,13 @@ def read_header(data: Encoded) -> JpegHeader | None:
     Pillow would take ten times as long, and hold the GIL meanwhile.
     """
     try:
-        return _read(data) if data[:3] == _START else None
+        return _parse_header(data) if data[:3] == _START else None
     except (struct.error, IndexError, SyntaxError, OSError, ValueError):
         return None
 
 
-def _read(data: Encoded) -> JpegHeader | None:
-    position, frame_at, turning, is_rgb = 2, None, [], False
+def _parse_header(data: Encoded) -> JpegHeader | None:
+    position, frame_at, orientation_segments, is_rgb = 2, None, [], False
     while True:
         lead, marker, length = _SEGMENT.unpack_from(data, position)
         segment = slice(position, position + 2 + length)
@@ -132,7 +137,7 @@ def _read(data: Encoded) -> JpegHeader | None:
         if marker in (*_SEQUENTIAL, _PROGRESSIVE):
             frame_at = position
         elif marker == _METADATA and _mentions_orientation(bytes(data[segment])):
-            turning.append(segment)
+            orientation_segments.append(segment)
         elif marker == _ADOBE and data[segment][4:9] == b"Adobe":
             is_rgb |= data[segment][15:16] == b"\0"  # No colour transform.
         position = segment.stop
@@ -142,18 +147,20 @@ def _read(data: Encoded) -> JpegHeader | None:
     if bits != 8 or channels not in (1, 3) or not 0 < height * width <= PIXELS.value:
         return None
     orientation = 1
-    if turning:
-        orientation = orientation_of(
+    if orientation_segments:
+        orientation = _orientation_of(
             JpegImagePlugin.JpegImageFile(io.BytesIO(data[: segment.stop]))
         )
     has_one_scan = data[frame_at + 1] != _PROGRESSIVE and data[position + 4] == channels
     height_at = frame_at + 5 if has_one_scan else None
     is_rgb = channels == 3 and (is_rgb or data[frame_at + 10] == ord("R"))  # The first's name.
     is_whole = data[-2:] == _END
-    return JpegHeader(height, width, orientation, is_whole, height_at, tuple(turning), is_rgb)
+    return JpegHeader(
+        height, width, orientation, is_whole, height_at, tuple(orientation_segments), is_rgb
+    )
 
 
-def orientation_of(image: Image.Image) -> int:
+def _orientation_of(image: Image.Image) -> int:
     """Damaged metadata counts as none, since the pixels may well be sound."""
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
@@ -162,7 +169,7 @@ def orientation_of(image: Image.Image) -> int:
     return int(orientation) if orientation is not None and orientation in range(1, 9) else 1
 
 
-def turns(orientation: Any) -> tuple[Any, Any, Any]:
+def upright_operations(orientation: Any) -> tuple[Any, Any, Any]:
     """What sets an image upright: swap its axes, then reverse its rows, then its columns.
 
     Takes one of EXIF's orientations, or an array of them.
@@ -182,7 +189,7 @@ def decode(data: Encoded) -> Pixels:
     if header is not None:
         with suppress(ValueError):  # Pillow tells harmless quirks, which it forgives, from damage.
             return decode_jpeg(data, header)
-    return _decode_any(data)
+    return _decode_with_pillow(data)
 
 
 def decode_jpeg(
@@ -190,20 +197,20 @@ def decode_jpeg(
 ) -> Pixels:
     """Decode with libjpeg-turbo, at 1/`factor` of the size."""
     height, width = -(-header.height // factor), -(-header.width // factor)
-    wanted = {"min_height": height, "min_width": width} if factor > 1 else {}
-    pixels = simplejpeg.decode_jpeg(data, strict=strict, **wanted)
+    reduced = {"min_height": height, "min_width": width} if factor > 1 else {}
+    pixels = simplejpeg.decode_jpeg(data, strict=strict, **reduced)
     if pixels.shape != (height, width, 3):
         raise ValueError("its size differs from its header's")
     return np.ascontiguousarray(_upright(pixels, header.orientation))
 
 
 def _upright(pixels: Pixels, orientation: int) -> Pixels:
-    swap, reverse_rows, reverse_columns = turns(orientation)
+    swap, reverse_rows, reverse_columns = upright_operations(orientation)
     pixels = pixels.swapaxes(0, 1) if swap else pixels
     return pixels[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
 
 
-def _decode_any(data: Encoded) -> Pixels:
+def _decode_with_pillow(data: Encoded) -> Pixels:
     def open_image() -> Image.Image:
         return Image.open(io.BytesIO(data), formats=_readable_formats())
 
@@ -215,7 +222,7 @@ def _decode_any(data: Encoded) -> Pixels:
                 )
             # Load before reading the orientation: loading rotates a TIFF and clears its tag.
             _within_our_limit(image.load)
-            return np.array(_upright(_rgb(image), orientation_of(image)), order="C")
+            return np.array(_upright(_rgb(image), _orientation_of(image)), order="C")
     except UnidentifiedImageError:
         raise ValueError("it is not an image" if len(data) else "it is empty") from None
     except _PILLOW_REFUSALS:

@@ -119,21 +119,21 @@ class RandomResizedCrop:
         """The sides of each image's first attempt that fits into it, or zeros."""
         (least, most), (narrowest, widest) = self.scale, self.ratio
         best_rows, best_columns = heights * 0, widths * 0
-        waiting, tried = arange(len(heights)), 0
-        while len(waiting) and tried < _ATTEMPTS:
+        pending, tried = arange(len(heights)), 0
+        while len(pending) and tried < _ATTEMPTS:
             # As many attempts at once as keep the arrays small enough for NumPy to keep the GIL.
-            count = min(max(SMALL // len(waiting), 1), _ATTEMPTS - tried)
-            images = waiting.repeat(count)
+            count = min(max(SMALL // len(pending), 1), _ATTEMPTS - tried)
+            images = pending.repeat(count)
             draws = 2 + 2 * (tried + arange(len(images)) % count)
-            own, height, width = rng[images], heights[images], widths[images]
-            areas = height * width * (least + (most - least) * own.uniform_at(draws))
-            ratios = narrowest * (widest / narrowest) ** own.uniform_at(draws + 1)
+            keys, height, width = rng[images], heights[images], widths[images]
+            areas = height * width * (least + (most - least) * keys.uniform_at(draws))
+            ratios = narrowest * (widest / narrowest) ** keys.uniform_at(draws + 1)
             rows, columns = _rounded(np.sqrt(areas / ratios)), _rounded(np.sqrt(areas * ratios))
             fits = (rows > 0) & (rows <= height) & (columns > 0) & (columns <= width)
             # The last value that is assigned to a place stays, so go backwards.
             found = images[fits][::-1]
             best_rows[found], best_columns[found] = rows[fits][::-1], columns[fits][::-1]
-            waiting, tried = waiting[best_rows[waiting] == 0], tried + count
+            pending, tried = pending[best_rows[pending] == 0], tried + count
         return best_rows, best_columns
 
 

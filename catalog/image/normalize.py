@@ -20,8 +20,8 @@ Channels = tuple[float, float, float]
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DTYPES = ("uint8", "float32", "float16", "bfloat16")
-_LEAST_STD = 1e-4  # Pixels then fit float16.
-_CACHED_VALUES = 200_000  # As floats, this many stay in a core's cache between the passes.
+_MIN_STD = 1e-4  # Pixels then fit float16.
+_CHUNK_VALUES = 200_000  # As floats, this many stay in a core's cache between the passes.
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,18 @@ class Normalize:
     def apply(self, images: Tensor) -> Tensor:
         is_plain = images.is_cpu and images.is_contiguous() and images.ndim == 4
         if not (native.kernel and is_plain and images.shape[1] == 3 and images.numel()):
-            return self._computed(images)
+            return self._apply_with_torch(images)
         result, rows = empty(images.shape, self.dtype), arange(len(images))
         addresses = images.data_ptr() + rows * math.prod(images.shape[1:])
         kernel.copy(addresses, False, result, rows, self.levels)
         return result
 
-    def _computed(self, images: Tensor) -> Tensor:
+    def _apply_with_torch(self, images: Tensor) -> Tensor:
         scale, shift = self.factors(images.device)[..., None, None]
         if images.device.type != "cpu":
             return (images * scale).add_(shift).to(self.dtype)
         result = empty(images.shape, self.dtype)
-        step = max(1, _CACHED_VALUES // images[0].numel())
+        step = max(1, _CHUNK_VALUES // images[0].numel())
         for source, target in zip(images.split(step), result.split(step), strict=True):
             if self.dtype == torch.float32:
                 target.copy_(source).mul_(scale).add_(shift)
@@ -68,7 +68,7 @@ class Normalize:
 @lru_cache(maxsize=64)
 def _levels(normalize: Normalize) -> bytes:
     ramps = torch.from_numpy(np.tile(np.arange(256, dtype=np.uint8), (1, 3, 1, 1)))
-    return normalize._computed(ramps).view(torch.uint8).numpy().tobytes()
+    return normalize._apply_with_torch(ramps).view(torch.uint8).numpy().tobytes()
 
 
 def build_normalize(normalize: Any, dtype: Any, metadata: Any) -> Normalize | None:
@@ -90,7 +90,7 @@ def build_normalize(normalize: Any, dtype: Any, metadata: Any) -> Normalize | No
 def _statistics(pair: Any) -> tuple[Channels, Channels]:
     try:
         mean, std = (np.broadcast_to(np.asarray(values, float), 3) for values in plain(pair))
-        if (np.abs(mean) <= 1).all() and ((std >= _LEAST_STD) & (std <= 1)).all():
+        if (np.abs(mean) <= 1).all() and ((std >= _MIN_STD) & (std <= 1)).all():
             return tuple(mean.tolist()), tuple(std.tolist())
     except (TypeError, ValueError, OverflowError):
         pass

@@ -22,7 +22,7 @@ _SCALE, _RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
 
 
 @dataclass(frozen=True)
-class Frame:
+class OutputSpec:
     """What a recipe is built for."""
 
     size: Size | None  #: None leaves the size to the recipe.
@@ -34,70 +34,70 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Draft:
+class Preset:
     """A recipe as in training."""
 
     geometry: Geometry
     steps: tuple[Step[Any], ...] = ()
     evaluation: Geometry | None = None  #: Stands in for a random geometry.
 
-    def then(self, *steps: Step[Any]) -> "Draft":
-        return Draft(self.geometry, (*self.steps, *steps), self.evaluation)
+    def then(self, *steps: Step[Any]) -> "Preset":
+        return Preset(self.geometry, (*self.steps, *steps), self.evaluation)
 
 
-def _stretch(frame: Frame, *, flip: float = 0.0) -> Draft:
-    return Draft(Stretch(frame.size_or()), (Flip(flip),))
+def _stretch(output: OutputSpec, *, flip: float = 0.0) -> Preset:
+    return Preset(Stretch(output.size_or()), (Flip(flip),))
 
 
-def _center_crop(frame: Frame, *, resize: int | None = None, flip: float = 0.0) -> Draft:
-    size = frame.size_or()
+def _center_crop(output: OutputSpec, *, resize: int | None = None, flip: float = 0.0) -> Preset:
+    size = output.size_or()
     short_side = require_whole("resize", resize or max(size), max(size))
-    return Draft(CenterCrop(size, short_side), (Flip(flip),))
+    return Preset(CenterCrop(size, short_side), (Flip(flip),))
 
 
 def _random_resized_crop(
-    frame: Frame,
+    output: OutputSpec,
     *,
     img_scale: Sequence[float] = _SCALE,
     img_ratio: Sequence[float] = _RATIO,
     resize: int | None = None,
     flip: float = 0.5,
-) -> Draft:
-    size = frame.size_or()
+) -> Preset:
+    size = output.size_or()
     scale = require_range("img_scale", img_scale, 0)
     crop = RandomResizedCrop(size, scale, require_range("img_ratio", img_ratio, 0.001))
-    centre = _center_crop(frame, resize=resize or max(size) + 32).geometry
-    return Draft(crop, (Flip(flip),), centre)
+    centre = _center_crop(output, resize=resize or max(size) + 32).geometry
+    return Preset(crop, (Flip(flip),), centre)
 
 
 def _imagenet_crop(
-    frame: Frame,
+    output: OutputSpec,
     *,
     img_scale: Sequence[float] = (0.2, 1.0),
     img_ratio: Sequence[float] = _RATIO,
     resize: int | None = None,
     flip: float = 0.5,
-) -> Draft:
-    resize = resize or 256 * max(frame.size_or()) // 224
+) -> Preset:
+    resize = resize or 256 * max(output.size_or()) // 224
     return _random_resized_crop(
-        frame, img_scale=img_scale, img_ratio=img_ratio, resize=resize, flip=flip
+        output, img_scale=img_scale, img_ratio=img_ratio, resize=resize, flip=flip
     )
 
 
 def _imagenet_1k(
-    frame: Frame,
+    output: OutputSpec,
     *,
     img_scale: Sequence[float] = _SCALE,
     resize: int | None = None,
     flip: float = 0.5,
-) -> Draft:
+) -> Preset:
     # AutoDL flips last. Colour does not depend on position, so flipping first is the same.
-    crop = _imagenet_crop(frame, img_scale=img_scale, resize=resize, flip=flip)
+    crop = _imagenet_crop(output, img_scale=img_scale, resize=resize, flip=flip)
     return crop.then(ColorJitter(0.4, 0.4, 0.4, 0.2), Lighting(0.1))
 
 
 def _deit(
-    frame: Frame,
+    output: OutputSpec,
     *,
     img_scale: Sequence[float] = _SCALE,
     img_ratio: Sequence[float] = _RATIO,
@@ -108,22 +108,22 @@ def _deit(
     re_prob: float | None = None,
     re_mode: str = "pixel",
     re_count: int = 1,
-) -> Draft:
+) -> Preset:
     """timm's training recipe."""
-    draft = _imagenet_crop(
-        frame, img_scale=img_scale, img_ratio=img_ratio, resize=resize, flip=flip
+    preset = _imagenet_crop(
+        output, img_scale=img_scale, img_ratio=img_ratio, resize=resize, flip=flip
     )
     policy = "" if str(auto_augment).lower() in ("none", "false") else auto_augment
     if policy:
-        mean = frame.normalize.mean if frame.normalize else IMAGENET[0]
+        mean = output.normalize.mean if output.normalize else IMAGENET[0]
         red, green, blue = (max(0, round(255 * channel)) for channel in mean)
-        interpolation = frame.interpolation.replace("lanczos", "bicubic")
-        draft = draft.then(RandAugment(policy, interpolation, (red, green, blue)))
+        interpolation = output.interpolation.replace("lanczos", "bicubic")
+        preset = preset.then(RandAugment(policy, interpolation, (red, green, blue)))
     if color_jitter and (not policy or "3a" in policy):
-        draft = draft.then(_jitter(color_jitter))
+        preset = preset.then(_jitter(color_jitter))
     if re_prob is None:
-        re_prob = 0.25 if frame.normalize else 0  # Like timm, which erases only normalised pixels.
-    return draft.then(RandomErasing(re_prob, re_mode, re_count)) if re_prob else draft
+        re_prob = 0.25 if output.normalize else 0  # Like timm, which erases only normalised pixels.
+    return preset.then(RandomErasing(re_prob, re_mode, re_count)) if re_prob else preset
 
 
 def _jitter(strengths: Any) -> ColorJitter:
@@ -135,27 +135,27 @@ def _jitter(strengths: Any) -> ColorJitter:
     return ColorJitter(*strengths)
 
 
-def _shifted(side: int, padding: int, margin: int = 0) -> Callable[..., Draft]:
+def _pad_and_crop(side: int, padding: int, margin: int = 0) -> Callable[..., Preset]:
     """The whole image at its size plus `margin`; then flip, pad, and crop to the size."""
 
-    def preset(frame: Frame, *, flip: float = 0.5) -> Draft:
-        height, width = size = frame.size_or(side)
-        whole = Draft(Stretch((height + margin, width + margin)), (Flip(flip),))
+    def build(output: OutputSpec, *, flip: float = 0.5) -> Preset:
+        height, width = size = output.size_or(side)
+        whole = Preset(Stretch((height + margin, width + margin)), (Flip(flip),))
         return whole.then(PadCrop(padding, size)) if padding else whole
 
-    return preset
+    return build
 
 
-PRESETS: dict[str, Callable[..., Draft]] = {
+PRESETS: dict[str, Callable[..., Preset]] = {
     "stretch": _stretch,
     "center_crop": _center_crop,
     "random_resized_crop": _random_resized_crop,
     "deit": _deit,
-    "cifar": _shifted(32, padding=4),
-    "imagenet16": _shifted(16, padding=2),
+    "cifar": _pad_and_crop(32, padding=4),
+    "imagenet16": _pad_and_crop(16, padding=2),
     "imagenet_1k": _imagenet_1k,
     "imagenet_1k_s": _imagenet_crop,
-    "tiered_imagenet": _shifted(80, padding=4, margin=4),
-    "aircraft": _shifted(224, padding=0),
-    "oxford_flowers": _shifted(224, padding=0),
+    "tiered_imagenet": _pad_and_crop(80, padding=4, margin=4),
+    "aircraft": _pad_and_crop(224, padding=0),
+    "oxford_flowers": _pad_and_crop(224, padding=0),
 }

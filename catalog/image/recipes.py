@@ -9,7 +9,7 @@ from catalog.core.errors import ConfigError, suggest
 from catalog.core.validation import plain, require_choice, require_size
 from catalog.image.geometry import Geometry
 from catalog.image.normalize import Normalize
-from catalog.image.presets import PRESETS, Draft, Frame
+from catalog.image.presets import PRESETS, OutputSpec, Preset
 from catalog.image.resize import INTERPOLATIONS
 from catalog.image.steps import STEPS, Crop, Cutout, Flip, PadCrop, Step
 
@@ -37,44 +37,48 @@ def build_recipe(
 ) -> Recipe:
     """`settings` are the preset's options; those that are None keep its defaults."""
     interpolation = require_choice("interpolation", interpolation, INTERPOLATIONS)
-    frame = Frame(None if size is None else require_size("size", size), interpolation, normalize)
+    output = OutputSpec(
+        None if size is None else require_size("size", size), interpolation, normalize
+    )
     given = {key: plain(value) for key, value in settings.items() if value is not None}
-    draft = _draft(choice, frame, given)
-    steps = [*draft.steps]
+    preset = _build_preset(choice, output, given)
+    steps = [*preset.steps]
     if (length := plain(cutout)) and length != -1:  # AutoDL's configurations say -1 for none.
         steps.append(Cutout(length))
     _check_order(steps, normalize)
     steps = [step for step in steps if step != Flip(0)]
     if not train:
-        kept = tuple(filter(None, map(_in_evaluation, steps)))
-        return Recipe(draft.evaluation or draft.geometry, interpolation, 0.0, kept)
+        kept = tuple(filter(None, map(_for_evaluation, steps)))
+        return Recipe(preset.evaluation or preset.geometry, interpolation, 0.0, kept)
     if steps and type(first := steps[0]) is Flip:
-        return Recipe(draft.geometry, interpolation, first.p, tuple(steps[1:]))
-    return Recipe(draft.geometry, interpolation, 0.0, tuple(steps))
+        return Recipe(preset.geometry, interpolation, first.p, tuple(steps[1:]))
+    return Recipe(preset.geometry, interpolation, 0.0, tuple(steps))
 
 
-def _draft(choice: RecipeChoice, frame: Frame, settings: dict[str, Any]) -> Draft:
+def _build_preset(choice: RecipeChoice, output: OutputSpec, settings: dict[str, Any]) -> Preset:
     if isinstance(choice, str):
         name = require_choice("recipe", choice, PRESETS)
-        return _call(PRESETS[name], f'the recipe "{name}"', settings, frame)
+        return _call_with_options(PRESETS[name], f'the recipe "{name}"', settings, output)
     if not isinstance(choice, Sequence):
         raise ConfigError(f"recipe must be a preset's name or a list of steps, not {choice!r}.")
-    items = [*map(_item, choice)]
-    own: Any
-    name, own = "stretch", {}
+    items = [*map(_parse_item, choice)]
+    options: Any
+    name, options = "stretch", {}
     if items and isinstance(items[0], tuple) and items[0][0] in PRESETS:
-        name, own = items[0]
+        name, options = items[0]
         del items[0]
-    if not isinstance(own, Mapping):
-        raise ConfigError(f'the options of "{name}" must be a mapping, not {own!r}.')
-    if "size" in own:
-        own = dict(own)
-        frame = replace(frame, size=require_size("size", own.pop("size")))
+    if not isinstance(options, Mapping):
+        raise ConfigError(f'the options of "{name}" must be a mapping, not {options!r}.')
+    if "size" in options:
+        options = dict(options)
+        output = replace(output, size=require_size("size", options.pop("size")))
     # In a list, a flip happens only where it is written.
-    return _draft(name, frame, {"flip": 0.0, **own, **settings}).then(*map(_step, items))
+    return _build_preset(name, output, {"flip": 0.0, **options, **settings}).then(
+        *map(_build_step, items)
+    )
 
 
-def _item(item: Any) -> Step[Any] | tuple[str, Any]:
+def _parse_item(item: Any) -> Step[Any] | tuple[str, Any]:
     """A step object, or the name and options of `name` or `{name: options}`."""
     if isinstance(item, Step) and not isinstance(item, type):
         return item
@@ -89,18 +93,20 @@ def _item(item: Any) -> Step[Any] | tuple[str, Any]:
     return name, {} if options is None else plain(options)
 
 
-def _step(item: Step[Any] | tuple[str, Any]) -> Step[Any]:
+def _build_step(item: Step[Any] | tuple[str, Any]) -> Step[Any]:
     if not isinstance(item, tuple):
         return item
     name, options = item
     if name in PRESETS:
         raise ConfigError(f'"{name}" resizes the image, so it must come first in the recipe.')
     if isinstance(options, Mapping):
-        return _call(STEPS[name], f'the step "{name}"', options)
-    return _call(STEPS[name], f'the step "{name}"', {}, options)
+        return _call_with_options(STEPS[name], f'the step "{name}"', options)
+    return _call_with_options(STEPS[name], f'the step "{name}"', {}, options)
 
 
-def _call(factory: Callable[..., Any], what: str, options: Mapping[str, Any], *first: Any) -> Any:
+def _call_with_options(
+    factory: Callable[..., Any], what: str, options: Mapping[str, Any], *first: Any
+) -> Any:
     signature = inspect.signature(factory)
     known = list(signature.parameters)[len(first) :]
     for key in options.keys() - known:
@@ -113,17 +119,19 @@ def _call(factory: Callable[..., Any], what: str, options: Mapping[str, Any], *f
 
 
 def _check_order(steps: list[Step[Any]], normalize: Normalize | None) -> None:
-    late = None
+    last_normalized = None
     for step in steps:
         name = type(step).__name__
         if step.normalized and normalize is None:
             raise ConfigError(f"{name} works on normalised pixels. Pass normalize=True.")
-        if late and not step.normalized:
-            raise ConfigError(f"{late} follows normalisation, so it must come after {name}.")
-        late = name if step.normalized else late
+        if last_normalized and not step.normalized:
+            raise ConfigError(
+                f"{last_normalized} follows normalisation, so it must come after {name}."
+            )
+        last_normalized = name if step.normalized else last_normalized
 
 
-def _in_evaluation(step: Step[Any]) -> Step[Any] | None:
+def _for_evaluation(step: Step[Any]) -> Step[Any] | None:
     """Evaluation keeps only what decides the size, and takes it from the centre."""
     if isinstance(step, PadCrop) and step.size:
         return Crop(step.size)

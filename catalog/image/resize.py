@@ -18,7 +18,7 @@ from catalog.image.decode import (
     decode,
     decode_jpeg,
     read_header,
-    turns,
+    upright_operations,
 )
 from catalog.image.geometry import Span, Window
 
@@ -29,14 +29,14 @@ INTERPOLATIONS = {
     "nearest": Image.Resampling.NEAREST,
 }
 #: torch runs Pillow's algorithm for these in SIMD, five times as fast.
-_FAST = {"bilinear", "bicubic"}
+_TORCH_INTERPOLATIONS = {"bilinear", "bicubic"}
 #: Beyond this many times the output, resizing what will be discarded costs too much.
-_MOST_WASTE = 4
+_MAX_WASTE = 4
 
 
 _BLOCK_ROWS = 16
 
-Place = Callable[[int, int], Window]
+ChooseWindow = Callable[[int, int], Window]
 
 
 def resize(pixels: Pixels, window: Window, interpolation: str) -> Pixels:
@@ -45,8 +45,8 @@ def resize(pixels: Pixels, window: Window, interpolation: str) -> Pixels:
     resized = rows.resized, columns.resized
     is_aligned = cut.shape[:2] == (rows.length, columns.length)
     if not is_aligned or cut.shape[:2] != resized:
-        is_wasteful = rows.resized * columns.resized > _MOST_WASTE * rows.kept * columns.kept
-        if not is_aligned or is_wasteful or interpolation not in _FAST:
+        is_wasteful = rows.resized * columns.resized > _MAX_WASTE * rows.kept * columns.kept
+        if not is_aligned or is_wasteful or interpolation not in _TORCH_INTERPOLATIONS:
             return _resize_with_pillow(cut, window, interpolation)
         # Channels stay last in memory, which the SIMD kernel needs.
         batch = torch.from_numpy(cut)[None].permute(0, 3, 1, 2)
@@ -71,23 +71,23 @@ def _edges(span: Span) -> list[float]:
     return [span.start % 1 + output * span.length / span.resized for output in outputs]
 
 
-def render(image: Encoded | Pixels, place: Place, interpolation: str) -> Pixels:
-    """The window that `place` picks, given the image's upright height and width.
+def render(image: Encoded | Pixels, choose_window: ChooseWindow, interpolation: str) -> Pixels:
+    """The window that `choose_window` picks, given the image's upright height and width.
 
     Raises ValueError with the reason if the image is unreadable.
     """
     if not kernel.supports(interpolation):
-        return resize(*decode_for_window(image, place, interpolation), interpolation)
+        return resize(*decode_for_window(image, choose_window, interpolation), interpolation)
     # The same steps as in a batch, so that packed pixels are the loader's.
     if not isinstance(image, np.ndarray):
         if header := read_header(image):
-            data, window = np.frombuffer(image, np.uint8), place(*header.upright_size)
+            data, window = np.frombuffer(image, np.uint8), choose_window(*header.upright_size)
             stored = kernel.JPEG, header.height, header.width, header.orientation
             pixels = _render_in_kernel(data, stored, window, interpolation)
             if pixels is not None:
                 return pixels
         image = decode(image)
-    image, window = np.ascontiguousarray(image), place(*image.shape[:2])
+    image, window = np.ascontiguousarray(image), choose_window(*image.shape[:2])
     stored = kernel.INTERLEAVED, image.shape[0], image.shape[1], 1
     pixels = _render_in_kernel(image, stored, window, interpolation)
     return resize(image, window, interpolation) if pixels is None else pixels
@@ -105,22 +105,22 @@ def _render_in_kernel(
 
 
 def decode_for_window(
-    image: Encoded | Pixels, place: Place, interpolation: str
+    image: Encoded | Pixels, choose_window: ChooseWindow, interpolation: str
 ) -> tuple[Pixels, Window]:
     """Enough of the image for its window, and where the window lies in that."""
     if not isinstance(image, np.ndarray):
         if header := read_header(image):
-            window = place(*header.upright_size)
+            window = choose_window(*header.upright_size)
             with suppress(ValueError):  # Then `decode` has the last word.
                 return _decode_part(image, header, window, interpolation)
         image = decode(image)
-    return image, place(*image.shape[:2])
+    return image, choose_window(*image.shape[:2])
 
 
 def _decode_part(
     data: Encoded, header: JpegHeader, window: Window, interpolation: str
 ) -> tuple[Pixels, Window]:
-    factor = _reduction(window, interpolation)
+    factor = _reduction_factor(window, interpolation)
     rows = (int(window.rows.start + window.rows.length) // _BLOCK_ROWS + 2) * _BLOCK_ROWS
     if rows < header.height and header.height_at and header.is_whole and header.orientation == 1:
         # Told that the image ends just below the window, the decoder skips the rest. It then
@@ -131,12 +131,12 @@ def _decode_part(
     else:
         pixels = decode_jpeg(data, header, factor)
     if factor > 1:
-        _, *reversed_ = turns(header.orientation)
+        _, *reversed_ = upright_operations(header.orientation)
         window = Window(*map(_reduced, window, header.upright_size, reversed_, (factor, factor)))
     return pixels, window
 
 
-def _reduction(window: Window, interpolation: str) -> int:
+def _reduction_factor(window: Window, interpolation: str) -> int:
     """By how much JPEG's own scaling may shrink the image while it decodes."""
     ratio = min(span.length / span.resized for span in window)
     spare = ratio / kernel.OVERSAMPLING.get(interpolation, np.inf)

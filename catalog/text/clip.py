@@ -23,9 +23,9 @@ START, END = 49406, 49407
 _ID_SIZE = 8
 _START, _END, _ONE = (array("q", [number]).tobytes() for number in (START, END, 1))
 _END_OF_WORD = "</w>"
-_MOST_KEPT_WORDS = 100_000
-_LONGEST_KEPT_WORD = 64  # In Chinese, a "word" is a whole caption, and would fill the memory.
-_REPAIRED_AT_ONCE = 4096  # Characters. ftfy's time can grow with the square of that.
+_MAX_CACHED_WORDS = 100_000
+_MAX_CACHED_WORD_LENGTH = 64  # In Chinese, a "word" is a whole caption, and would fill the memory.
+_MAX_REPAIR_LENGTH = 4096  # Characters. ftfy's time can grow with the square of that.
 _PIECE = regex.compile(r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+", regex.IGNORECASE)
 
 # The vocabulary spells each byte as a visible character: itself, or else one from U+0100 on.
@@ -59,7 +59,7 @@ class ClipTokenizer:
         # Rows are joined as bytes. NumPy would release the GIL for each step on the whole matrix.
         width = self.max_length * _ID_SIZE
         room = width - 2 * _ID_SIZE
-        encoded = _encoded(texts)
+        encoded = _encode(texts)
         if not self.truncate:
             self._require_room(texts, encoded)
         rows = [b"".join((_START, ids[:room], _END)) for ids in encoded]
@@ -74,7 +74,7 @@ class ClipTokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text alone: no start, end, padding or cut."""
-        return array("q", _encoded([text])[0]).tolist()
+        return array("q", _encode([text])[0]).tolist()
 
     def decode(self, ids: Iterable[int] | Tensor) -> str:
         """The text up to the end id, in lower case, with a space after every word and sign."""
@@ -107,8 +107,8 @@ class _WordIds(dict[str, bytes]):
         )
         tokens = chain.from_iterable(map(_model().tokenize, spelled))
         ids = array("q", [token.id for token in tokens]).tobytes()
-        if len(word) <= _LONGEST_KEPT_WORD:
-            if len(self) >= _MOST_KEPT_WORDS:
+        if len(word) <= _MAX_CACHED_WORD_LENGTH:
+            if len(self) >= _MAX_CACHED_WORDS:
                 self.clear()
             self[word] = ids
         return ids
@@ -117,8 +117,8 @@ class _WordIds(dict[str, bytes]):
 _word_ids = _WordIds().__getitem__
 
 
-def _encoded(texts: Sequence[str]) -> list[bytes]:
-    cleaned = map(str.lower if _is_plain("".join(texts)) else _cleaned, texts)
+def _encode(texts: Sequence[str]) -> list[bytes]:
+    cleaned = map(str.lower if _is_plain("".join(texts)) else _clean, texts)
     return [b"".join(map(_word_ids, words)) for words in map(str.split, cleaned)]
 
 
@@ -127,9 +127,9 @@ def _is_plain(text: str) -> bool:
     return text.isascii() and text.isprintable() and "&" not in text
 
 
-def _cleaned(text: str) -> str:
+def _clean(text: str) -> str:
     if not _is_plain(text):
-        text = ftfy.fix_text(text, max_decode_length=_REPAIRED_AT_ONCE)
+        text = ftfy.fix_text(text, max_decode_length=_MAX_REPAIR_LENGTH)
         with suppress(ValueError):  # From "&#" and more digits than Python will convert.
             text = html.unescape(html.unescape(text))
     return text.lower()

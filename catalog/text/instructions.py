@@ -129,19 +129,19 @@ class InstructionTokenizer:
         self._image_token = prompts.image_token
         self.image_id = self._find_image_id(tokenizer)
         self.pad_id: int = tokenizer.convert_tokens_to_ids(padding_token(tokenizer))
-        self._opening, self._closing = self._encode.frame()
+        self._prefix, self._suffix = self._encode.frame()
         if add_eos and tokenizer.eos_token_id is None:
             raise ConfigError(
                 "the tokenizer has no end token. Set its eos_token, or add_eos=False."
             )
-        if add_eos and self._closing[-1:] != [tokenizer.eos_token_id]:
-            self._closing.append(tokenizer.eos_token_id)
+        if add_eos and self._suffix[-1:] != [tokenizer.eos_token_id]:
+            self._suffix.append(tokenizer.eos_token_id)
 
         # Most of a prompt is its fixed preamble, which can be tokenised once and for all.
         self._skipped = 0
         if self.image_id is not None and self._encode.always_cuts_at(self.image_id):
             self._skipped = len(prompts.preamble)
-            self._opening += self._encode([f"{prompts.preamble}{self._image_token}"])[0][:-1]
+            self._prefix += self._encode([f"{prompts.preamble}{self._image_token}"])[0][:-1]
 
     def for_training(self, prompts: list[str], answers: list[str]) -> list[Row]:
         # A token may span the boundary, so the answer cannot be tokenised on its own.
@@ -153,18 +153,18 @@ class InstructionTokenizer:
         """Without the closing tokens, after which a model would have nothing to say."""
         rows = []
         for body in self._encode([text[self._skipped :] for text in prompts]):
-            ids = self._opening + body
+            ids = self._prefix + body
             fault = self._too_long(len(ids)) if len(ids) > self._max_length else None
-            rows.append(Row(ids[: self._max_length], len(ids), fault or self._image_fault(ids)))
+            rows.append(Row(ids[: self._max_length], len(ids), fault or self._image_error(ids)))
         return rows
 
     def _training_row(self, prompt: Ids, whole: Ids) -> Row:
-        ids = self._opening + whole
-        if whole[-1:] != self._closing[-1:]:
-            ids += self._closing
+        ids = self._prefix + whole
+        if whole[-1:] != self._suffix[-1:]:
+            ids += self._suffix
         # Nothing predicts the first token, so it never counts as part of the answer.
-        start = max(1, len(self._opening) + _common_length(prompt, whole))
-        fault = self._image_fault(ids)
+        start = max(1, len(self._prefix) + _common_length(prompt, whole))
+        fault = self._image_error(ids)
         if start >= self._max_length:
             fault = self._too_long(start)
         elif start >= len(ids):
@@ -177,7 +177,7 @@ class InstructionTokenizer:
             f"within max_length={self._max_length}"
         )
 
-    def _image_fault(self, ids: Ids) -> str | None:
+    def _image_error(self, ids: Ids) -> str | None:
         if self.image_id is None or (count := ids.count(self.image_id)) == 1:
             return None
         return f'its text holds "{self._image_token}" {count} times, but there is one image'

@@ -38,8 +38,8 @@ class HuggingFaceTokenizer:
         self.original = tokenizer
         self.max_length = require_count("max_length", max_length, 2)
         # A call changes a fast tokenizer's padding state, so we guard a copy of our own.
-        self._own = copy.deepcopy(tokenizer)
-        self._own.pad_token = padding_token(tokenizer)
+        self._copy = copy.deepcopy(tokenizer)
+        self._copy.pad_token = padding_token(tokenizer)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.original, self.max_length)
@@ -49,7 +49,7 @@ class HuggingFaceTokenizer:
         if not texts:
             return {key: torch.zeros(0, self.max_length, dtype=torch.int64) for key in _KEYS}
         with _lock:
-            encoded = self._own(
+            encoded = self._copy(
                 list(texts),
                 padding="max_length",
                 truncation=True,
@@ -108,7 +108,7 @@ class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         backend = getattr(tokenizer, "backend_tokenizer", None)
         self._is_fast = backend is not None
-        self._own = copy.deepcopy(tokenizer if backend is None else backend)
+        self._copy = copy.deepcopy(tokenizer if backend is None else backend)
         self._splits_special_tokens = getattr(tokenizer, "split_special_tokens", False)
         self._set_up()
 
@@ -117,11 +117,11 @@ class Encoder:
         self._set_up()  # A backend does not pickle all of its settings.
 
     def __call__(self, texts: list[str]) -> list[Ids]:
-        return self._encode(texts, framed=False) if texts else []
+        return self._encode(texts, special_tokens=False) if texts else []
 
     def frame(self) -> tuple[Ids, Ids]:
         """The special tokens that the tokenizer would put before and after a text."""
-        [bare], [framed] = self(["a"]), self._encode(["a"], framed=True)
+        [bare], [framed] = self(["a"]), self._encode(["a"], special_tokens=True)
         for start in range(len(framed) - len(bare) + 1):
             if framed[start : start + len(bare)] == bare:
                 return framed[:start], framed[start + len(bare) :]
@@ -129,21 +129,22 @@ class Encoder:
 
     def always_cuts_at(self, token_id: int) -> bool:
         """Whether this token is cut out first, so that no text affects the ids across it."""
-        added = self._own.get_added_tokens_decoder().get(token_id) if self._is_fast else None
+        added = self._copy.get_added_tokens_decoder().get(token_id) if self._is_fast else None
         return added is not None and not added.normalized and not added.single_word
 
     def _set_up(self) -> None:
         if self._is_fast:
-            self._own.no_padding()
-            self._own.no_truncation()
-            self._own.encode_special_tokens = self._splits_special_tokens
+            self._copy.no_padding()
+            self._copy.no_truncation()
+            self._copy.encode_special_tokens = self._splits_special_tokens
 
-    def _encode(self, texts: list[str], *, framed: bool) -> list[Ids]:
+    def _encode(self, texts: list[str], *, special_tokens: bool) -> list[Ids]:
         if self._is_fast:
             return [
-                one.ids for one in self._own.encode_batch_fast(texts, add_special_tokens=framed)
+                one.ids
+                for one in self._copy.encode_batch_fast(texts, add_special_tokens=special_tokens)
             ]
-        return self._own(texts, add_special_tokens=framed, verbose=False)["input_ids"]
+        return self._copy(texts, add_special_tokens=special_tokens, verbose=False)["input_ids"]
 
 
 def pad(

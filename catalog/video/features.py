@@ -20,8 +20,8 @@ from catalog.records.selection import RecordSelection
 Features = NDArray[Any]
 
 _MAGIC = np.lib.format.MAGIC_PREFIX
-_LONGEST_HEADER = 10_000  # NumPy reads none that is longer.
-_WIDEST = 2**20  # A file without frames could claim any width, and the batch would take it.
+_MAX_HEADER_BYTES = 10_000  # NumPy reads none that is longer.
+_MAX_WIDTH = 2**20  # A file without frames could claim any width, and the batch would take it.
 
 
 FIELDS = ("start", "end", "caption_indexes")
@@ -53,7 +53,7 @@ def view_features(data: mmap.mmap | memoryview) -> Features:
         raise ValueError("it is not a .npy file")
     size_end = 10 if start[6] == 1 else 12  # Later versions give the header's size four bytes.
     offset = size_end + int.from_bytes(start[8:size_end], "little")
-    shape, dtype, is_fortran = _layout(bytes(data[: min(offset, _LONGEST_HEADER)]))
+    shape, dtype, is_fortran = _layout(bytes(data[: min(offset, _MAX_HEADER_BYTES)]))
     if len(data) < offset + math.prod(shape) * dtype.itemsize:
         raise ValueError(f"it is cut short of its {shape[0]} frames")
     return np.ndarray(shape, dtype, data, offset, order="F" if is_fortran else "C")
@@ -70,7 +70,7 @@ def _layout(header: bytes) -> _Layout:
         raise ValueError("its header is damaged") from None
     if dtype.kind not in "fiu":
         raise ValueError(f"it holds values of the type {dtype}, not real numbers")
-    if len(shape) != 2 or shape[0] < 0 or not 0 < shape[1] <= _WIDEST:
+    if len(shape) != 2 or shape[0] < 0 or not 0 < shape[1] <= _MAX_WIDTH:
         raise ValueError(f"its shape is {list(shape)}, not [frames, D]")
     return _Layout(tuple(map(int, shape)), dtype, is_fortran)
 

@@ -18,7 +18,7 @@ def attention_masks(
     """
     kind = require_choice("mask", kind, KINDS)
     vmasks, cmasks = vmasks.bool(), cmasks.bool()
-    _check(vmasks, cmasks)
+    _validate(vmasks, cmasks)
     real = torch.cat([cmasks[:, :1], vmasks, cmasks[:, 1:]], dim=1)
     real = real.to(device or real.device, non_blocking=True)
     count, length = real.shape
@@ -42,7 +42,7 @@ def _pattern(kind: str, positions: Tensor, sep: int) -> Tensor:
     return positions.new_ones(len(positions), len(positions), dtype=torch.bool)
 
 
-def _check(vmasks: Tensor, cmasks: Tensor) -> None:
+def _validate(vmasks: Tensor, cmasks: Tensor) -> None:
     if not (vmasks.ndim == cmasks.ndim == 2 and len(vmasks) == len(cmasks)):
         raise ConfigError(
             f"vmasks is {list(vmasks.shape)} and cmasks is {list(cmasks.shape)}. "

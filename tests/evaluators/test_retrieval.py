@@ -178,7 +178,7 @@ def test_rivals_match_rational_arithmetic_in_blocks_of_any_size(pairs, block):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(ranking._BLOCK, "cpu", block)
-        rivals = ranking.count_rivals(
+        rivals = ranking.rank_matches(
             [[np.float32(own)] for _, own in pairs],
             [np.float32([image]) for image in images],
             torch.device("cpu"),

@@ -30,7 +30,9 @@ def from_jpegs(setting: Setting) -> Batches:
     images, pixel = {}, torch.zeros((3, 1, 1), dtype=torch.uint8)
     for file, _ in read_pairs(setting.folder):
         if header := read_header(file):
-            stripped = len(file) - sum(len(file[segment]) for segment in header.turning)
+            stripped = len(file) - sum(
+                len(file[segment]) for segment in header.orientation_segments
+            )
             images[len(file)] = images[stripped] = pixel.expand(3, header.height, header.width)
 
     def decode(files: Sequence[Tensor], **options: object) -> list[Tensor]:

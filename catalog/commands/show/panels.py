@@ -26,7 +26,7 @@ from catalog.video.features import features_of
 
 _LOW, _ZERO, _HIGH, _PADDING = (33, 102, 172), (247, 247, 247), (178, 24, 43), (150, 154, 162)
 _VISIBLE, _HIDDEN = (36, 74, 140), (226, 230, 237)
-_MOST_CELLS = 448
+_MAX_CELLS = 448
 
 
 _IGNORED = -100
@@ -46,10 +46,10 @@ _MASKS = {
     "caps": "cmasks",
 } | {key: f"{key}_mask" for key in ("caption", "question", "answer", "cross_caption")}
 _MAPPED_TEXTS = ("nouns", "raw_question", "raw_answer", "cross_entity")
-_MOST_MASKS = 2  # A clip may have twenty captions, whose masks differ only in length.
+_MAX_MASKS = 2  # A clip may have twenty captions, whose masks differ only in length.
 
 
-def denormalized(pixels: Tensor, normalize: Normalize | None) -> Image.Image:
+def _denormalized(pixels: Tensor, normalize: Normalize | None) -> Image.Image:
     """Of `[3, H, W]`. Floats whose statistics are unknown are stretched over the whole range."""
     if pixels.dtype != torch.uint8:
         values = pixels.float().nan_to_num()
@@ -62,10 +62,10 @@ def denormalized(pixels: Tensor, normalize: Normalize | None) -> Image.Image:
     return Image.fromarray(pixels.permute(1, 2, 0).contiguous().numpy())
 
 
-def heat_map(features: NDArray[Any], real: NDArray[np.bool_] | None = None) -> Image.Image:
+def _heat_map(features: NDArray[Any], real: NDArray[np.bool_] | None = None) -> Image.Image:
     """A row for each frame: blue below zero, red above, and grey where `real` is false."""
     # Evenly spaced rows and columns, so that a long video is not read whole.
-    rows, columns = (slice(None, None, -(-side // _MOST_CELLS) or 1) for side in features.shape)
+    rows, columns = (slice(None, None, -(-side // _MAX_CELLS) or 1) for side in features.shape)
     values = np.nan_to_num(features[rows, columns].astype(np.float64), posinf=0, neginf=0)
     extent = np.abs(values).max(initial=0) or 1
     scales = zip(_LOW, _ZERO, _HIGH, strict=True)
@@ -78,12 +78,14 @@ def heat_map(features: NDArray[Any], real: NDArray[np.bool_] | None = None) -> I
     )
 
 
-def mask_map(mask: Tensor) -> Image.Image:
+def _mask_map(mask: Tensor) -> Image.Image:
     """Of `[L, L]`: dark where a row's query sees a column's key."""
     return Image.fromarray(np.array([_HIDDEN, _VISIBLE], np.uint8)[mask.bool().long().numpy()])
 
 
-def decoded(label: str, tokenizer: Any, ids: Tensor, mask: Tensor, labels: Tensor | None) -> Tokens:
+def _decode_tokens(
+    label: str, tokenizer: Any, ids: Tensor, mask: Tensor, labels: Tensor | None
+) -> Tokens:
     real = mask.bool()
     supervised = real & (False if labels is None else labels != _IGNORED)
     tokens = [
@@ -110,9 +112,9 @@ def stored_panel(selection: RecordSelection) -> Panel:
     panel = Panel(texts=[("caption", caption) for caption in record.get("captions", [])])
     for key, value in record.items():
         if key in _STORED_TEXTS:
-            panel.texts.append((key, _spelled(value)))
+            panel.texts.append((key, _as_text(value)))
         elif key not in _LEFT_OUT and (key, value) != ("dataset", selection.dataset):
-            panel.details.append((key, _spelled(value)[:_LONGEST_DETAIL]))
+            panel.details.append((key, _as_text(value)[:_LONGEST_DETAIL]))
     try:
         panel.pictures += _stored_pictures(selection)
     except BadRecordError as error:
@@ -139,11 +141,11 @@ def _stored_pictures(selection: RecordSelection) -> list[Picture]:
         [(_, features)] = videos
         if not len(features):
             raise selection.error(0, "it has no frames")
-        return [Picture("{} frames x {}".format(*features.shape), heat_map(features))]
+        return [Picture("{} frames x {}".format(*features.shape), _heat_map(features))]
     return []
 
 
-def _spelled(value: object) -> str:
+def _as_text(value: object) -> str:
     """Equal items of a list are counted, as ten annotators often give one answer."""
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         return str(value)
@@ -180,14 +182,14 @@ def _mapped_pictures(mapper: Mapper, tensors: dict[str, Tensor]) -> Iterator[Pic
     normalize = mapper.images.normalize if isinstance(mapper, ImageMapper) else None
     for name, value in tensors.items():
         if value.ndim == 4 and value.shape[1] == 3:
-            yield Picture(name, denormalized(value[0], normalize))
+            yield Picture(name, _denormalized(value[0], normalize))
     if tensors.keys() >= {"vfeats", "vmasks"}:
         real = tensors["vmasks"][0].bool().numpy()
         label = f"vfeats, {real.sum()} of {len(real)} frames"
-        yield Picture(label, heat_map(tensors["vfeats"][0].float().numpy(), real))
+        yield Picture(label, _heat_map(tensors["vfeats"][0].float().numpy(), real))
     if (masks := tensors.get("attention_mask")) is not None and masks.ndim == 3:
-        for number, mask in enumerate(masks[:_MOST_MASKS]):
-            yield Picture(_numbered("attention_mask", number, len(masks)), mask_map(mask))
+        for number, mask in enumerate(masks[:_MAX_MASKS]):
+            yield Picture(_numbered("attention_mask", number, len(masks)), _mask_map(mask))
 
 
 def _texts(batch: Batch, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -209,7 +211,7 @@ def _tokens(tokenizer: Any, tensors: dict[str, Tensor]) -> Iterator[Tokens]:
         for row in range(len(ids)):
             label = _numbered(name.partition(".")[0], row, len(ids))
             own = None if labels is None else labels[row]
-            yield decoded(label, tokenizer, ids[row], masks[row], own)
+            yield _decode_tokens(label, tokenizer, ids[row], masks[row], own)
 
 
 def _numbered(name: str, number: int, count: int) -> str:

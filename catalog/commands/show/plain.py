@@ -11,7 +11,7 @@ from torch import Tensor
 from catalog.commands.show.cards import Card, Panel
 from catalog.core.progress import printable
 
-_GAP, _LINE, _LINES, _LETTER = 12, 16, 3, 6.5
+_GAP, _LINE_HEIGHT, _MAX_LINES, _LETTER_WIDTH = 12, 16, 3, 6.5
 
 
 _CELL = 224
@@ -24,7 +24,7 @@ def contact_sheet(
 ) -> Image.Image:
     """A grid of uint8 `[B, 3, H, W]` images, each above its caption."""
     columns = min(columns, len(images))
-    across, down = cell + _GAP, cell + _LINES * _LINE + 2 * _GAP
+    across, down = cell + _GAP, cell + _MAX_LINES * _LINE_HEIGHT + 2 * _GAP
     size = columns * across + _GAP, -(-len(images) // columns) * down + _GAP
     sheet = Image.new("RGB", size, (232, 234, 238))
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
@@ -35,10 +35,10 @@ def contact_sheet(
         fitted = round(picture.width * scale), round(picture.height * scale)
         sheet.paste(picture.resize(fitted, Image.Resampling.BILINEAR), (left, top))
         lines = textwrap.wrap(
-            caption, int(cell / _LETTER) + 2, max_lines=_LINES, placeholder=" ..."
+            caption, int(cell / _LETTER_WIDTH) + 2, max_lines=_MAX_LINES, placeholder=" ..."
         )
         for number, line in enumerate(lines):
-            draw.text((left, top + cell + 5 + number * _LINE), line, "black", font)
+            draw.text((left, top + cell + 5 + number * _LINE_HEIGHT), line, "black", font)
     return sheet
 
 
@@ -75,10 +75,10 @@ def _cells(card: Card) -> Iterator[tuple[Image.Image | None, str]]:
     for side, panel in card.panels.items():
         # A prompt's start is the same in every record, so what is supervised says more.
         rows = [row.text[max(0, row.text.find("[[")) :] for row in panel.tokens]
-        said = next(iter(rows + [text for _, text in panel.texts]), "")
-        said = f"unreadable: {panel.problem}" if panel.problem else said
+        caption = next(iter(rows + [text for _, text in panel.texts]), "")
+        caption = f"unreadable: {panel.problem}" if panel.problem else caption
         first = panel.pictures[0].image if panel.pictures else None
-        yield first, _one_line(f"{card.index if side == 'stored' else side}: {said}")
+        yield first, _one_line(f"{card.index if side == 'stored' else side}: {caption}")
         yield from ((picture.image, picture.label) for picture in panel.pictures[1:])
 
 

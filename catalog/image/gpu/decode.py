@@ -24,7 +24,7 @@ _DEVICE_FAULT = re.compile(
     r"CUDA error|out of memory|API call failed|Failed to (sync|create|init|attach|set)"
     r"|Failed to [^:]*: [157]\b"
 )
-_MOST_REFUSED_SIZES = 100_000
+_MAX_REFUSED_SIZES = 100_000
 
 #: The digests of the files that the decoder has refused, by their size. Each failure destroys
 #: TorchCodec's decoder, so no file should fail in every epoch.
@@ -42,14 +42,14 @@ def as_stored(group: ImageGroup, headers: Headers) -> list[Tensor]:
     files = [
         torch.frombuffer(memory[start : start + size], dtype=torch.uint8) for start, size in spans
     ]
-    for position in np.flatnonzero(headers.may_turn).tolist():
+    for position in np.flatnonzero(headers.may_have_orientation).tolist():
         files[position] = _without_orientation(group.data(position))
     return files
 
 
 def _without_orientation(data: Encoded) -> Tensor:
     header, stripped = read_header(data), bytearray(data)
-    for segment in reversed(header.turning if header else ()):
+    for segment in reversed(header.orientation_segments if header else ()):
         del stripped[segment]
     return torch.frombuffer(stripped, dtype=torch.uint8)
 
@@ -65,7 +65,7 @@ def were_refused(group: ImageGroup) -> NDArray[np.bool_]:
 
 def remember_refused(data: Encoded) -> None:
     _report_refusal()
-    if len(_refused) < _MOST_REFUSED_SIZES:
+    if len(_refused) < _MAX_REFUSED_SIZES:
         _refused.setdefault(len(data), set()).add(_digest(data))
 
 

@@ -21,7 +21,7 @@ from catalog.image.normalize import Normalize
 from catalog.records.image_groups import ImageGroup, image_groups
 
 #: A worker holds at most this many decoded pixels at once. A larger JPEG goes to the CPU.
-MOST_DECODED_PIXELS = 100_000_000
+MAX_DECODED_PIXELS = 100_000_000
 
 
 def render_on_device(plan: Plan, normalize: Normalize | None, device: torch.device) -> Tensor:
@@ -76,8 +76,8 @@ def _render_files(
 ) -> None:
     headers = read_headers(group)
     is_done = np.full(len(group), False)
-    for own in decodable_runs(group, headers):
-        is_done[own] = _render_jpegs(plan, group.subset(own), headers.subset(own), batch, normalize)
+    for run in decodable_runs(group, headers):
+        is_done[run] = _render_jpegs(plan, group.subset(run), headers.subset(run), batch, normalize)
     if not is_done.all():
         _render_through_cpu(plan, group.subset(~is_done), batch, normalize)
 
@@ -87,16 +87,16 @@ def decodable_runs(group: ImageGroup, headers: Headers) -> Iterator[Indices]:
     areas = headers.heights * headers.widths
     # Only the CPU decides whether a file without an end is damaged. nvJPEG is not documented to
     # tell RGB-coded files from the usual YCbCr.
-    is_plain = headers.is_whole & ~headers.is_rgb & (areas <= MOST_DECODED_PIXELS)
+    is_plain = headers.is_whole & ~headers.is_rgb & (areas <= MAX_DECODED_PIXELS)
     positions = np.flatnonzero(is_plain & ~decode.were_refused(group))
     return (positions[run] for run in _within_budget(areas[positions]))
 
 
 def _within_budget(areas: Indices) -> Iterator[Indices]:
-    """Runs of positions whose images together have at most MOST_DECODED_PIXELS, or one image."""
+    """Runs of positions whose images together have at most MAX_DECODED_PIXELS, or one image."""
     totals, start = areas.cumsum(), 0
     while start < len(areas):
-        most = totals[start] - areas[start] + MOST_DECODED_PIXELS
+        most = totals[start] - areas[start] + MAX_DECODED_PIXELS
         count = max(int(np.count_nonzero(totals <= most)) - start, 1)
         yield arange(count, start)
         start += count

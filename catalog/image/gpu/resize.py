@@ -13,7 +13,7 @@ from torch import Tensor
 
 from catalog.core.columnar import table_of
 from catalog.core.rng import Indices
-from catalog.image.decode import turns
+from catalog.image.decode import upright_operations
 from catalog.image.geometry import Windows
 from catalog.image.memory import upload
 from catalog.image.normalize import Normalize
@@ -21,10 +21,10 @@ from catalog.image.normalize import Normalize
 _TILE = 16, 64
 #: Triton compiles and loads a kernel at its first launch, unguarded. A second thread would take
 #: the half-loaded kernel for ready. A launch only queues work, so the lock is not held for long.
-_launching = threading.Lock()
+_launch_lock = threading.Lock()
 
 
-class Pass(NamedTuple):
+class _Pass(NamedTuple):
     """The table's rows, with a column for each image. "Along" is the resized axis."""
 
     source: ArrayLike  #: The address of the first uint8 value.
@@ -120,7 +120,7 @@ class DeviceImages(NamedTuple):
         """The same memory, under the strides with which it reads as upright."""
         if (orientations == 1).all():
             return self
-        swap, reverse_rows, reverse_columns = turns(orientations)
+        swap, reverse_rows, reverse_columns = upright_operations(orientations)
         down, right = _swapped(swap, self.row_strides, self.column_strides)
         heights, widths = _swapped(swap, self.heights, self.widths)
         starts = self.addresses + reverse_rows * (heights - 1) * down
@@ -147,21 +147,21 @@ def resize_into(
     planes = needed * width
     ends = (3 * planes).cumsum()
     starts = ends - 3 * planes
-    between = batch.new_empty(int(ends[-1]), dtype=torch.uint8)
+    intermediate = batch.new_empty(int(ends[-1]), dtype=torch.uint8)
 
     down, right = images.row_strides, images.column_strides
     corners = images.addresses + (tops + skipped) * down + lefts * right
     horizontal: list[Any] = [corners, images.channel_strides, right, down]
     horizontal += [starts, planes, 1, width, *column_axis, 0, needed]
     firsts = slots * 3 * height * width + (width - 1) * flips
-    vertical: list[Any] = [between.data_ptr() + starts, planes, width, 1]
+    vertical: list[Any] = [intermediate.data_ptr() + starts, planes, width, 1]
     vertical += [firsts, height * width, width, np.where(flips, -1, 1), *row_axis, skipped, width]
 
-    passes = Pass._make(horizontal) + Pass._make(vertical)
-    tables = table_of(passes, len(slots)).reshape(2, len(Pass._fields), -1)
+    passes = _Pass._make(horizontal) + _Pass._make(vertical)
+    tables = table_of(passes, len(slots)).reshape(2, len(_Pass._fields), -1)
     first, second = upload(tables, batch.device, torch.int64)
     factors = normalize.factors(batch.device) if normalize else None
-    _launch(first, between, None, (int(needed.max()), width), False, interpolation)
+    _launch(first, intermediate, None, (int(needed.max()), width), False, interpolation)
     _launch(second, batch, factors, (height, width), True, interpolation)
 
 
@@ -176,7 +176,7 @@ def _launch(
     count = table.shape[1]
     grid = 3 * count, math.ceil(size[0] / _TILE[0]), math.ceil(size[1] / _TILE[1])
     options = vertical, interpolation == "bicubic", factors is not None
-    with _launching:
+    with _launch_lock:
         resample[grid](table, output, factors, *options, *_TILE)
 
 

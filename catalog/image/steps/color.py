@@ -54,7 +54,7 @@ def saturation(images: Tensor, factors: Values) -> Tensor:
     return blend(levels, _grey(levels), factors)
 
 
-def hue(images: Tensor, turns: Values) -> Tensor:
+def hue(images: Tensor, shifts: Values) -> Tensor:
     """Turns each pixel's hue by up to half a circle either way, keeping saturation and value.
 
     Angles are measured so that a pixel's circle is six times its chroma long. They are then
@@ -67,7 +67,7 @@ def hue(images: Tensor, turns: Values) -> Tensor:
     side = (green - blue).clamp_(-1, 0).bitwise_or_(1)  # 1 from red toward green, -1 toward blue.
     angle = (chroma - red).add_(green).add_(blue).sub_(least).mul_(side)
     shift = chroma.float()
-    angle += shift.mul_(per_image(6 * turns, shift)).round_().short()
+    angle += shift.mul_(per_image(6 * shifts, shift)).round_().short()
 
     third, half = 2 * chroma, 3 * chroma
     apart = torch.cat([angle, angle - third, angle + third], dim=1).abs_()
@@ -151,10 +151,10 @@ class ColorJitter:
     def __post_init__(self) -> None:
         settle(
             self,
-            brightness=_factors("color_jitter: brightness", self.brightness),
-            contrast=_factors("color_jitter: contrast", self.contrast),
-            saturation=_factors("color_jitter: saturation", self.saturation),
-            hue=_turns("color_jitter: hue", self.hue),
+            brightness=_factor_range("color_jitter: brightness", self.brightness),
+            contrast=_factor_range("color_jitter: contrast", self.contrast),
+            saturation=_factor_range("color_jitter: saturation", self.saturation),
+            hue=_hue_range("color_jitter: hue", self.hue),
         )
 
     def draw(self, rng: KeyedRng, size: Size) -> Schedule:
@@ -169,14 +169,14 @@ class ColorJitter:
         return run_schedule(images, schedule, _KERNELS)
 
 
-def _factors(name: str, option: object) -> Range:
+def _factor_range(name: str, option: object) -> Range:
     if isinstance(plain(option), list):
         return require_range(name, option, 0)
     spread = require_number(name, option, 0)
     return max(0.0, 1 - spread), 1 + spread
 
 
-def _turns(name: str, option: object) -> Range:
+def _hue_range(name: str, option: object) -> Range:
     if isinstance(plain(option), list):
         return require_range(name, option, -0.5, 0.5)
     spread = require_number(name, option, 0, 0.5)

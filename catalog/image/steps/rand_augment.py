@@ -88,19 +88,19 @@ _UNIFORM_ABOVE = 100
 _FULL_MAGNITUDE = 10
 
 
-class Recolor(NamedTuple):
+class ColorOp(NamedTuple):
     kernel: Kernel
     scale: Scale = lambda level, sign: level
 
 
-class Move(NamedTuple):
+class WarpOp(NamedTuple):
     """An operation that also needs an interpolation and a fill colour."""
 
     warp: Warp
     scale: Scale
 
 
-def _either_way(most: float) -> Scale:
+def _signed(most: float) -> Scale:
     return lambda level, sign: level * most * sign
 
 
@@ -112,45 +112,45 @@ def _down_from(most: int) -> Scale:
     return lambda level, sign: np.maximum(most - np.floor(level * most), 0)
 
 
-def _rising_factor(level: Values, sign: Values) -> Values:
+def _plain_factor(level: Values, sign: Values) -> Values:
     """No change at magnitude five."""
     return level * 1.8 + 0.1
 
 
-def _straying_factor(level: Values, sign: Values) -> Values:
+def _increasing_factor(level: Values, sign: Values) -> Values:
     """No change at magnitude zero."""
     return np.maximum(1 + level * 0.9 * sign, 0.1)
 
 
-OPERATIONS: dict[str, Recolor | Move] = {
-    "AutoContrast": Recolor(auto_contrast),
-    "Equalize": Recolor(equalize),
-    "Invert": Recolor(invert),
-    "Posterize": Recolor(posterize, _up_to(4)),
-    "PosterizeIncreasing": Recolor(posterize, _down_from(4)),
-    "Solarize": Recolor(solarize, _up_to(256, limit=256)),
-    "SolarizeIncreasing": Recolor(solarize, _down_from(256)),
-    "SolarizeAdd": Recolor(solarize_add, _up_to(110, limit=128)),
-    "Color": Recolor(saturation, _rising_factor),
-    "ColorIncreasing": Recolor(saturation, _straying_factor),
-    "Contrast": Recolor(contrast, _rising_factor),
-    "ContrastIncreasing": Recolor(contrast, _straying_factor),
-    "Brightness": Recolor(brightness, _rising_factor),
-    "BrightnessIncreasing": Recolor(brightness, _straying_factor),
-    "Sharpness": Recolor(sharpness, _rising_factor),
-    "SharpnessIncreasing": Recolor(sharpness, _straying_factor),
-    "Desaturate": Recolor(saturation, lambda level, _: np.maximum(0.5 - 0.5 * level, 0)),
-    "GaussianBlur": Recolor(gaussian_blur, lambda level, _: np.minimum(0.1 + 1.9 * level, 2)),
-    "Rotate": Move(rotate, _either_way(30)),
-    "ShearX": Move(shear_x, _either_way(0.3)),
-    "ShearY": Move(shear_y, _either_way(0.3)),
-    "TranslateXRel": Move(translate_x, _either_way(0.45)),
-    "TranslateYRel": Move(translate_y, _either_way(0.45)),
+OPERATIONS: dict[str, ColorOp | WarpOp] = {
+    "AutoContrast": ColorOp(auto_contrast),
+    "Equalize": ColorOp(equalize),
+    "Invert": ColorOp(invert),
+    "Posterize": ColorOp(posterize, _up_to(4)),
+    "PosterizeIncreasing": ColorOp(posterize, _down_from(4)),
+    "Solarize": ColorOp(solarize, _up_to(256, limit=256)),
+    "SolarizeIncreasing": ColorOp(solarize, _down_from(256)),
+    "SolarizeAdd": ColorOp(solarize_add, _up_to(110, limit=128)),
+    "Color": ColorOp(saturation, _plain_factor),
+    "ColorIncreasing": ColorOp(saturation, _increasing_factor),
+    "Contrast": ColorOp(contrast, _plain_factor),
+    "ContrastIncreasing": ColorOp(contrast, _increasing_factor),
+    "Brightness": ColorOp(brightness, _plain_factor),
+    "BrightnessIncreasing": ColorOp(brightness, _increasing_factor),
+    "Sharpness": ColorOp(sharpness, _plain_factor),
+    "SharpnessIncreasing": ColorOp(sharpness, _increasing_factor),
+    "Desaturate": ColorOp(saturation, lambda level, _: np.maximum(0.5 - 0.5 * level, 0)),
+    "GaussianBlur": ColorOp(gaussian_blur, lambda level, _: np.minimum(0.1 + 1.9 * level, 2)),
+    "Rotate": WarpOp(rotate, _signed(30)),
+    "ShearX": WarpOp(shear_x, _signed(0.3)),
+    "ShearY": WarpOp(shear_y, _signed(0.3)),
+    "TranslateXRel": WarpOp(translate_x, _signed(0.45)),
+    "TranslateYRel": WarpOp(translate_y, _signed(0.45)),
 }
 
 
 @dataclass(frozen=True)
-class Policy:
+class _Policy:
     operations: tuple[str, ...]
     #: With weights, no image gets an operation twice. Without, each choice is independent.
     weights: tuple[int, ...] | None
@@ -162,10 +162,10 @@ class Policy:
 
 
 @lru_cache(maxsize=64)
-def parse_policy(text: str) -> Policy:
+def _parse_policy(text: str) -> _Policy:
     """Refuses the sections that timm would silently ignore."""
     try:
-        return _policy(*_sections(text))
+        return _build_policy(*_sections(text))
     except ConfigError as error:
         raise ConfigError(f'rand_augment: in the policy "{text:.80}", {error}') from None
 
@@ -196,14 +196,14 @@ def _sections(text: str) -> tuple[dict[str, float], str | None]:
     return _DEFAULTS | numbers, name
 
 
-def _policy(numbers: dict[str, float], name: str | None) -> Policy:
+def _build_policy(numbers: dict[str, float], name: str | None) -> _Policy:
     suffix = "Increasing" if require_count("inc", numbers["inc"], 0) else ""
     groups = _SETS[name] if name else {1: (*_COMMON, *(varied + suffix for varied in _VARIED))}
     weights = {operation: weight for weight, group in groups.items() for operation in group}
     weighted, layers = len(groups) > 1, require_whole("n", numbers["n"], 0, MOST_REPEATS)
     if weighted and layers > len(weights):
         raise ConfigError(f"n must be at most {len(weights)}, as a weighted set repeats nothing.")
-    return Policy(
+    return _Policy(
         operations=tuple(weights),
         weights=tuple(weights.values()) if weighted else None,
         layers=layers,
@@ -232,7 +232,7 @@ class RandAugment:
             raise ConfigError(
                 f'rand_augment: policy must be text such as "rand-m9-n2", not {self.policy!r}.'
             )
-        parse_policy(self.policy)
+        _parse_policy(self.policy)
         interpolation = require_choice(
             "rand_augment interpolation", self.interpolation, [*TAPS, "random"]
         )
@@ -241,27 +241,31 @@ class RandAugment:
     @property
     def variants(self) -> list[tuple[str, str]]:
         """What the choices in a schedule stand for: an operation's name, and an interpolation."""
-        names = parse_policy(self.policy).operations
+        names = _parse_policy(self.policy).operations
         return [(name, interpolation) for name in names for interpolation in self._interpolations]
 
     def draw(self, rng: KeyedRng, size: Size) -> Schedule:
-        policy, ways = parse_policy(self.policy), len(self._interpolations)
+        policy, interpolation_count = _parse_policy(self.policy), len(self._interpolations)
         chosen = _choose(rng.fork("operation"), policy)
         levels = _magnitudes(rng.fork("magnitude"), policy) / _FULL_MAGNITUDE
         signs = 2.0 * rng.fork("sign").integers(2, policy.layers) - 1
-        way = rng.fork("interpolation").integers(ways, policy.layers)
+        interpolation = rng.fork("interpolation").integers(interpolation_count, policy.layers)
         applied = rng.fork("applied").uniform(policy.layers) < policy.p
 
         choices, arguments = np.full_like(chosen, SKIP), np.zeros_like(levels)
         for number in np.unique(chosen[applied]):
             operation, here = OPERATIONS[policy.operations[number]], applied & (chosen == number)
-            choices[here] = number * ways + (way[here] if isinstance(operation, Move) else 0)
+            choices[here] = number * interpolation_count + (
+                interpolation[here] if isinstance(operation, WarpOp) else 0
+            )
             arguments[here] = operation.scale(levels[here], signs[here])
         return Schedule(choices, arguments)
 
     def apply(self, images: Tensor, schedule: Schedule) -> Tensor:
         fill = _color(self.fill)
-        kernels = [_kernel(name, Sampling(way, fill)) for name, way in self.variants]
+        kernels = [
+            _kernel(name, Sampling(interpolation, fill)) for name, interpolation in self.variants
+        ]
         return run_schedule(images, schedule, kernels)
 
     @property
@@ -269,7 +273,7 @@ class RandAugment:
         return ("bilinear", "bicubic") if self.interpolation == "random" else (self.interpolation,)
 
 
-def _choose(rng: KeyedRng, policy: Policy) -> Integers:
+def _choose(rng: KeyedRng, policy: _Policy) -> Integers:
     if policy.weights is None:
         return rng.integers(len(policy.operations), policy.layers)
     # Exponential waiting times finish in the order of weighted draws without replacement.
@@ -277,7 +281,7 @@ def _choose(rng: KeyedRng, policy: Policy) -> Integers:
     return waits.argsort(axis=1, kind="stable")[:, : policy.layers]
 
 
-def _magnitudes(rng: KeyedRng, policy: Policy) -> Values:
+def _magnitudes(rng: KeyedRng, policy: _Policy) -> Values:
     if policy.deviation is None:
         magnitudes = policy.magnitude * rng.uniform(policy.layers)
     else:
@@ -287,7 +291,7 @@ def _magnitudes(rng: KeyedRng, policy: Policy) -> Values:
 
 def _kernel(name: str, sampling: Sampling) -> Kernel:
     operation = OPERATIONS[name]
-    if isinstance(operation, Move):
+    if isinstance(operation, WarpOp):
         return lambda images, arguments: operation.warp(images, arguments, sampling)
     return operation.kernel
 

@@ -35,7 +35,7 @@ TAPS: dict[str, Callable[[Values], list[Values]]] = {
     ],
 }
 #: Far above float32's error, which truncation would otherwise turn into a whole level.
-_NUDGE = 1e-3
+_EPSILON = 1e-3
 
 
 def sharpness(images: Tensor, factors: Values) -> Tensor:
@@ -58,11 +58,11 @@ def gaussian_blur(images: Tensor, deviations: Values) -> Tensor:
     levels = images.float()
     for axis, margins in (3, (reach, reach, 0, 0)), (2, (0, 0, reach, reach)):
         for _ in range(_BOX_PASSES):
-            levels = weighted_sum(pad(levels, margins, "replicate"), weights, axis).round_()
+            levels = _weighted_sum(pad(levels, margins, "replicate"), weights, axis).round_()
     return to_pixels(levels)
 
 
-def weighted_sum(levels: Tensor, weights: Values, axis: int) -> Tensor:
+def _weighted_sum(levels: Tensor, weights: Values, axis: int) -> Tensor:
     """Slides `[B, H or 1, taps]` weights, which sum to 1, along an axis of whole-number floats.
 
     The axis becomes `taps - 1` shorter.
@@ -131,7 +131,7 @@ def rotate(images: Tensor, degrees: Values, sampling: Sampling) -> Tensor:
         images.float(), grid.permute(0, 2, 3, 1), sampling.interpolation, "border", False
     )
     inside = grid.abs_().amax(1, keepdim=True).le_(1).short().to(torch.uint8)
-    return _fill_outside(to_pixels(levels.add_(_NUDGE)), inside, sampling)
+    return _fill_outside(to_pixels(levels.add_(_EPSILON)), inside, sampling)
 
 
 def _slide(images: Tensor, distances: Values, sampling: Sampling) -> Tensor:
@@ -151,7 +151,7 @@ def _slide(images: Tensor, distances: Values, sampling: Sampling) -> Tensor:
     rows = torch.arange(1, count * channels * height + 1, device=images.device) * stride
     offsets = upload(whole[:, None] + 1, images.device, torch.int64)
     moved = windows(source, rows.view(count, channels, height) + offsets, stride - 1)
-    pixels = to_pixels(weighted_sum(moved.float(), weights, axis=3))
+    pixels = to_pixels(_weighted_sum(moved.float(), weights, axis=3))
 
     first, stop = np.ceil(np.stack([-distances, width - distances]) - 0.5).astype(np.int64)
     return _fill_outside(pixels, spans(first, stop, width, pixels)[:, None], sampling)

@@ -36,7 +36,7 @@ VocabularyChoice = str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | 
 _DEFAULT = Path(__file__).with_name("entities.yaml")
 
 
-def plurals(noun: str) -> list[str]:
+def _plurals(noun: str) -> list[str]:
     """The plurals that a lower-case noun may have. Some are no words, and so never occur."""
     ending = next(ending for ending in _RULES if re.search(ending, noun))
     return [re.sub(ending, form, noun) for form in _RULES[ending]]
@@ -81,7 +81,7 @@ class Vocabulary:
                     f'"{name}" stands for both "{written[_spelling(name)]}" and "{entity}". '
                     "Remove one."
                 )
-        inflected = {form: entity for name, entity in written.items() for form in plurals(name)}
+        inflected = {form: entity for name, entity in written.items() for form in _plurals(name)}
         #: Every spelling that matches, in lower case, with its entity.
         self.spellings = inflected | written
         # How many words the names that start with a word have. The longest is tried first.

@@ -33,7 +33,7 @@ _VERSION = 1  # Raise it when the rules for nouns change.
 #: Records for each table. It bounds the memory, and the work that an interruption loses.
 _PART = 500_000
 _TASK = 1000
-_LEAST_FOR_A_PROCESS = 10_000
+_MIN_RECORDS_PER_PROCESS = 10_000
 
 
 class Nouns(NamedTuple):
@@ -144,13 +144,13 @@ class NounCache:
             self._parts.append((table["key"].chunk(0).to_numpy(), table[self._word_type]))
 
     def _tag_part(self, records: Records, part: range) -> pa.Table:
-        work = partial(_tag, self._tagger)
-        processes = process_count(len(part), _LEAST_FOR_A_PROCESS)
+        function = partial(_tag, self._tagger)
+        processes = process_count(len(part), _MIN_RECORDS_PER_PROCESS)
         tasks = self._new_captions(records, part)
         batches = []
         with (
             progress(f"Tagging {records.name}", len(records), "records") as advance,
-            closing(parallel_map(work, tasks, processes)) as results,
+            closing(parallel_map(function, tasks, processes)) as results,
         ):
             advance(part.start)
             for task, batch in zip(runs(part, _TASK), results, strict=True):

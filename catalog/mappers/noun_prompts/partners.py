@@ -21,15 +21,15 @@ from catalog.records.sequence import Records
 from catalog.storage.shard import Record, Shard
 
 _VERSION = 1  # Raise it when the rules for entities change.
-_INDEXED_AT_ONCE = 10_000
-_LEAST_FOR_A_PROCESS = 100_000
+_SCAN_RECORDS = 10_000
+_MIN_RECORDS_PER_PROCESS = 100_000
 _NUMBERS = pa.large_list(pa.int64())
 _SCHEMA = pa.schema([("entity", pa.string()), ("images", _NUMBERS), ("positions", _NUMBERS)])
 
 
 FIELDS = ("pairindex", "pairentity")
 _ABSENT = -1
-_LOCATED_AT_ONCE = 100_000
+_LOCATE_RECORDS = 100_000
 
 
 class Partner(NamedTuple):
@@ -110,13 +110,13 @@ class EntityIndex:
 
 def _build_entity_index(records: Records, vocabulary: Vocabulary) -> Iterator[pa.RecordBatch]:
     """One batch for each entity. Memory holds 16 bytes for each mention, and no text."""
-    tasks = runs(range(len(records)), _INDEXED_AT_ONCE)
-    work = partial(_scan, records, vocabulary)
-    processes = process_count(len(records), _LEAST_FOR_A_PROCESS)
+    tasks = runs(range(len(records)), _SCAN_RECORDS)
+    function = partial(_scan, records, vocabulary)
+    processes = process_count(len(records), _MIN_RECORDS_PER_PROCESS)
     pieces: defaultdict[str, list[Indices]] = defaultdict(list)
     with (
         progress(f"Finding the entities of {records.name}", len(records), "records") as advance,
-        closing(parallel_map(work, tasks, processes)) as results,
+        closing(parallel_map(function, tasks, processes)) as results,
     ):
         for task, found in zip(tasks, results, strict=True):
             for entity, mentions in found.items():
@@ -202,7 +202,7 @@ def _lists_for_all(shard: Shard) -> bool:
 def _build_row_positions(records: Records, starts: list[int], total: int) -> pa.Table:
     """For each row, the last position that holds it."""
     positions = np.full(total, _ABSENT)
-    for task in runs(range(len(records)), _LOCATED_AT_ONCE):
+    for task in runs(range(len(records)), _LOCATE_RECORDS):
         indices = np.arange(task.start, task.stop)
         shards, rows, _ = records.view.locate(indices).T
         np.maximum.at(positions, np.array(starts)[shards] + rows, indices)

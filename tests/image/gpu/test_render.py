@@ -93,7 +93,7 @@ def test_decoded_pixels_stay_within_their_budget(arrow_dataset, like_the_cpu, mo
         real(batch, slots, images, *rest)
 
     monkeypatch.setattr(render, "resize_into", watched)
-    monkeypatch.setattr(render, "MOST_DECODED_PIXELS", 6500)
+    monkeypatch.setattr(render, "MAX_DECODED_PIXELS", 6500)
     like_the_cpu(register_images(arrow_dataset, awkward_images()), batch_size=14, shuffle=False)
     assert [len(group) for group in groups[-7:]] == [2, 2, 2, 2, 1, 1, 1]
     assert max(map(sum, groups)) <= 6500

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from timm.data import auto_augment as oracle
 
-from catalog.image.steps.rand_augment import OPERATIONS, Move
+from catalog.image.steps.rand_augment import OPERATIONS, WarpOp
 from catalog.image.steps.warp import Sampling
 from tests.image.steps.batches import batch_of, levels_between, made_up, noise, pictures_of
 
 FILL = (124, 116, 104)
-MOVES = [name for name, operation in OPERATIONS.items() if isinstance(operation, Move)]
+MOVES = [name for name, operation in OPERATIONS.items() if isinstance(operation, WarpOp)]
 SLIDES = [name for name in MOVES if name != "Rotate"]
 #: In levels, at the worst pixel. Every other change of colour is exact.
 TOLERANCES = {"AutoContrast": 1, "GaussianBlur": 2}
@@ -24,7 +24,7 @@ def apart(name, images, magnitudes, sign, interpolation="bilinear"):
     """Each image has a magnitude of its own."""
     operation, magnitudes = OPERATIONS[name], np.resize(magnitudes, len(images))
     arguments = operation.scale(magnitudes / 10, np.full(len(images), sign))
-    if isinstance(operation, Move):
+    if isinstance(operation, WarpOp):
         ours = operation.warp(images, arguments, Sampling(interpolation, FILL))
     else:
         ours = operation.kernel(images, arguments)
