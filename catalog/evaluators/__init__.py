@@ -1,1 +1,1 @@
-"""Evaluators turn a model's outputs into metrics. One file a metric family."""
+"""Evaluators turn a model's outputs into metrics. Each family of metrics has one module."""

@@ -1,4 +1,4 @@
-"""What all evaluators do: keep a prediction for each sample, and score those of all ranks."""
+"""The base class of the evaluators, which collects predictions from all ranks and scores them."""
 
 import json
 import warnings
@@ -36,7 +36,16 @@ _INPUT_ERRORS = PredictionError, DataError
 
 
 class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
-    """A subclass reads one sample's prediction and scores a list of them. It sees no rank."""
+    """An evaluator with detectron2's interface: `reset`, `process` for each batch, `evaluate`.
+
+    A subclass implements `_split`, `_read` and `_score`, and contains no distributed code. This
+    class gathers the predictions of all ranks, counts a repeated sample once, adds the dataset's
+    name to errors, and makes all ranks fail together.
+
+    Args:
+        dataset_name: The split that is evaluated.
+        distributed: Gather from all ranks. If false, each rank scores only its own samples.
+    """
 
     def __init__(self, dataset_name: str, *, distributed: bool = True) -> None:
         self._name = dataset_name
@@ -51,9 +60,16 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
     def process(
         self, inputs: Fields | Sequence[Fields] | None, outputs: Fields | Sequence[Fields]
     ) -> None:
-        """Take in one batch. Each argument is a list of dicts, or one dict for the whole batch.
+        """Record the predictions for one batch.
 
-        Among several ranks an error waits for `evaluate`, where the others can learn of it.
+        Args:
+            inputs: The loader's batch, or a list with one dict per sample. It may be None if the
+                outputs carry ids.
+            outputs: The model's outputs, in the order of the inputs and in either form.
+
+        Raises:
+            PredictionError: The outputs are malformed. With several ranks, any error is raised
+                later by `evaluate`, so that the other ranks do not hang waiting for this one.
         """
         if self._failure is None:
             try:
@@ -65,7 +81,11 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
             raise self._failure
 
     def evaluate(self) -> Metrics:
-        """The metrics of all ranks' samples on the main rank, and {} on the others."""
+        """Score the samples of all ranks. Every rank must call this.
+
+        Returns:
+            The metrics on the main rank, and {} on the others. Without samples, {} and a warning.
+        """
         ranks = Ranks(self._name, self._distributed)
         with ranks.together():
             if self._failure is not None:
@@ -96,25 +116,61 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         return read
 
     def _id_in(self, output: Fields) -> Any:
+        """The id that an output claims to belong to, if any. It must match the input's."""
         return output.get("image_id")
 
     def _alike(self, one: Prediction, other: Prediction) -> bool:
-        """Whether two predictions can be for one sample."""
+        """Whether two predictions with one id are close enough to be for the same sample."""
         return one == other
 
     @abstractmethod
     def _split(
         self, outputs: Fields, inputs: Fields | Sequence[Fields], samples: Sequence[Fields]
     ) -> Sequence[Fields]:
-        """Each sample's part of a batch's outputs."""
+        """Split one dict of batched outputs. Not called if the model returns a list of dicts.
+
+        Args:
+            outputs: The model's outputs for the whole batch.
+            inputs: The inputs as `process` got them.
+            samples: The inputs as one dict per sample. Empty if there were no inputs.
+
+        Returns:
+            One dict per sample, in order, for `_read`.
+
+        Raises:
+            PredictionError: An output is missing, or its length does not match the batch.
+        """
 
     @abstractmethod
     def _read(self, sample: Fields, output: Fields) -> Prediction:
-        """Check one output, and keep what scoring needs as plain data on the CPU."""
+        """Validate one sample's output, and extract what `_score` needs.
+
+        Args:
+            sample: The sample's inputs. Empty if there were none.
+            output: The model's output for that sample.
+
+        Returns:
+            Picklable data on the CPU, since it is sent to the main rank. It must not share memory
+            with `output`, which the model may overwrite.
+
+        Raises:
+            PredictionError: The output is malformed. The caller adds which sample it was.
+        """
 
     @abstractmethod
     def _score(self, samples: list[Scored[Prediction]]) -> Metrics:
-        """Runs on the main rank, with each sample once and with at least one."""
+        """Compute the metrics. This runs on the main rank only.
+
+        Args:
+            samples: All ranks' samples without repeats, sorted by index. Never empty.
+
+        Returns:
+            `{task: {metric: value}}`, as in detectron2.
+
+        Raises:
+            PredictionError: The predictions are inconsistent with each other.
+            DataError: The ground truth is missing or ambiguous.
+        """
 
 
 def write_results(folder: Path, results: list[dict[str, Any]]) -> None:

@@ -12,12 +12,12 @@ from catalog.evaluators.samples import Fields, Scored, floats, native, require, 
 
 class _Result(NamedTuple):
     class_id: int
-    rank: int  #: Wrong classes that score at least as high as the right one.
+    rank: int  #: How many wrong classes score at least as high as the right one.
     num_classes: int
 
 
 class ClassificationEvaluator(Evaluator[_Result]):
-    """Inputs carry `class_id` and outputs `pred_class`. A tied wrong class outranks the right."""
+    """Scores the logits in `pred_class` against the inputs' `class_id`. A tie counts as wrong."""
 
     def _split(
         self, outputs: Fields, inputs: Fields | Sequence[Fields], samples: Sequence[Fields]
@@ -42,7 +42,8 @@ class ClassificationEvaluator(Evaluator[_Result]):
         return _Result(class_id, int((logits >= logits[class_id]).sum()) - 1, len(logits))
 
     def _score(self, samples: list[Scored[_Result]]) -> Metrics:
-        if len(widths := {sample.prediction.num_classes for sample in samples}) > 1:
+        widths = {sample.prediction.num_classes for sample in samples}
+        if len(widths) > 1:
             raise PredictionError(
                 f'"pred_class" comes in the lengths {sorted(widths)}. Score every class each time.'
             )

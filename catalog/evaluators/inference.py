@@ -1,4 +1,4 @@
-"""Puts a model into the state for evaluation, and back."""
+"""Switches a model to evaluation, and restores its training state afterwards."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,9 +20,13 @@ def device_of(model: Model) -> torch.device:
 
 @contextmanager
 def inference(model: Model, *, among_ranks: bool) -> Iterator[Model]:
-    """Yields what to call: `model` in eval mode, without gradients and without collectives."""
+    """Yield `model` in eval mode and without gradients.
+
+    A DistributedDataParallel model is unwrapped. Its forward runs collectives, which would hang
+    when ranks have different numbers of batches.
+    """
     if isinstance(model, DistributedDataParallel):
-        # Its forward would do this too, but a rank without samples never gets there.
+        # DDP would sync the buffers in its forward, which a rank without samples never calls.
         if among_ranks and model.broadcast_buffers:
             _broadcast_buffers(model)
         model = model.module
@@ -31,22 +35,22 @@ def inference(model: Model, *, among_ranks: bool) -> Iterator[Model]:
         modes = {module: module.training for module in model.modules()}
         model.eval()
     try:
-        # Not inference_mode: what a model caches in that mode cannot be trained with afterwards.
+        # Avoid `inference_mode`: tensors that a model caches there would break later training.
         with torch.no_grad():
             yield model
     finally:
-        # Parents come before their children, so a frozen part of a training model stays frozen.
+        # `train` is recursive. Parents come first, so a child that was in eval mode returns to it.
         for module, training in modes.items():
             if module.training != training:
                 module.train(training)
 
 
 def _broadcast_buffers(model: DistributedDataParallel) -> None:
-    """Batch-norm statistics differ between ranks, and the main rank's are those that are saved."""
+    """Give all ranks rank 0's buffers, such as batch-norm statistics, as a checkpoint has them."""
     group = model.process_group
     for name, buffer in model.module.named_buffers():
         if name not in model.parameters_to_ignore:
-            # gloo sends and fills memory as it lies, whatever the tensor's strides.
+            # gloo ignores strides, so broadcast a contiguous copy.
             dense = buffer.contiguous()
             dist.broadcast(dense, dist.get_global_rank(group, 0), group)
             if dense is not buffer:
@@ -54,6 +58,6 @@ def _broadcast_buffers(model: DistributedDataParallel) -> None:
 
 
 def _overwrite(buffer: Tensor, values: Tensor) -> None:
-    """Copies in place. torch refuses to write along an expanded axis, so that is written once."""
+    """Copy in place. torch refuses to write along an expanded axis, so write its first index."""
     once = tuple(slice(None) if stride else slice(1) for stride in buffer.stride())
     buffer[once].copy_(values[once])

@@ -1,4 +1,4 @@
-"""Ranks queries and a gallery against each other by cosine, block by block and exactly.
+"""Ranks queries and gallery items by cosine similarity, in blocks and with exact arithmetic.
 
 A float matrix product rounds differently with the block's shape, the library and the device,
 which would decide ties at random. So unit vectors are rounded to multiples of 2**-26. Every
@@ -17,14 +17,14 @@ from torch import Tensor
 from catalog.evaluators.samples import Floats
 
 _GRID = 2.0**26
-#: Scores this close are tied: float32 embeddings, and the grid, resolve nothing finer.
+#: Scores this close count as tied, since neither float32 embeddings nor the grid are finer.
 _TIE = 2.0**-23
 #: Rows and columns of one block of scores. Counts within one must fit an int16.
 _BLOCK = {"cpu": 1024, "cuda": 4096}
 
 
 class Ranking(NamedTuple):
-    """How many wrong candidates score at least as high as the best right one."""
+    """Ranks from 0: how many wrong candidates score at least as high as the best right one."""
 
     of_queries: Tensor
     of_gallery: Tensor
@@ -33,9 +33,13 @@ class Ranking(NamedTuple):
 def rank_matches(
     queries: Sequence[Sequence[Floats]], gallery: Sequence[Floats], device: torch.device
 ) -> Ranking:
-    """`queries[i]` are the `[n, D]` arrays that belong to `gallery[i]`.
+    """Rank the gallery for each query, and the queries for each gallery item.
 
-    That is `[views, D]`, and scores as the mean over its views. Only the gallery is held whole.
+    Only the gallery is held on `device` in full.
+
+    Args:
+        queries: For each gallery item, the `[n, D]` arrays of the queries that match it.
+        gallery: `[views, D]` for each item. An item's score is the mean over its views.
     """
     size = _BLOCK[device.type]
     items = torch.empty(len(gallery), gallery[0].shape[1], dtype=torch.float64, device=device)
@@ -53,7 +57,7 @@ def rank_matches(
         0, owners, query_threshold, "amax", include_self=False
     )
 
-    # The right candidates reach the bar too, so the counts start below zero.
+    # The loop below also counts the right candidates, so subtract them in advance.
     of_queries = torch.full_like(owners, -1)
     of_gallery = -owners[right >= item_threshold[owners]].bincount(minlength=len(items))
     for rows, block in _blocks(queries, size, device):
@@ -69,7 +73,7 @@ def rank_matches(
 
 def unit(vectors: Floats) -> Floats:
     """float64 vectors of length 1 along the last axis."""
-    # Scaled first, so that no square overflows or vanishes.
+    # Divide by the largest value first, so that squaring neither overflows nor underflows.
     scaled = vectors.astype(np.float64) / np.abs(vectors).max(axis=-1, keepdims=True)
     return scaled / np.linalg.norm(scaled, axis=-1, keepdims=True)
 
@@ -81,7 +85,8 @@ def _on_grid(vectors: Floats) -> Tensor:
 def _blocks(
     queries: Sequence[Sequence[Floats]], size: int, device: torch.device
 ) -> Iterator[tuple[slice, Tensor]]:
-    rows, start = chain.from_iterable(chain.from_iterable(queries)), 0
+    rows = chain.from_iterable(chain.from_iterable(queries))
+    start = 0
     while block := list(islice(rows, size)):
         yield slice(start, start + len(block)), _on_grid(unit(np.stack(block))).to(device)
         start += len(block)

@@ -26,7 +26,7 @@ from catalog.evaluators.samples import (
     shared_id,
 )
 
-#: Embeddings of one input from two batches have at least this cosine, even in half precision.
+#: Two embeddings of the same input have at least this cosine, even in half precision.
 _SAME_INPUT = 0.99
 
 
@@ -60,7 +60,8 @@ def _read_embeddings(sample: Fields, output: Fields) -> _Embeddings:
     key, views = _views(output)
     image = [floats(_without_batch_axis(view), key, "D") for view in views]
     texts = floats(require(output, "text_embeds"), "text_embeds", "captions", "D")
-    if (captions := captions_in(sample)) is not None:
+    captions = captions_in(sample)
+    if captions is not None:
         require_length('rows in "text_embeds"', len(texts), len(captions), "captions")
     if "caption_ids" in output:
         _check_caption_ids(output, len(texts))
@@ -73,20 +74,22 @@ def _read_embeddings(sample: Fields, output: Fields) -> _Embeddings:
 
 
 def _caption_rows(inputs: Fields | Sequence[Fields], samples: Sequence[Fields]) -> Indices:
-    """The sample of each caption. Unless the inputs say otherwise, each has one."""
+    """For each caption in the batch, its sample's position. By default a sample has one caption."""
     if not (isinstance(inputs, Mapping) and "caption_rows" in inputs):
         counts = [1 if own is None else len(own) for own in map(captions_in, samples)]
         return np.arange(len(samples)).repeat(counts)
     rows = [*map(native, require_list(inputs, "caption_rows"))]
-    if strays := [row for row in rows if not (isinstance(row, int) and 0 <= row < len(samples))]:
+    invalid = [row for row in rows if not (isinstance(row, int) and 0 <= row < len(samples))]
+    if invalid:
         raise PredictionError(
-            f'"caption_rows" holds {strays[0]!r:.60}, but the rows are 0 to {len(samples) - 1}. '
+            f'"caption_rows" holds {invalid[0]!r:.60}, but the rows are 0 to {len(samples) - 1}. '
             "Pass the batch as the loader made it."
         )
     return np.array(rows)
 
 
 def _views(output: Fields) -> tuple[str, Sequence[Any]]:
+    """The key of the image or video embeddings, and their one or two views as a list."""
     key = "video_embeds" if "video_embeds" in output else "image_embeds"
     value = require(output, key)
     if not (isinstance(value, list | tuple) and value and hasattr(value[0], "shape")):
@@ -104,7 +107,8 @@ def _check_caption_ids(output: Fields, count: int) -> None:
     owners = [as_id(id_) for id_ in require_list(output, "caption_ids")]
     require_length('"caption_ids"', len(owners), count, "captions")
     own = as_id(output.get("image_ids", owners[0]))
-    if others := [id_ for id_ in owners if id_ != own]:
+    others = [id_ for id_ in owners if id_ != own]
+    if others:
         raise PredictionError(
             f'"caption_ids" names the image {others[0]!r}. List each caption with its own image.'
         )
@@ -123,11 +127,11 @@ def _require_usable(vectors: Floats, key: str) -> Floats:
 
 
 class RetrievalEvaluator(Evaluator[_Embeddings]):
-    """Recall at 1, 5 and 10 by cosine. A tied wrong candidate outranks the right one.
+    """Recall at 1, 5 and 10 by cosine similarity. In a tie, the wrong candidate ranks higher.
 
     Args:
         ensemble: Average the scores of each image's two embeddings, rather than use the first.
-        patch_to_image: Also query the first embeddings with the second.
+        patch_to_image: Also retrieve each image's first embedding with its second as the query.
     """
 
     def __init__(
@@ -167,11 +171,13 @@ class RetrievalEvaluator(Evaluator[_Embeddings]):
 
     def _remember_device(self, output: Fields) -> None:
         """Rank on the model's GPU. Other accelerators may lack float64, so they use the CPU."""
-        if isinstance(texts := output.get("text_embeds"), Tensor) and texts.is_cuda:
+        texts = output.get("text_embeds")
+        if isinstance(texts, Tensor) and texts.is_cuda:
             self._device = texts.device
 
     def _score(self, samples: list[Scored[_Embeddings]]) -> Metrics:
-        if len(widths := {sample.prediction.texts.shape[1] for sample in samples}) > 1:
+        widths = {sample.prediction.texts.shape[1] for sample in samples}
+        if len(widths) > 1:
             raise PredictionError(
                 f"the embeddings come in {sorted(widths)} dimensions. Give all the same number."
             )
@@ -183,15 +189,17 @@ class RetrievalEvaluator(Evaluator[_Embeddings]):
         recall = _recall("ir", ranks.of_queries) | _recall("tr", ranks.of_gallery)
         recall = {"irtr": recall["ir1"] + recall["tr1"]} | recall
         if self._patch_to_image:
-            patches, wholes = [[image[1:]] for image in images], [image[:1] for image in images]
+            patches = [[image[1:]] for image in images]
+            wholes = [image[:1] for image in images]
             recall |= _recall("p2ir", rank_matches(patches, wholes, self._device).of_queries)
         return {"recall": {key: round(value, 3) for key, value in recall.items()}}
 
 
 def _image_of(group: list[Scored[_Embeddings]]) -> Floats:
-    """The first record's embedding stands for the image."""
+    """The embedding of the image that a group of records shares, taken from the first."""
     first, *others = group
-    if first.identity.image is None:  # Only the embeddings can show that an id is shared.
+    # If the inputs do not say where the image is stored, only embeddings can reveal an id clash.
+    if first.identity.image is None:
         for other in others:
             if not _same_input(first.prediction.image, other.prediction.image):
                 raise shared_id(first.identity.id, first.identity.index, other.identity.index)

@@ -1,4 +1,4 @@
-"""Reads a model's inputs and outputs, and tells samples apart so that each counts once."""
+"""Validates a model's inputs and outputs, and identifies samples so that each counts once."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,20 +15,18 @@ from catalog.core.errors import DataError, PredictionError, abridge
 
 Fields = Mapping[str, Any]
 Floats = NDArray[np.floating[Any]]
+Prediction = TypeVar("Prediction")
+Id = int | str
 
-#: What evaluators need of a batch. Each of these has one value for each sample.
+#: The keys of a batch that evaluators read. Each has one value per sample.
 _INPUT_KEYS = (
     *("index", "image_id", "video_id", "image_key", "file_name"),
     *("dataset", "arr_id", "cur_id", "captions", "class_id"),
 )
 
 
-Prediction = TypeVar("Prediction")
-Id = int | str
-
-
 def samples_of(inputs: Fields | Sequence[Fields]) -> Sequence[Fields]:
-    """One dict for each sample."""
+    """The inputs as one dict per sample, whether they came as a batch or as a list."""
     if not isinstance(inputs, Mapping):
         return require_dicts(inputs, "inputs")
     keys = [key for key in _INPUT_KEYS if key in inputs]
@@ -38,7 +36,7 @@ def samples_of(inputs: Fields | Sequence[Fields]) -> Sequence[Fields]:
 
 
 def split(batch: Fields, keys: Iterable[str], count: int) -> list[dict[str, Any]]:
-    """Each of `count` samples' values of `keys`."""
+    """Turn the columns `keys` of a batch into `count` dicts, one per sample."""
     columns = {key: require_list(batch, key) for key in keys}
     for key, column in columns.items():
         require_length(f'values in "{key}"', len(column), count)
@@ -72,19 +70,21 @@ def require(fields: Fields, key: str) -> Any:
 
 
 def require_text(fields: Fields, key: str) -> str:
-    if not isinstance(text := require(fields, key), str):
+    text = require(fields, key)
+    if not isinstance(text, str):
         raise PredictionError(f'"{key}" is {text!r:.60}. Give one decoded string.')
     return text
 
 
 def require_list(fields: Fields, key: str) -> Sequence[Any]:
-    if not isinstance(values := native(require(fields, key)), list | tuple):
+    values = native(require(fields, key))
+    if not isinstance(values, list | tuple):
         raise PredictionError(f'"{key}" is {_kind(values)}. Give a list.')
     return values
 
 
 def floats(value: Any, key: str, *axes: str) -> Floats:
-    """`value` as an array with those axes, in at least single precision.
+    """Convert `value` to an array of float32 or wider, with one dimension per name in `axes`.
 
     A tensor is copied, since a model may write its next outputs into the same memory.
     """
@@ -107,7 +107,7 @@ def floats(value: Any, key: str, *axes: str) -> Floats:
 
 
 def native(value: Any) -> Any:
-    """Tensors and NumPy values as Python's own, which compare and hash by value."""
+    """Convert tensors and NumPy values to Python numbers and lists, which compare by value."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -117,7 +117,7 @@ def _kind(value: object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """What the inputs say of a sample. Our loader gives it all; other loaders may give none."""
+    """What identifies a sample. Batches from other loaders may lack any of these fields."""
 
     id: Id | None
     image: Hashable  #: Where the image is stored. Unlike ids, these never collide.
@@ -130,20 +130,28 @@ class Identity:
         return f"record {self.index}" + ("" if self.id is None else f" (id {self.id!r})")
 
 
+_UNKNOWN = Identity(None, None, None, None)
+
+
 @dataclass(frozen=True, slots=True)
 class Scored(Generic[Prediction]):
+    """A prediction, and the sample that it is for."""
+
     identity: Identity
     prediction: Prediction
 
 
 def identify(sample: Fields, output_id: Any) -> Identity:
-    given, claimed = as_id(sample.get("image_id", sample.get("video_id"))), as_id(output_id)
+    """Identify a sample, and check that its output does not claim a different id."""
+    given = as_id(sample.get("image_id", sample.get("video_id")))
+    claimed = as_id(output_id)
     if None not in (given, claimed) and str(given) != str(claimed):
         raise PredictionError(
             f"the output for the id {given!r} has the id {claimed!r}. "
             "Return the outputs in the order of the inputs."
         )
-    index, captions = _scalar(sample, "index", int), captions_in(sample)
+    index = _scalar(sample, "index", int)
+    captions = captions_in(sample)
     return Identity(
         id=claimed if given is None else given,
         image=_image(sample),
@@ -162,7 +170,7 @@ def captions_in(sample: Fields) -> tuple[str, ...] | None:
 
 
 def as_id(value: Any) -> Id | None:
-    """An id, also from a tensor or from a list of one."""
+    """Convert a number, a string, or a tensor or list that holds one, to an id."""
     value = native(value)
     if isinstance(value, list | tuple) and len(value) == 1:
         return as_id(value[0])
@@ -174,7 +182,7 @@ def as_id(value: Any) -> Id | None:
 def distinct(
     samples: Iterable[Scored[Prediction]], alike: Callable[[Prediction, Prediction], bool]
 ) -> list[Scored[Prediction]]:
-    """Each sample once, in the split's order. Those without any identity all count."""
+    """Drop repeated samples, and sort by index. Samples that have no identity are all kept."""
     kept: dict[Hashable, Scored[Prediction]] = {}
     for position, sample in enumerate(samples):
         identity = sample.identity
@@ -191,7 +199,7 @@ def distinct(
 
 
 def by_image(samples: Iterable[Scored[Prediction]]) -> list[list[Scored[Prediction]]]:
-    """The samples of each image. A split with `per: caption` has several."""
+    """Group samples by image. In a split with `per: caption`, an image has several."""
     groups: dict[Hashable, list[Scored[Prediction]]] = {}
     for position, sample in enumerate(samples):
         identity = sample.identity
@@ -204,6 +212,7 @@ def by_image(samples: Iterable[Scored[Prediction]]) -> list[list[Scored[Predicti
 
 
 def shared_id(id_: Id | None, one: int | None, other: int | None) -> DataError:
+    """The error for two different images, at the given record indices, that have the same id."""
     records = "" if None in (one, other) else f" (records {one} and {other})"
     return DataError(
         f"two different images have the id {id_!r}{records}. "
@@ -224,6 +233,3 @@ def _scalar(sample: Fields, key: str, kind: type | UnionType = int | str | PathL
     if value is None or isinstance(value, kind):
         return value
     raise PredictionError(f'"{key}" is {value!r:.60}. Pass it on as the loader gave it.')
-
-
-_UNKNOWN = Identity(None, None, None, None)

@@ -9,10 +9,10 @@ _CLITIC = rf"(?i:'(?:s|d|m|re|ve|ll))(?!{_LETTER})"
 _NOT = rf"(?i:n't)(?!{_LETTER})"
 #: The first halves of words that count as two, such as "cannot".
 _FUSED = r"(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|gim(?=me)|lem(?=me))"
-#: One stretch of a compound, with the prefix of "o'clock" or "d'oeuvre".
+#: One part of a hyphenated word. It may have a prefix, as in "o'clock" or "d'oeuvre".
 _PART = rf"(?:[dolDOL]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
 
-#: Words that keep their full stop. The capitalised ones are also plain words in lower case.
+#: Abbreviations keep their full stop. Those with a capital need it, as "mass" is a plain word.
 _ABBREVIATIONS = """
     mr mrs ms dr drs prof sen rep lt col gen gov adm rev maj sgt cpl pvt capt st ste ave pres hon
     jr sr bros ph.d blvd rd mt ft esq inc co corp ltd dept assn univ intl bldg tel est ext sq
@@ -25,8 +25,8 @@ _ABBREVIATION = "|".join(
     for word in _ABBREVIATIONS.split()
 )
 
-#: As in a lexer, the longest match wins. What a rule's group holds is the token; the rest of its
-#: match is only context, which counts toward the length and is then read again.
+#: As in a lexer, the longest match wins. A rule's group is the token. The rest of its match is
+#: lookahead, which counts toward the length but is not consumed.
 _RULES = [
     re.compile(rule)
     for rule in (
@@ -75,10 +75,13 @@ def tokenize(caption: str) -> str:
     """The caption's words in lower case, joined by spaces, without punctuation."""
     text = re.sub("&(?:amp|lt|gt|quot|apos|nbsp);", lambda match: html.unescape(match[0]), caption)
     text = " ".join(text.replace(_APOSTROPHE, "'").split())
-    words, position = [], 0
+    words = []
+    position = 0
     while position < len(text):
         token = _token_at(text, position)
-        position += len(token) + text.startswith(" ", position + len(token))
+        position += len(token)
+        if text.startswith(" ", position):
+            position += 1
         if not _DROPPED.fullmatch(token):
             words.append(_SYMBOLS.get(token) or token.lower().translate(_NAMES))
     return " ".join(words)
@@ -86,7 +89,8 @@ def tokenize(caption: str) -> str:
 
 def _token_at(text: str, position: int) -> str:
     end = position + _LONGEST_TOKEN
-    if word := _PLAIN_WORD.match(text, position, end):
+    word = _PLAIN_WORD.match(text, position, end)
+    if word:
         return word[0]
     matches = filter(None, (rule.match(text, position, end) for rule in _RULES))
     return max(matches, key=lambda match: match.end())[1]

@@ -23,7 +23,7 @@ from catalog.text.instructions import answers_in
 _SIGNS = frozenset(';/[]"{}()=+\\_-><@`,?!')
 _GROUPED_DIGITS = re.compile(r"\d,\d")
 _FULL_STOP = re.compile(r"\.(?!\d)")
-_MAX_FULL_STOPS = 32  # The official script passes a flag of this value as the count.
+_MAX_FULL_STOPS = 32  # The official script passes re.UNICODE, which is 32, as `count`.
 _ARTICLES = frozenset({"a", "an", "the"})
 _NUMBERS = "zero one two three four five six seven eight nine ten"
 _CONTRACTIONS = """
@@ -39,17 +39,13 @@ _CONTRACTIONS = """
 """
 #: Numbers become digits, and a contraction that lacks one apostrophe gets it back.
 _SPELLINGS = {"none": "0"} | {word: str(n) for n, word in enumerate(_NUMBERS.split())}
-
-
-_QUESTION_KEYS = frozenset({"question", "question_id", "answers", "answer_type"})
-
-
 _SPELLINGS |= {
     word[:at] + word[at + 1 :]: word
     for word in _CONTRACTIONS.split()
     for at, letter in enumerate(word)
     if letter == "'"
 }
+_QUESTION_KEYS = frozenset({"question", "question_id", "answers", "answer_type"})
 
 
 def accuracy(answer: str, references: Sequence[str], *, exact_if_unanimous: bool) -> float:
@@ -57,15 +53,18 @@ def accuracy(answer: str, references: Sequence[str], *, exact_if_unanimous: bool
     answer, *others = map(_trimmed, (answer, *references))
     if not (exact_if_unanimous and len(set(others)) == 1):
         answer, *others = map(normalize, (answer, *others))
-    count, matches = len(others), others.count(answer)
+    count = len(others)
+    matches = others.count(answer)
     if count < 4:
-        # Three others can never agree. With four annotators the formula is this share, too.
+        # With one left out, three cannot agree, so the formula would never reach 1. Use the
+        # fraction that match, which is also what the formula gives for four annotators.
         return matches / count
     return (matches * min(3, matches - 1) + (count - matches) * min(3, matches)) / (3 * count)
 
 
 @lru_cache(maxsize=100_000)
 def normalize(answer: str) -> str:
+    """Normalise punctuation, case, numbers, articles and contractions like the official script."""
     text = answer = _trimmed(answer)
     has_grouped_digits = _GROUPED_DIGITS.search(answer)
     for sign in _SIGNS.intersection(answer):
@@ -86,7 +85,7 @@ class _GroundTruth(NamedTuple):
 
 class _Answer(NamedTuple):
     text: str
-    truth: _GroundTruth | None  #: None if the inputs do not have it, so that the split must.
+    truth: _GroundTruth | None  #: None if the inputs lack it. It is then read from the split.
 
 
 class VqaEvaluator(Evaluator[_Answer]):
@@ -132,7 +131,7 @@ class VqaEvaluator(Evaluator[_Answer]):
         return _Answer(text, _truth_in(sample) if "answers" in sample else None)
 
     def _score(self, samples: list[Scored[_Answer]]) -> Metrics:
-        # Written first: a test split has no answers to score against, and this is all it is for.
+        # Write the file first. A test split has no answers, so the file is its only result.
         if self._output_dir is not None:
             write_results(self._output_dir, _results(samples))
         unknown = [sample.identity for sample in samples if sample.prediction.truth is None]
@@ -160,11 +159,13 @@ class VqaEvaluator(Evaluator[_Answer]):
 
 
 def _identified_by_question(sample: Fields) -> Fields:
-    """The base class tells samples apart by image id and captions, but an image has many questions.
+    """Make the base class identify a sample by its question, since an image has many.
 
-    So the question's id stands in for the first or, where there is none, its text for the second.
+    The base class compares `image_id` and `captions`. So the question's id replaces `image_id`
+    or, if there is none, the question's text replaces `captions`.
     """
-    id_, question = sample.get("question_id"), sample.get("question")
+    id_ = sample.get("question_id")
+    question = sample.get("question")
     captions = [question] if id_ is None and question is not None else None
     return {**sample, "image_id": id_, "captions": captions}
 
@@ -179,11 +180,13 @@ def _truth_in(fields: Fields) -> _GroundTruth:
 
 
 def _truths_in_split(name: str, wanted: list[Identity]) -> list[_GroundTruth]:
+    """Look up the ground truth in the dataset, by index or else by question id."""
     records = get(name)
     by_id: dict[str, list[int]] = {}
     if any(identity.index is None for identity in wanted):
         for index, record in enumerate(records):
-            if (id_ := record.get("question_id")) is not None:
+            id_ = record.get("question_id")
+            if id_ is not None:
                 by_id.setdefault(str(id_), []).append(index)
     indices = []
     for identity in wanted:
@@ -198,7 +201,7 @@ def _truths_in_split(name: str, wanted: list[Identity]) -> list[_GroundTruth]:
 
 
 def _results(samples: list[Scored[_Answer]]) -> list[dict[str, Any]]:
-    """A question without an id goes by its index."""
+    """The entries of results.json. A question without an id is listed under its index."""
     return [
         {
             "question_id": identity.index if identity.id is None else identity.id,

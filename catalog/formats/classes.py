@@ -14,19 +14,21 @@ from catalog.storage.paths import require_path
 
 @dataclass(frozen=True)
 class Classes:
-    """A class's position is its id."""
+    """A dataset's classes. A class's id is its position in both tuples."""
 
-    labels: tuple[str, ...]  #: What the data calls each class, such as its folder.
-    names: tuple[str, ...]  #: What people call it. Names may repeat.
+    labels: tuple[str, ...]  #: How the data refers to each class, such as by a folder's name.
+    names: tuple[str, ...]  #: The readable name of each class. Names may repeat.
 
     @classmethod
     def named(cls, names: Iterable[str]) -> "Classes":
+        """Classes whose labels are also their names."""
         listed = tuple(names)
         return cls(listed, listed)
 
     def ids(self) -> dict[str, int]:
-        """Each label's id, for data that gives classes by label."""
-        if repeated := [label for label, count in Counter(self.labels).items() if count > 1]:
+        """Map each label to its id. Raises DataError if a label repeats."""
+        repeated = [label for label, count in Counter(self.labels).items() if count > 1]
+        if repeated:
             raise DataError(
                 f'`classes` lists "{repeated[0]}" twice, so it has no single id. For two classes '
                 "of one name, map distinct labels to it, as in `classes: {n01: bat, n02: bat}`."
@@ -35,6 +37,7 @@ class Classes:
 
 
 def declared_classes(entry: Entry, source: Source) -> Classes | None:
+    """The classes that `source` declares, if any. A remote class file is downloaded."""
     if source.classes is None:
         return None
     if isinstance(source.classes, str):
@@ -50,7 +53,7 @@ def declared_classes(entry: Entry, source: Source) -> Classes | None:
 
 
 def read_classes(path: Path) -> Classes:
-    """One class a line: its label and then, if they differ, a tab and its name."""
+    """Read a file with one class per line: `label`, or `label<TAB>name`."""
     lines = [line.strip().partition("\t") for line in read_lines(path) if line.strip()]
     if not lines:
         raise DataError(f"{path} lists no class. Write one a line.")

@@ -1,1 +1,1 @@
-"""From encoded images to batches of pixels."""
+"""Decodes, crops, resizes, augments and normalises images. Start reading at `pipeline.py`."""

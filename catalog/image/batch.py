@@ -1,4 +1,8 @@
-"""Makes a batch's pixels on the CPU: many at once in the native kernel, and the rest one by one."""
+"""Decodes and resizes a batch on the CPU.
+
+The native kernel handles a group of JPEGs or raw pixels in one call. Other formats, damaged files
+and installations without the kernel go image by image. A "slot" is a position in the batch.
+"""
 
 import math
 from collections.abc import Iterator
@@ -26,16 +30,22 @@ from catalog.image.steps import Flip
 from catalog.records.image_groups import ImageGroup, image_groups
 from catalog.records.selection import RecordSelection, StoredImage
 
-#: Images that Pillow has decoded are resized together once they have this many pixels.
+#: Images that Pillow decodes are collected until they total this many pixels, then resized at once.
 _OPENED_PIXELS = 1_000_000
 
 
 class Plan:
+    """The crop and flip of each image in a batch, shared by the CPU and GPU paths.
+
+    A crop depends on the image's size, so it is computed once the header has been read. The plan
+    records those sizes for `original_sizes`.
+    """
+
     def __init__(self, selection: RecordSelection, recipe: Recipe, rng: KeyedRng) -> None:
         self.selection = selection
         self.interpolation = recipe.interpolation
         self.size = recipe.geometry.size
-        #: Ready pixels of this size need no resizing.
+        #: Images stored as raw pixels of this size are copied without resizing.
         self.ready_size = self.size if is_identity(recipe.geometry) else None
         self.flips = np.full(len(selection), False)
         if recipe.flip:
@@ -45,8 +55,9 @@ class Plan:
         self._sizes = table_of(self.size, len(selection))
 
     def windows(self, slots: Indices, heights: Indices, widths: Indices) -> Windows:
-        """The windows of slots whose upright images have these sizes, which are noted too."""
-        self._sizes[0][slots], self._sizes[1][slots] = heights, widths
+        """Record the upright sizes of the images in `slots`, and return their windows."""
+        self._sizes[0][slots] = heights
+        self._sizes[1][slots] = widths
         return self._geometry.windows(self._rng[slots], heights, widths)
 
     def window(self, slot: int, height: int, width: int) -> Window:
@@ -55,18 +66,19 @@ class Plan:
         return window_of(self._geometry, height, width, self._rng[slot : slot + 1])
 
     def original_sizes(self) -> Indices:
+        """`[2, B]`: each image's upright height and width before any resizing."""
         return self.selection.original_sizes(self._sizes)
 
 
 def gather(addresses: Indices, batch: Tensor) -> None:
-    """Fill each image of the uint8 `batch` from its address. The caller keeps those mapped.
+    """Copy each image of the uint8 `batch` from a memory address, which must stay mapped.
 
-    The images lie in many chunks of many files. So the address space is viewed as a table with
-    a row starting at every byte, of which only the wanted rows are ever touched.
+    The images are scattered over many files. To copy them in one `index_select`, this views the
+    address space as a table in which a row starts at every byte. Only the selected rows are read.
     """
     length = math.prod(batch.shape[1:])
     first, last = int(addresses.min()), int(addresses.max())
-    if (last - first + 1) * length >= 2**63:  # More cells than an array may have.
+    if (last - first + 1) * length >= 2**63:  # The view would exceed NumPy's largest size.
         for slot in range(len(batch)):
             gather(addresses[slot : slot + 1], batch[slot : slot + 1])
         return
@@ -77,13 +89,13 @@ def gather(addresses: Indices, batch: Tensor) -> None:
 
 
 def render_on_cpu(plan: Plan, normalize: Normalize | None, *, pinned: bool = False) -> Tensor:
-    """The whole batch. It is normalised if that can be done on the way, and else uint8."""
+    """Render the batch. It is normalised if the native kernel can do that, and otherwise uint8."""
     normalize = normalize if kernel.supports(plan.interpolation) else None
     shape = len(plan.selection), 3, *plan.size
     batch = empty(shape, normalize.dtype if normalize else torch.uint8, pinned=pinned)
     for group in image_groups(plan.selection):
         render_group(plan, group, batch, group.slots, normalize)
-        del group  # Or its files would stay in memory while the next ones are read.
+        del group  # Free this group's files before the next group is read.
     return batch
 
 
@@ -108,7 +120,7 @@ def copy_pixels(
     rows: Indices,
     normalize: Normalize | None = None,
 ) -> None:
-    """Copy ready pixels of the batch's size into these rows. Normalising needs the kernel."""
+    """Copy raw pixels of the batch's size into `rows`. `normalize` needs the native kernel."""
     if native.kernel:
         kernel.copy(addresses, flips, batch, rows, normalize.levels if normalize else b"")
     elif not flips.any() and np.array_equal(rows, arange(len(batch))):
@@ -122,7 +134,7 @@ def copy_pixels(
 def _render_in_kernel(
     plan: Plan, group: ImageGroup, batch: Tensor, rows: Indices, normalize: Normalize | None
 ) -> NDArray[np.bool_]:
-    """Returns which images are left: other formats than JPEG, and damaged files."""
+    """Render what the kernel can. Returns a mask of the rest: other formats and damaged files."""
     if group.pixel_size:
         is_known = np.full(len(group), True)
         heights, widths = (np.full(len(group), side) for side in group.pixel_size)
@@ -132,7 +144,8 @@ def _render_in_kernel(
         is_known = headers.heights > 0
         if not is_known.any():
             return ~is_known
-        group, headers = group.subset(is_known), headers.subset(is_known)
+        group = group.subset(is_known)
+        headers = headers.subset(is_known)
         stored = headers.heights, headers.widths, headers.orientations
         sources = kernel.Sources(group.addresses, group.sizes, kernel.JPEG, *stored)
         heights, widths = headers.upright_sizes
@@ -160,10 +173,12 @@ class _OpenedImage(NamedTuple):
 
 
 def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[list[_OpenedImage]]:
-    """Opens images one by one, and yields them in lists of bounded size."""
-    opened, pixel_count = [], 0
+    """Open the images one by one, and yield them in lists with a bounded number of pixels."""
+    opened = []
+    pixel_count = 0
     for position in positions:
-        slot, image = int(group.slots[position]), group.image(position)
+        slot = int(group.slots[position])
+        image = group.image(position)
         raise_if_cancelled(partial(plan.selection.name, slot))
         try:
             image, size = _open(image, plan.interpolation)
@@ -174,7 +189,8 @@ def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[
         pixel_count += size[0] * size[1]
         if pixel_count >= _OPENED_PIXELS:
             yield opened
-            opened, pixel_count = [], 0
+            opened = []
+            pixel_count = 0
     if opened:
         yield opened
 
@@ -197,14 +213,16 @@ def _render_opened(
     normalize: Normalize | None,
 ) -> None:
     positions, slots, heights, widths = np.array([(*item[:2], *item.size) for item in opened]).T
-    windows, rows = plan.windows(slots, heights, widths), rows[positions]
+    windows = plan.windows(slots, heights, widths)
+    rows = rows[positions]
     remaining = np.full(len(opened), True)
     if kernel.supports(plan.interpolation):
         addresses = np.array([np.asarray(item.image).ctypes.data for item in opened])
         sources = kernel.Sources(
             addresses, 3 * heights * widths, kernel.INTERLEAVED, heights, widths
         )
-        levels, flips = normalize.levels if normalize else b"", plan.flips[slots]
+        levels = normalize.levels if normalize else b""
+        flips = plan.flips[slots]
         remaining = kernel.render(
             sources, windows, flips, plan.interpolation, batch, rows, levels=levels
         )
@@ -223,7 +241,7 @@ def _render_one(
     normalize: Normalize | None,
 ) -> None:
     def choose_window(*size: int) -> Window:
-        """Pillow may find another size in a damaged JPEG than its header gave."""
+        # In a damaged JPEG, Pillow may find a different size than our header parser did.
         return window if size == item.size else plan.window(item.slot, *size)
 
     raise_if_cancelled(partial(plan.selection.name, item.slot))

@@ -22,23 +22,22 @@ from catalog.core.rng import Indices
 from catalog.records.image_groups import ImageGroup
 
 T = TypeVar("T")
-Encoded = bytes | memoryview
+Encoded = bytes | memoryview  #: The content of an image file.
+Pixels = NDArray[np.uint8]  #: `[H, W, 3]`
 
 _START, _END = b"\xff\xd8\xff", b"\xff\xd9"
 _METADATA = 0xE1  # EXIF or XMP.
 _ADOBE = 0xEE
-_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
+_SEQUENTIAL = (0xC0, 0xC1)
+_PROGRESSIVE = 0xC2
 _SCAN = 0xDA
-#: The others have no length, so libjpeg would read on where we skip, and might find another size.
+#: The markers that a length follows. We give up at any other marker: if we skipped bytes that
+#: libjpeg parses, it could find a different image size than the one we checked.
 _WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
 _SEGMENT = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")
 
-
-#: `[H, W, 3]`
-Pixels = NDArray[np.uint8]
-
-# Not all that Pillow knows: it hands some formats, such as EPS, to other programs.
+#: The formats that Pillow may open. Some others, such as EPS, would start an external program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 
 #: How GIF and WebP files start. Pillow allocates their pixels while it is still opening them.
@@ -60,15 +59,15 @@ class TooManyPixelsError(ValueError):
 
 
 class JpegHeader(NamedTuple):
-    """Height and width are as stored, before `orientation` (EXIF's 1 to 8) is applied."""
+    """One JPEG's header. Height and width are as stored, before `orientation` is applied."""
 
     height: int
     width: int
-    orientation: int
+    orientation: int  #: EXIF's orientation, from 1 (upright) to 8.
     is_whole: bool  #: Whether the file ends with JPEG's end marker.
-    height_at: int | None  #: Where the height is written, if rows are stored from the top down.
-    orientation_segments: tuple[slice, ...]  #: The segments that may hold an orientation.
-    is_rgb: bool  #: Whether its colours may be coded as RGB, and not as the usual YCbCr.
+    height_at: int | None  #: The byte offset of the height. None unless the file has one scan.
+    orientation_segments: tuple[slice, ...]  #: The byte ranges that may hold an orientation.
+    is_rgb: bool  #: Whether its colours may be coded as RGB instead of the usual YCbCr.
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -76,48 +75,47 @@ class JpegHeader(NamedTuple):
 
 
 class Headers(NamedTuple):
-    """The headers of many files, by column. Where a file is no ordinary JPEG, all is zero."""
+    """The headers of many files, as one array per field. A file without a header has zeros."""
 
     heights: Indices
     widths: Indices
     orientations: Indices
     is_whole: NDArray[np.bool_]
     is_rgb: NDArray[np.bool_]
-    may_have_orientation: NDArray[
-        np.bool_
-    ]  #: Whether another decoder might find an orientation in it.
+    #: Whether the file has metadata in which another decoder might find an orientation.
+    may_have_orientation: NDArray[np.bool_]
 
     @property
     def upright_sizes(self) -> tuple[Indices, Indices]:
-        swap, heights, widths = self.orientations > 4, self.heights, self.widths
-        return np.where(swap, widths, heights), np.where(swap, heights, widths)
+        swap = self.orientations > 4
+        return np.where(swap, self.widths, self.heights), np.where(swap, self.heights, self.widths)
 
     def subset(self, selected: NDArray[Any]) -> "Headers":
         return Headers._make(column[selected] for column in self)
 
 
 def read_headers(files: ImageGroup) -> Headers:
-    """The native kernel reads the plain headers, and `read_header` any others."""
+    """Read all headers: the simple ones in one native call, and the rest with `read_header`."""
     table = table_of([0] * 4, len(files))
     if native.kernel:
         spans = table_of([files.addresses, files.sizes], len(files))
         native.kernel.read_headers(spans, PIXELS.value, table)
-    is_rgb, may_have_orientation = np.full(len(files), False), table[2] > 1
+    is_rgb = np.full(len(files), False)
+    may_have_orientation = table[2] > 1
     for position in np.flatnonzero(table[0] == 0).tolist():
-        if header := read_header(files.data(position)):
+        header = read_header(files.data(position))
+        if header:
             table[:, position] = header.height, header.width, header.orientation, header.is_whole
-            is_rgb[position], may_have_orientation[position] = (
-                header.is_rgb,
-                bool(header.orientation_segments),
-            )
+            is_rgb[position] = header.is_rgb
+            may_have_orientation[position] = bool(header.orientation_segments)
     return Headers(table[0], table[1], table[2], table[3] > 0, is_rgb, may_have_orientation)
 
 
 def read_header(data: Encoded) -> JpegHeader | None:
-    """The header of an ordinary 8-bit grey or colour JPEG. None for anything else.
+    """Parse the header of an 8-bit grey or colour JPEG. Returns None for any other file.
 
-    That includes one above the limit on pixels, so that every path leaves it to `decode`.
-    Pillow would take ten times as long, and hold the GIL meanwhile.
+    A JPEG above the pixel limit also gives None, so that every caller falls back to `decode`,
+    which refuses it. Pillow's parser would take ten times as long, and hold the GIL meanwhile.
     """
     try:
         return _parse_header(data) if data[:3] == _START else None
@@ -126,7 +124,10 @@ def read_header(data: Encoded) -> JpegHeader | None:
 
 
 def _parse_header(data: Encoded) -> JpegHeader | None:
-    position, frame_at, orientation_segments, is_rgb = 2, None, [], False
+    position = 2
+    frame_at = None
+    orientation_segments = []
+    is_rgb = False
     while True:
         lead, marker, length = _SEGMENT.unpack_from(data, position)
         segment = slice(position, position + 2 + length)
@@ -153,7 +154,8 @@ def _parse_header(data: Encoded) -> JpegHeader | None:
         )
     has_one_scan = data[frame_at + 1] != _PROGRESSIVE and data[position + 4] == channels
     height_at = frame_at + 5 if has_one_scan else None
-    is_rgb = channels == 3 and (is_rgb or data[frame_at + 10] == ord("R"))  # The first's name.
+    # libjpeg also assumes RGB if the channels are named R, G and B.
+    is_rgb = channels == 3 and (is_rgb or data[frame_at + 10] == ord("R"))
     is_whole = data[-2:] == _END
     return JpegHeader(
         height, width, orientation, is_whole, height_at, tuple(orientation_segments), is_rgb
@@ -161,7 +163,7 @@ def _parse_header(data: Encoded) -> JpegHeader | None:
 
 
 def _orientation_of(image: Image.Image) -> int:
-    """Damaged metadata counts as none, since the pixels may well be sound."""
+    """The EXIF orientation. Damaged metadata counts as upright, since the pixels may be fine."""
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, struct.error):
@@ -170,9 +172,9 @@ def _orientation_of(image: Image.Image) -> int:
 
 
 def upright_operations(orientation: Any) -> tuple[Any, Any, Any]:
-    """What sets an image upright: swap its axes, then reverse its rows, then its columns.
+    """Whether to swap the axes, reverse the rows and reverse the columns to set an image upright.
 
-    Takes one of EXIF's orientations, or an array of them.
+    The operations apply in that order. Takes one EXIF orientation, or an array of them.
     """
     # Rows are reversed for 3, 4, 7 and 8; columns for 2, 3, 6 and 7.
     return orientation > 4, (orientation - 1) % 4 >= 2, orientation % 4 >= 2
@@ -184,10 +186,15 @@ def _mentions_orientation(segment: bytes) -> bool:
 
 
 def decode(data: Encoded) -> Pixels:
-    """Raises ValueError with the reason. Alpha is dropped; an animation gives its first frame."""
+    """Decode an image into upright RGB. Alpha is dropped, and an animation gives its first frame.
+
+    Raises:
+        ValueError: The file is damaged, too large or not an image. The message says which.
+    """
     header = read_header(data)
     if header is not None:
-        with suppress(ValueError):  # Pillow tells harmless quirks, which it forgives, from damage.
+        # The strict decoder also refuses harmless quirks, so Pillow gets a second try.
+        with suppress(ValueError):
             return decode_jpeg(data, header)
     return _decode_with_pillow(data)
 
@@ -257,7 +264,7 @@ def _within_our_limit(call: Callable[[], T], *, allocates: bool = False) -> T:
 
 
 def _rgb(image: Image.Image) -> Pixels:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
+    if image.mode.startswith("I"):  # Scale 16-bit grey ourselves: Pillow would clip it to white.
         grey = (np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8)
         return grey[..., None].repeat(3, axis=2)
     image.info.pop("transparency", None)

@@ -1,4 +1,4 @@
-"""Decides which part of each image becomes the output. No pixel is touched here."""
+"""Computes each image's crop and resize, called its window, from the image's size alone."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -10,20 +10,20 @@ from catalog.core.columnar import SMALL, arange, table_of
 from catalog.core.rng import Indices, KeyedRng
 
 Size = tuple[int, int]  #: Height and width.
-#: `[10, N]`: for each image, the fields of its rows' `Span` and then those of its columns'.
+#: `[10, N]`, with a column per image: the five fields of its row `Span`, then of its column `Span`.
 Windows = Indices
 
 _ATTEMPTS = 10
 
 
 class Span(NamedTuple):
-    """One axis of a window: cut `length` pixels from `start`, resize them, keep a part."""
+    """One axis of a window: crop, resize, then crop again."""
 
-    start: float  #: Whole numbers, except in an image that was decoded at a reduced scale.
-    length: float
-    resized: int
-    offset: int
-    kept: int
+    start: float  #: Where the first crop starts. Fractional only after a reduced-scale decode.
+    length: float  #: The length of the first crop, in source pixels.
+    resized: int  #: The length to which that crop is resized.
+    offset: int  #: Where the second crop starts, in resized pixels.
+    kept: int  #: The length of the second crop, which is the output's.
 
 
 class Window(NamedTuple):
@@ -32,13 +32,34 @@ class Window(NamedTuple):
 
 
 class Geometry(Protocol):
+    """Chooses the part of each image that is resized into the output.
+
+    A geometry sees sizes and no pixels. It runs before decoding, so that the decoder can skip
+    what lies outside the window, and the CPU and GPU paths crop alike.
+    """
+
+    #: Whether `windows` draws from `rng`. If not, it must ignore `rng`.
     is_random: ClassVar[bool]
 
     @property
-    def size(self) -> Size: ...
+    def size(self) -> Size:
+        """The height and width of every output."""
 
     def windows(self, rng: KeyedRng, heights: Indices, widths: Indices) -> Windows:
-        """The windows of upright images with these sizes. `rng` has a key for each."""
+        """Compute the windows of N images. It must accept any positive size.
+
+        An image's window may depend only on its own size and key, and not on the rest of the
+        batch. Otherwise resumed runs and other world sizes would give different pixels.
+
+        Args:
+            rng: One key per image.
+            heights: `[N]`, after EXIF orientation is applied.
+            widths: `[N]`, likewise.
+
+        Returns:
+            int64 `[10, N]`; see `Windows`. Each span's first crop lies inside the image, its
+            second crop lies inside `resized`, and `kept` equals `size` on that axis.
+        """
 
 
 def window_of(geometry: Geometry, height: int, width: int, rng: KeyedRng | None = None) -> Window:
@@ -53,7 +74,7 @@ def window_at(windows: Windows, position: int) -> Window:
 
 
 def is_identity(geometry: Geometry) -> bool:
-    """Whether it leaves an image that already has its size as it is."""
+    """Whether `geometry` leaves an image unchanged if it already has the output size."""
     if isinstance(geometry, CenterCrop):
         return geometry.resize == min(geometry.size)
     return isinstance(geometry, Stretch)
@@ -61,7 +82,7 @@ def is_identity(geometry: Geometry) -> bool:
 
 @dataclass(frozen=True)
 class Stretch:
-    """The whole image, whatever its shape."""
+    """Resize the whole image to `size`, without keeping its aspect ratio."""
 
     size: Size
     is_random: ClassVar[bool] = False
@@ -88,10 +109,10 @@ class CenterCrop:
 
 @dataclass(frozen=True)
 class RandomResizedCrop:
-    """A box with a random share of the area and a random shape, distributed as torchvision's.
+    """Crop a box of random area and aspect ratio, with torchvision's distribution.
 
-    Draws 0 and 1 place the box. Each attempt takes the next two, for its area and its shape.
-    Saved loader states rely on that.
+    Random draws 0 and 1 position the box. Each attempt uses the next two, for its area and its
+    ratio. Keep this order, or runs resumed from saved states would get different crops.
     """
 
     size: Size
@@ -103,10 +124,10 @@ class RandomResizedCrop:
         rows, columns = self._first_fits(rng, heights, widths)
         tops = (rng.uniform_at(0) * (heights - rows + 1)).astype(np.int64)
         lefts = (rng.uniform_at(1) * (widths - columns + 1)).astype(np.int64)
-        if (
-            not rows.all()
-        ):  # Where nothing fitted, take the largest central box of an allowed shape.
-            failed, (narrowest, widest) = rows == 0, self.ratio
+        if not rows.all():
+            # Where no attempt fitted, take the largest central box with an allowed ratio.
+            failed = rows == 0
+            narrowest, widest = self.ratio
             rows[failed] = np.maximum(1, np.minimum(heights, _rounded(widths / narrowest)))[failed]
             columns[failed] = np.maximum(1, np.minimum(widths, _rounded(heights * widest)))[failed]
             tops[failed] = ((heights - rows) // 2)[failed]
@@ -116,29 +137,33 @@ class RandomResizedCrop:
     def _first_fits(
         self, rng: KeyedRng, heights: Indices, widths: Indices
     ) -> tuple[Indices, Indices]:
-        """The sides of each image's first attempt that fits into it, or zeros."""
-        (least, most), (narrowest, widest) = self.scale, self.ratio
+        """The height and width of each image's first attempt that fits, or zeros if none does."""
+        least, most = self.scale
+        narrowest, widest = self.ratio
         best_rows, best_columns = heights * 0, widths * 0
-        pending, tried = arange(len(heights)), 0
+        pending = arange(len(heights))
+        tried = 0
         while len(pending) and tried < _ATTEMPTS:
-            # As many attempts at once as keep the arrays small enough for NumPy to keep the GIL.
+            # Try several attempts at once, but stay below the size at which NumPy releases the GIL.
             count = min(max(SMALL // len(pending), 1), _ATTEMPTS - tried)
             images = pending.repeat(count)
             draws = 2 + 2 * (tried + arange(len(images)) % count)
-            keys, height, width = rng[images], heights[images], widths[images]
+            keys = rng[images]
+            height, width = heights[images], widths[images]
             areas = height * width * (least + (most - least) * keys.uniform_at(draws))
             ratios = narrowest * (widest / narrowest) ** keys.uniform_at(draws + 1)
             rows, columns = _rounded(np.sqrt(areas / ratios)), _rounded(np.sqrt(areas * ratios))
             fits = (rows > 0) & (rows <= height) & (columns > 0) & (columns <= width)
-            # The last value that is assigned to a place stays, so go backwards.
+            # With repeated indices the last assignment wins, so reverse to keep the first fit.
             found = images[fits][::-1]
             best_rows[found], best_columns[found] = rows[fits][::-1], columns[fits][::-1]
-            pending, tried = pending[best_rows[pending] == 0], tried + count
+            pending = pending[best_rows[pending] == 0]
+            tried += count
         return best_rows, best_columns
 
 
 def _rounded(values: NDArray[Any]) -> Indices:
-    """Halves go to the even neighbour, as with Python's `round`."""
+    """Round halves to even, as Python's `round` does."""
     return np.rint(values).astype(np.int64)
 
 

@@ -14,23 +14,24 @@ from catalog.image.geometry import Windows
 
 #: How an image is stored: as a file, as `[3, H, W]` pixels, or as `[H, W, 3]` pixels.
 JPEG, PLANAR, INTERLEAVED = range(3)
-#: A reduced decode must leave this many pixels for each output pixel. With fewer, the
-#: decoder's coarse filter moves detailed photographs more than one level from Pillow's result.
+#: A JPEG is decoded at a reduced scale only if that leaves this many pixels per output pixel along
+#: each axis. With fewer, detailed photographs differ from Pillow's result by more than one level.
 OVERSAMPLING = {"bilinear": 3, "bicubic": 4, "lanczos": 4}
 
 
 class Sources(NamedTuple):
-    """Images in memory. Each field has a value for each image, or one for all."""
+    """Where images lie in memory. Each field has one value per image, or one for all."""
 
     addresses: ArrayLike
     sizes: ArrayLike  #: In bytes.
     encoding: int
-    heights: ArrayLike  #: As stored.
+    heights: ArrayLike  #: As stored, before the EXIF orientation is applied.
     widths: ArrayLike
     orientations: ArrayLike = 1
 
 
 def supports(interpolation: str) -> bool:
+    """Whether the native kernel is installed and implements this interpolation."""
     return native.kernel is not None and interpolation in ("bilinear", "bicubic")
 
 
@@ -50,9 +51,9 @@ def render(
 
     Args:
         output: A contiguous `[B, 3, H, W]` tensor on the CPU.
-        levels: `Normalize.levels`, unless the output is uint8.
-        name: Names the image at a position, in case it hangs.
-        simd: False uses the portable loops, which give the same bits.
+        levels: `Normalize.levels`, or empty for uint8 output.
+        name: Gives the name of the image at a position, for the error if it hangs.
+        simd: If false, use the portable loops, which give the same bits.
     """
     count, channels, height, width = output.shape
     assert channels == 3

@@ -1,4 +1,4 @@
-"""Host memory for batches, and the way of small arrays to a device."""
+"""Allocates batches in host memory, and uploads small arrays to a device."""
 
 from collections.abc import Sequence
 
@@ -16,10 +16,12 @@ def empty(shape: Sequence[int], dtype: torch.dtype, *, pinned: bool = False) -> 
         return torch.empty(tuple(shape), dtype=dtype, pin_memory=True)
     # NumPy asks the system for huge pages and torch does not; filling is then five times as fast.
     tensor = torch.from_numpy(np.empty(shape, _NUMPY_TYPES.get(dtype, f"i{dtype.itemsize}")))
-    return tensor if tensor.dtype == dtype else tensor.view(dtype)  # A view releases the GIL.
+    # Call `view` only where it is needed, since it releases the GIL.
+    return tensor if tensor.dtype == dtype else tensor.view(dtype)
 
 
 def upload(values: ArrayLike, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Copy `values` to `device` without waiting for it."""
     host = torch.from_numpy(np.ascontiguousarray(values)).to(dtype)
-    # A copy from pageable memory may wait for the work that is queued on the GPU.
+    # Pin first: a copy from pageable memory may wait for the work that is queued on the GPU.
     return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""The last step of every recipe: from uint8 to the model's number type and scale."""
+"""Converts uint8 pixels to the model's dtype, mean and standard deviation."""
 
 import math
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ Channels = tuple[float, float, float]
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DTYPES = ("uint8", "float32", "float16", "bfloat16")
-_MIN_STD = 1e-4  # Pixels then fit float16.
-_CHUNK_VALUES = 200_000  # As floats, this many stay in a core's cache between the passes.
+_MIN_STD = 1e-4  # With a smaller one, normalised pixels could overflow float16.
+_CHUNK_VALUES = 200_000  # This many floats stay in a core's cache between multiplying and adding.
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,22 @@ class Normalize:
     dtype: torch.dtype
 
     def factors(self, device: torch.device) -> Tensor:
-        """`[2, 3]`: what each channel is multiplied by, and what is then added."""
+        """`[2, 3]`: each channel's scale and shift, so that the result is `x * scale + shift`."""
         mean, std = np.array(self.mean), np.array(self.std)
         return upload([1 / (255 * std), -mean / std], device, torch.float32)
 
     @property
     def levels(self) -> bytes:
-        """`[3, 256]` values of `dtype`: what each level of each channel becomes."""
+        """A lookup table for the native kernel: `[3, 256]` values of `dtype`, as bytes."""
         return _levels(self)
 
     def apply(self, images: Tensor) -> Tensor:
+        """Normalise uint8 images into a new tensor."""
         is_plain = images.is_cpu and images.is_contiguous() and images.ndim == 4
         if not (native.kernel and is_plain and images.shape[1] == 3 and images.numel()):
             return self._apply_with_torch(images)
-        result, rows = empty(images.shape, self.dtype), arange(len(images))
+        result = empty(images.shape, self.dtype)
+        rows = arange(len(images))
         addresses = images.data_ptr() + rows * math.prod(images.shape[1:])
         kernel.copy(addresses, False, result, rows, self.levels)
         return result
@@ -72,7 +74,7 @@ def _levels(normalize: Normalize) -> bytes:
 
 
 def build_normalize(normalize: Any, dtype: Any, metadata: Any) -> Normalize | None:
-    """The step for the options `normalize` and `dtype`; None if the pixels stay uint8."""
+    """Interpret a mapper's options `normalize` and `dtype`. Returns None for uint8 output."""
     if dtype is None:
         dtype = "uint8" if normalize is False else "float32"
     name = require_choice("dtype", str(dtype).removeprefix("torch."), _DTYPES)

@@ -22,13 +22,14 @@ from catalog.image.steps import Flip
 from catalog.records.selection import RecordSelection
 from catalog.storage.row_batch import ShardList
 
-_UPLOAD_BYTES = 64 << 20  # At a time, which bounds the host's memory.
-
-
 Transform = Callable[[Image.Image], Any]
+
+_UPLOAD_BYTES = 64 << 20  # The size of one upload, which bounds the host memory in use.
 
 
 class ResidentPixels:
+    """A copy of a whole dataset's raw pixels, such as CIFAR's, in device memory."""
+
     def __init__(self, shards: ShardList, device: torch.device) -> None:
         assert shards.pixel_size is not None
         self._starts = np.cumsum([0, *(shard.table.num_rows for shard in shards)])
@@ -42,10 +43,11 @@ class ResidentPixels:
             staged = empty(piece.shape, torch.uint8)
             places = np.stack([owners, positions - self._starts[owners], 0 * owners], axis=1)
             gather(RecordSelection("", shards, places, positions).pixel_addresses(), staged)
-            piece.copy_(staged)  # Blocks, so that any stream may read it afterwards.
+            piece.copy_(staged)  # A blocking copy, so that any CUDA stream can read the result.
 
     @staticmethod
     def fits(shards: ShardList, budget: int) -> bool:
+        """Whether `shards` hold raw pixels that take at most `budget` bytes."""
         if shards.pixel_size is None:
             return False
         height, width = shards.pixel_size
@@ -57,6 +59,8 @@ class ResidentPixels:
 
 
 class Target(NamedTuple):
+    """The device on which a batch's images are wanted, and how they get there."""
+
     device: torch.device
     decodes: bool = False  #: Whether JPEGs are decoded and resized on that device.
     resident: ResidentPixels | None = None
@@ -72,18 +76,20 @@ class Images(NamedTuple):
 
 @dataclass(frozen=True)
 class RecipePipeline:
+    """Loads a whole batch with a recipe: decode, crop and resize, augment, normalise."""
+
     recipe: Recipe
     normalize: Normalize | None
 
     def keeps_ready_pixels(self, shards: ShardList) -> bool:
-        """Whether every image is stored as the very pixels that the geometry would give."""
+        """Whether the images are stored as raw pixels that need no cropping or resizing."""
         geometry = self.recipe.geometry
         return shards.pixel_size == geometry.size and is_identity(geometry)
 
     def load(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Images:
-        """Slots that `selection` collects as rejected hold arbitrary pixels."""
+        """Unreadable images are recorded in `selection.rejected`, and get arbitrary pixels."""
         plan = Plan(selection, self.recipe, rng)
-        # Normalising costs least while resizing, unless a step still needs the uint8 pixels.
+        # Fuse normalisation into the resize, which is cheapest, unless a step needs uint8 pixels.
         fused = self.normalize if all(step.normalized for step in self.recipe.steps) else None
         if target.resident and self.keeps_ready_pixels(selection.shards):
             pixels = target.resident.take(selection)
@@ -95,17 +101,18 @@ class RecipePipeline:
         elif target.device.type == "cpu":
             pixels = render_on_cpu(plan, fused)
         else:
-            # Copied as uint8, a quarter of the bytes, and finished where it arrives.
+            # Upload uint8, a quarter of float32's bytes. Augment and normalise on the device.
             pixels = render_on_cpu(plan, None, pinned=target.device.type == "cuda")
             pixels = pixels.to(target.device, non_blocking=True)
         return Images(self.finish(pixels, rng), plan.original_sizes())
 
     def finish(self, pixels: Tensor, rng: KeyedRng) -> Tensor:
-        """Apply the recipe's steps to resized pixels, and normalise them if that is still due."""
+        """Apply the recipe's steps to resized pixels, and normalise them unless that is done."""
         for number, step in enumerate(self.recipe.steps):
             pixels = self._normalized(pixels) if step.normalized else pixels
             params = step.draw(rng.fork(f"step {number}"), (pixels.shape[2], pixels.shape[3]))
-            pixels = getattr(step, "apply_", step.apply)(pixels, params)  # See InPlaceStep.
+            apply = getattr(step, "apply_", step.apply)  # An InPlaceStep saves a copy.
+            pixels = apply(pixels, params)
         return self._normalized(pixels)
 
     def _normalized(self, pixels: Tensor) -> Tensor:
@@ -116,7 +123,7 @@ class RecipePipeline:
 
 @dataclass(frozen=True)
 class TransformPipeline:
-    """Takes one image at a time, since a transform's outputs need not share a size."""
+    """Applies a user's transform. It loads one image per call, as outputs may differ in size."""
 
     transform: Transform
     normalize: Normalize | None
@@ -141,7 +148,7 @@ class TransformPipeline:
 
 
 def _as_tensor(result: object) -> Tensor:
-    """A PIL image or an `[H, W, 3]` array becomes `[C, H, W]`; the rest keeps its shape."""
+    """Convert a transform's result. A PIL image or an `[H, W, 3]` array becomes `[C, H, W]`."""
     if isinstance(result, Tensor):
         return result.as_subclass(Tensor)
     if not isinstance(result, Image.Image | np.ndarray):
@@ -149,6 +156,7 @@ def _as_tensor(result: object) -> Tensor:
             f"the transform must return a PIL image, an array or a tensor, not {type(result)}."
         )
     array = np.atleast_3d(np.asarray(result))
-    if isinstance(result, Image.Image) or array.shape[-1] == 3 != array.shape[0]:
+    has_channels_last = array.shape[-1] == 3 and array.shape[0] != 3
+    if isinstance(result, Image.Image) or has_channels_last:
         array = np.moveaxis(array, -1, -3)
     return torch.from_numpy(np.array(array, order="C"))

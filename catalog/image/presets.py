@@ -1,4 +1,4 @@
-"""The recipes that have names. Each function's keyword arguments are the options that it uses."""
+"""The named recipes. Each is a function whose keyword arguments are the options that it takes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,13 @@ from catalog.image.steps import (
     Step,
 )
 
-_SCALE, _RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
+_SCALE = (0.08, 1.0)
+_RATIO = (3 / 4, 4 / 3)
 
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """What a recipe is built for."""
+    """The options that apply to every recipe."""
 
     size: Size | None  #: None leaves the size to the recipe.
     interpolation: str
@@ -35,11 +36,11 @@ class OutputSpec:
 
 @dataclass(frozen=True)
 class Preset:
-    """A recipe as in training."""
+    """A recipe in its training form. `build_recipe` derives the evaluation form from it."""
 
     geometry: Geometry
     steps: tuple[Step[Any], ...] = ()
-    evaluation: Geometry | None = None  #: Stands in for a random geometry.
+    evaluation: Geometry | None = None  #: Replaces a random geometry during evaluation.
 
     def then(self, *steps: Step[Any]) -> "Preset":
         return Preset(self.geometry, (*self.steps, *steps), self.evaluation)
@@ -91,7 +92,7 @@ def _imagenet_1k(
     resize: int | None = None,
     flip: float = 0.5,
 ) -> Preset:
-    # AutoDL flips last. Colour does not depend on position, so flipping first is the same.
+    # AutoDL flips after the colour steps. Flipping first gives the same result, and is free.
     crop = _imagenet_crop(output, img_scale=img_scale, resize=resize, flip=flip)
     return crop.then(ColorJitter(0.4, 0.4, 0.4, 0.2), Lighting(0.1))
 
@@ -127,7 +128,7 @@ def _deit(
 
 
 def _jitter(strengths: Any) -> ColorJitter:
-    """One number for brightness, contrast and saturation, or a list that may go on to hue."""
+    """Takes one strength for all but hue, or a list: brightness, contrast, saturation, hue."""
     if not isinstance(strengths, list):
         return ColorJitter(strengths, strengths, strengths)
     if len(strengths) > 4:
@@ -136,7 +137,7 @@ def _jitter(strengths: Any) -> ColorJitter:
 
 
 def _pad_and_crop(side: int, padding: int, margin: int = 0) -> Callable[..., Preset]:
-    """The whole image at its size plus `margin`; then flip, pad, and crop to the size."""
+    """A preset that resizes to the output size plus `margin`, flips, pads and crops at random."""
 
     def build(output: OutputSpec, *, flip: float = 0.5) -> Preset:
         height, width = size = output.size_or(side)

@@ -1,4 +1,4 @@
-"""Recipes: what happens to an image between decoding and the model."""
+"""Builds a recipe, which is a crop and resize followed by augmentations, from mapper options."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ from catalog.image.presets import PRESETS, OutputSpec, Preset
 from catalog.image.resize import INTERPOLATIONS
 from catalog.image.steps import STEPS, Crop, Cutout, Flip, PadCrop, Step
 
-#: A preset's name, or a list: a preset first if wanted, then steps.
+#: A preset's name, or a list of steps that may start with a preset.
 RecipeChoice = str | Sequence[Any]
 
 
@@ -21,7 +21,7 @@ RecipeChoice = str | Sequence[Any]
 class Recipe:
     geometry: Geometry
     interpolation: str = "bilinear"
-    flip: float = 0.0  #: The probability of a flip, which costs nothing while resizing.
+    flip: float = 0.0  #: The probability of a flip. Not a step, as resizing can flip for free.
     steps: tuple[Step[Any], ...] = ()
 
 
@@ -35,23 +35,26 @@ def build_recipe(
     cutout: int | None = None,
     **settings: Any,
 ) -> Recipe:
-    """`settings` are the preset's options; those that are None keep its defaults."""
+    """Build the training or evaluation form of a recipe.
+
+    `settings` are the preset's options. Those that are None keep the preset's defaults.
+    """
     interpolation = require_choice("interpolation", interpolation, INTERPOLATIONS)
-    output = OutputSpec(
-        None if size is None else require_size("size", size), interpolation, normalize
-    )
+    size = None if size is None else require_size("size", size)
+    output = OutputSpec(size, interpolation, normalize)
     given = {key: plain(value) for key, value in settings.items() if value is not None}
     preset = _build_preset(choice, output, given)
     steps = [*preset.steps]
-    if (length := plain(cutout)) and length != -1:  # AutoDL's configurations say -1 for none.
+    length = plain(cutout)
+    if length and length != -1:  # AutoDL's configurations say -1 for none.
         steps.append(Cutout(length))
     _check_order(steps, normalize)
     steps = [step for step in steps if step != Flip(0)]
     if not train:
         kept = tuple(filter(None, map(_for_evaluation, steps)))
         return Recipe(preset.evaluation or preset.geometry, interpolation, 0.0, kept)
-    if steps and type(first := steps[0]) is Flip:
-        return Recipe(preset.geometry, interpolation, first.p, tuple(steps[1:]))
+    if steps and type(steps[0]) is Flip:
+        return Recipe(preset.geometry, interpolation, steps[0].p, tuple(steps[1:]))
     return Recipe(preset.geometry, interpolation, 0.0, tuple(steps))
 
 
@@ -62,8 +65,8 @@ def _build_preset(choice: RecipeChoice, output: OutputSpec, settings: dict[str, 
     if not isinstance(choice, Sequence):
         raise ConfigError(f"recipe must be a preset's name or a list of steps, not {choice!r}.")
     items = [*map(_parse_item, choice)]
-    options: Any
-    name, options = "stretch", {}
+    name = "stretch"
+    options: Any = {}
     if items and isinstance(items[0], tuple) and items[0][0] in PRESETS:
         name, options = items[0]
         del items[0]
@@ -72,14 +75,13 @@ def _build_preset(choice: RecipeChoice, output: OutputSpec, settings: dict[str, 
     if "size" in options:
         options = dict(options)
         output = replace(output, size=require_size("size", options.pop("size")))
-    # In a list, a flip happens only where it is written.
-    return _build_preset(name, output, {"flip": 0.0, **options, **settings}).then(
-        *map(_build_step, items)
-    )
+    # A list flips only if it says so, whatever the preset's default is.
+    preset = _build_preset(name, output, {"flip": 0.0, **options, **settings})
+    return preset.then(*map(_build_step, items))
 
 
 def _parse_item(item: Any) -> Step[Any] | tuple[str, Any]:
-    """A step object, or the name and options of `name` or `{name: options}`."""
+    """Return a step object unchanged. Turn `name` or `{name: options}` into a pair."""
     if isinstance(item, Step) and not isinstance(item, type):
         return item
     if isinstance(item, str):
@@ -107,6 +109,7 @@ def _build_step(item: Step[Any] | tuple[str, Any]) -> Step[Any]:
 def _call_with_options(
     factory: Callable[..., Any], what: str, options: Mapping[str, Any], *first: Any
 ) -> Any:
+    """Call `factory(*first, **options)`. Unknown or missing options raise ConfigError."""
     signature = inspect.signature(factory)
     known = list(signature.parameters)[len(first) :]
     for key in options.keys() - known:
@@ -119,6 +122,7 @@ def _call_with_options(
 
 
 def _check_order(steps: list[Step[Any]], normalize: Normalize | None) -> None:
+    """Require that steps on uint8 pixels come before those on normalised pixels."""
     last_normalized = None
     for step in steps:
         name = type(step).__name__
@@ -132,7 +136,7 @@ def _check_order(steps: list[Step[Any]], normalize: Normalize | None) -> None:
 
 
 def _for_evaluation(step: Step[Any]) -> Step[Any] | None:
-    """Evaluation keeps only what decides the size, and takes it from the centre."""
+    """A step that changes the size becomes a centre crop. Any other step is dropped."""
     if isinstance(step, PadCrop) and step.size:
         return Crop(step.size)
     return step if isinstance(step, Crop) else None

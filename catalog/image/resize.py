@@ -1,4 +1,4 @@
-"""Cuts a window out of one stored image and resizes it, decoding no more than that needs."""
+"""Crops and resizes a single image, decoding only as much of it as the crop needs."""
 
 import math
 import struct
@@ -22,24 +22,24 @@ from catalog.image.decode import (
 )
 from catalog.image.geometry import Span, Window
 
+#: Returns an image's window, given its upright height and width.
+ChooseWindow = Callable[[int, int], Window]
+
 INTERPOLATIONS = {
     "bilinear": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
     "lanczos": Image.Resampling.LANCZOS,
     "nearest": Image.Resampling.NEAREST,
 }
-#: torch runs Pillow's algorithm for these in SIMD, five times as fast.
+#: For these, torch implements Pillow's algorithm with SIMD, and is five times as fast.
 _TORCH_INTERPOLATIONS = {"bilinear", "bicubic"}
-#: Beyond this many times the output, resizing what will be discarded costs too much.
+#: torch resizes the whole crop. If that is over this many times the output's area, Pillow is used.
 _MAX_WASTE = 4
-
-
-_BLOCK_ROWS = 16
-
-ChooseWindow = Callable[[int, int], Window]
+_BLOCK_ROWS = 16  # The height of JPEG's largest usual block.
 
 
 def resize(pixels: Pixels, window: Window, interpolation: str) -> Pixels:
+    """Crop and resize decoded pixels without the native kernel."""
     rows, columns = window
     cut = pixels[_covered(rows), _covered(columns)]
     resized = rows.resized, columns.resized
@@ -48,7 +48,7 @@ def resize(pixels: Pixels, window: Window, interpolation: str) -> Pixels:
         is_wasteful = rows.resized * columns.resized > _MAX_WASTE * rows.kept * columns.kept
         if not is_aligned or is_wasteful or interpolation not in _TORCH_INTERPOLATIONS:
             return _resize_with_pillow(cut, window, interpolation)
-        # Channels stay last in memory, which the SIMD kernel needs.
+        # torch's SIMD path needs the channels-last memory layout, which `permute` keeps.
         batch = torch.from_numpy(cut)[None].permute(0, 3, 1, 2)
         batch = torch.nn.functional.interpolate(batch, resized, mode=interpolation, antialias=True)
         cut = batch.numpy()[0].transpose(1, 2, 0)
@@ -60,9 +60,10 @@ def _covered(span: Span) -> slice:
 
 
 def _resize_with_pillow(cut: Pixels, window: Window, interpolation: str) -> Pixels:
-    """Computes only the part that is kept, through a box with fractional edges."""
+    """Compute only the pixels that are kept, by giving Pillow a box with fractional edges."""
     (top, bottom), (left, right) = map(_edges, window)
-    size, box = (window.columns.kept, window.rows.kept), (left, top, right, bottom)
+    size = window.columns.kept, window.rows.kept
+    box = left, top, right, bottom
     return np.asarray(Image.fromarray(cut).resize(size, INTERPOLATIONS[interpolation], box))
 
 
@@ -72,22 +73,25 @@ def _edges(span: Span) -> list[float]:
 
 
 def render(image: Encoded | Pixels, choose_window: ChooseWindow, interpolation: str) -> Pixels:
-    """The window that `choose_window` picks, given the image's upright height and width.
+    """Decode `image` if it is encoded, then crop and resize it.
 
     Raises ValueError with the reason if the image is unreadable.
     """
     if not kernel.supports(interpolation):
         return resize(*decode_for_window(image, choose_window, interpolation), interpolation)
-    # The same steps as in a batch, so that packed pixels are the loader's.
+    # Use the kernel as `batch.py` does, so that `catalog pack` stores the loader's exact pixels.
     if not isinstance(image, np.ndarray):
-        if header := read_header(image):
-            data, window = np.frombuffer(image, np.uint8), choose_window(*header.upright_size)
+        header = read_header(image)
+        if header:
+            data = np.frombuffer(image, np.uint8)
+            window = choose_window(*header.upright_size)
             stored = kernel.JPEG, header.height, header.width, header.orientation
             pixels = _render_in_kernel(data, stored, window, interpolation)
             if pixels is not None:
                 return pixels
         image = decode(image)
-    image, window = np.ascontiguousarray(image), choose_window(*image.shape[:2])
+    image = np.ascontiguousarray(image)
+    window = choose_window(*image.shape[:2])
     stored = kernel.INTERLEAVED, image.shape[0], image.shape[1], 1
     pixels = _render_in_kernel(image, stored, window, interpolation)
     return resize(image, window, interpolation) if pixels is None else pixels
@@ -96,10 +100,11 @@ def render(image: Encoded | Pixels, choose_window: ChooseWindow, interpolation: 
 def _render_in_kernel(
     data: Pixels, stored: tuple[int, int, int, int], window: Window, interpolation: str
 ) -> Pixels | None:
-    """None if the kernel gives up. `stored` is the encoding, height, width and orientation."""
+    """Returns None if the kernel fails. `stored` is (encoding, height, width, orientation)."""
     source = kernel.Sources(data.ctypes.data, data.size, *stored)
     planes = np.empty((1, 3, window.rows.kept, window.columns.kept), np.uint8)
-    table, output = np.array([*window.rows, *window.columns], np.int64), torch.from_numpy(planes)
+    table = np.array([*window.rows, *window.columns], np.int64)
+    output = torch.from_numpy(planes)
     [has_failed] = kernel.render(source, table, False, interpolation, output, arange(1))
     return None if has_failed else planes[0].transpose(1, 2, 0)
 
@@ -107,11 +112,12 @@ def _render_in_kernel(
 def decode_for_window(
     image: Encoded | Pixels, choose_window: ChooseWindow, interpolation: str
 ) -> tuple[Pixels, Window]:
-    """Enough of the image for its window, and where the window lies in that."""
+    """Decode as little as the window needs. Returns those pixels, and the window within them."""
     if not isinstance(image, np.ndarray):
-        if header := read_header(image):
+        header = read_header(image)
+        if header:
             window = choose_window(*header.upright_size)
-            with suppress(ValueError):  # Then `decode` has the last word.
+            with suppress(ValueError):  # The more lenient `decode` may still succeed.
                 return _decode_part(image, header, window, interpolation)
         image = decode(image)
     return image, choose_window(*image.shape[:2])
@@ -123,8 +129,8 @@ def _decode_part(
     factor = _reduction_factor(window, interpolation)
     rows = (int(window.rows.start + window.rows.length) // _BLOCK_ROWS + 2) * _BLOCK_ROWS
     if rows < header.height and header.height_at and header.is_whole and header.orientation == 1:
-        # Told that the image ends just below the window, the decoder skips the rest. It then
-        # finds bytes left over, which is no damage.
+        # Lower the height in the header, so that the decoder stops just below the window. It
+        # then complains about leftover bytes, hence `strict=False`.
         shortened = bytearray(data)
         struct.pack_into(">H", shortened, header.height_at, rows)
         pixels = decode_jpeg(shortened, header._replace(height=rows), factor, strict=False)
@@ -137,13 +143,15 @@ def _decode_part(
 
 
 def _reduction_factor(window: Window, interpolation: str) -> int:
-    """By how much JPEG's own scaling may shrink the image while it decodes."""
+    """The largest JPEG downscaling (8, 4, 2 or 1) that leaves enough pixels for the output."""
     ratio = min(span.length / span.resized for span in window)
     spare = ratio / kernel.OVERSAMPLING.get(interpolation, np.inf)
     return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
 
 
 def _reduced(span: Span, length: int, is_reversed: bool, factor: int) -> Span:
-    # The last reduced pixel may stand for fewer originals; reversing puts it first.
+    """Convert `span` to the coordinates of an image that was decoded at 1/`factor` of its size."""
+    # The last reduced pixel may cover fewer than `factor` pixels. On a reversed axis it comes
+    # first, which shifts all the others.
     start = span.start + (-length % factor if is_reversed else 0)
     return span._replace(start=start / factor, length=span.length / factor)

@@ -1,4 +1,4 @@
-"""From captions to token ids."""
+"""Tokenizers, prompt templates and checks of text."""
 
 from catalog.text.clip import ClipTokenizer
 from catalog.text.templates import class_prompts, class_tokens

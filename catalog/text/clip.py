@@ -24,8 +24,8 @@ _ID_SIZE = 8
 _START, _END, _ONE = (array("q", [number]).tobytes() for number in (START, END, 1))
 _END_OF_WORD = "</w>"
 _MAX_CACHED_WORDS = 100_000
-_MAX_CACHED_WORD_LENGTH = 64  # In Chinese, a "word" is a whole caption, and would fill the memory.
-_MAX_REPAIR_LENGTH = 4096  # Characters. ftfy's time can grow with the square of that.
+_MAX_CACHED_WORD_LENGTH = 64  # Chinese has no spaces, so whole captions would fill the cache.
+_MAX_REPAIR_LENGTH = 4096  # Characters that ftfy repairs at once. Its time can be quadratic.
 _PIECE = regex.compile(r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+", regex.IGNORECASE)
 
 # The vocabulary spells each byte as a visible character: itself, or else one from U+0100 on.
@@ -36,7 +36,12 @@ _BYTES = {ord(symbol): byte for byte, symbol in _SYMBOLS.items()}
 
 
 class ClipTokenizer:
-    """Gives the start id, the text, the end id, then zeros. Threads can share one."""
+    """Gives the same ids as open_clip: start, text, end, then zeros as padding. Thread-safe.
+
+    Args:
+        max_length: The length of every row, including the start and end tokens.
+        truncate: Cut a text that is too long. If false, such a text raises DataError.
+    """
 
     vocab_size = END + 1
     bos_token_id = START
@@ -46,7 +51,7 @@ class ClipTokenizer:
     def __init__(self, max_length: int = 77, *, truncate: bool = True) -> None:
         self.max_length = require_count("max_length", max_length, 2)
         self.truncate = truncate
-        _model()  # Loaded once here, and not by every worker at the same time.
+        _model()  # Load the vocabulary now, or every worker would load it at the same time.
 
     def __call__(self, text: str | Sequence[str]) -> Tensor:
         """int64 `[max_length]` for a string, `[n, max_length]` for a list."""
@@ -56,7 +61,7 @@ class ClipTokenizer:
 
     def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
-        # Rows are joined as bytes. NumPy would release the GIL for each step on the whole matrix.
+        # Build the rows as bytes. Each NumPy operation on the matrix would release the GIL.
         width = self.max_length * _ID_SIZE
         room = width - 2 * _ID_SIZE
         encoded = _encode(texts)
@@ -73,7 +78,7 @@ class ClipTokenizer:
         }
 
     def encode(self, text: str) -> list[int]:
-        """The ids of the text alone: no start, end, padding or cut."""
+        """The ids of `text`, without start and end tokens, padding or truncation."""
         return array("q", _encode([text])[0]).tolist()
 
     def decode(self, ids: Iterable[int] | Tensor) -> str:
@@ -86,7 +91,8 @@ class ClipTokenizer:
 
     def _require_room(self, texts: Sequence[str], encoded: list[bytes]) -> None:
         for text, ids in zip(texts, encoded, strict=True):
-            if (count := len(ids) // _ID_SIZE + 2) > self.max_length:
+            count = len(ids) // _ID_SIZE + 2
+            if count > self.max_length:
                 raise DataError(
                     f"{text!r:.80} takes {count} tokens, more than {self.max_length}. "
                     "Raise max_length, or allow `truncate`."
@@ -98,7 +104,7 @@ class ClipTokenizer:
 
 
 class _WordIds(dict[str, bytes]):
-    """Each word's ids as int64 bytes. No token spans a space, so a word is encoded only once."""
+    """Caches each word's ids, as int64 bytes. This works because no token spans a space."""
 
     def __missing__(self, word: str) -> bytes:
         spelled = (
@@ -123,21 +129,21 @@ def _encode(texts: Sequence[str]) -> list[bytes]:
 
 
 def _is_plain(text: str) -> bool:
-    """Repair changes nothing in plain ASCII, and would take most of the time."""
+    """Whether `text` can skip ftfy, which is slow and would leave plain ASCII unchanged."""
     return text.isascii() and text.isprintable() and "&" not in text
 
 
 def _clean(text: str) -> str:
     if not _is_plain(text):
         text = ftfy.fix_text(text, max_decode_length=_MAX_REPAIR_LENGTH)
-        with suppress(ValueError):  # From "&#" and more digits than Python will convert.
+        with suppress(ValueError):  # Raised for "&#" with more digits than `int` accepts.
             text = html.unescape(html.unescape(text))
     return text.lower()
 
 
 @cache
 def _model() -> tokenizers.models.BPE:
-    # Found through the package's metadata, since importing open_clip takes seconds.
+    # Locate the file through the package's metadata, since importing open_clip takes seconds.
     path = distribution("open_clip_torch").locate_file("open_clip/bpe_simple_vocab_16e6.txt.gz")
     with gzip.open(str(path), "rt", encoding="utf-8") as file:
         lines = file.read().split("\n")[1:]

@@ -1,4 +1,4 @@
-"""The prompts, answers and tokens of instruction tuning."""
+"""Writes and tokenises the prompts and answers for instruction tuning."""
 
 import re
 from collections.abc import Sequence
@@ -20,16 +20,17 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 def answers_in(field: object) -> list[str]:
-    """A string is one answer and a null is none. Raises ValueError for an unusable one."""
+    """A record's `answers` as a list without nulls. Raises ValueError if one is not valid text."""
     values = field if isinstance(field, list | tuple) else [field]
     answers: list[Any] = [value for value in values if value is not None]
-    if fault := validate_text(answers, "answer"):
-        raise ValueError(fault)
+    reason = validate_text(answers, "answer")
+    if reason:
+        raise ValueError(reason)
     return answers
 
 
 def vote(answers: list[str]) -> tuple[str, list[str]]:
-    """The most frequent answer, the earliest of any that tie; and all distinct ones, in order."""
+    """The most frequent answer (the first, in a tie), and the distinct answers in order."""
     counts = dict.fromkeys(answers, 0)
     for answer in answers:
         counts[answer] += 1
@@ -37,18 +38,19 @@ def vote(answers: list[str]) -> tuple[str, list[str]]:
 
 
 class _Template:
-    """Text with placeholders. Unlike `str.format`, it looks up no attribute and no index."""
+    """Text with `{name}` placeholders. Unlike `str.format`, it cannot read attributes or items."""
 
     def __init__(self, option: str, text: object, required: Sequence[str]) -> None:
         if not isinstance(text, str):
             raise ConfigError(f"{option} must be text with {{question}} in it, not {text!r}.")
-        #: Fixed text and the names of placeholders, in turns.
+        #: Fixed text at even positions, and the names of placeholders at odd ones.
         self._parts = _PLACEHOLDER.split(text)
         names = self._parts[1::2]
+        known = ("image", *required)
         for name in names:
             if name == "options" and name not in required:
                 raise ConfigError(f"{option} cannot have {{options}}. Use `options_template`.")
-            if name not in (known := ("image", *required)):
+            if name not in known:
                 raise ConfigError(f"{option} has an unknown {{{name}}}. {suggest(name, known)}")
         for name in required:
             if name not in names:
@@ -56,7 +58,7 @@ class _Template:
         if names.count("image") > 1:
             raise ConfigError(f"{option} has {{image}} twice, but a record has one image.")
         self.has_image = "image" in names
-        #: What precedes the image, if that is the same for every question.
+        #: The text before `{image}`, or "" if another placeholder comes first.
         self.preamble = self._parts[0] if names[0] == "image" else ""
         self.last_line = self._parts[-1].strip().rpartition("\n")[2].strip()
 
@@ -67,7 +69,10 @@ class _Template:
 
 
 class InstructionPrompts:
-    """A user's `template` is never mixed with ours: without its twin, it offers no options."""
+    """Fills prompt templates with a question, and extracts the reply from generated text.
+
+    If `template` is set without `options_template`, prompts list no answer options.
+    """
 
     def __init__(
         self,
@@ -89,14 +94,15 @@ class InstructionPrompts:
             self._with_options = _Template("options_template", options_template, required)
         if self._plain.has_image != self._with_options.has_image:
             raise ConfigError("only one template has {image}. Put it in both, or in neither.")
-        if fault := validate_text([template, options_template or "", image_token], "prompt"):
-            raise ConfigError(f"{fault}.")
+        reason = validate_text([template, options_template or "", image_token], "prompt")
+        if reason:
+            raise ConfigError(f"{reason}.")
         self._marker = self._plain.last_line if response_marker is None else response_marker
         self._image_token = image_token
 
     @property
     def image_token(self) -> str | None:
-        """None if the prompts have no slot for the image."""
+        """The text that stands for the image. None if the templates have no `{image}`."""
         return self._image_token if self._plain.has_image else None
 
     @property
@@ -109,17 +115,20 @@ class InstructionPrompts:
         return (self._with_options if options else self._plain).fill(values)
 
     def reply(self, text: str) -> str:
+        """The part of generated `text` after the last response marker."""
         return (text.rpartition(self._marker)[2] if self._marker else text).strip()
 
 
 class Row(NamedTuple):
+    """One tokenised sample."""
+
     ids: Ids
-    answer_start: int
-    fault: str | None  #: Why the row cannot be used.
+    answer_start: int  #: The position of the first token that the loss covers.
+    fault: str | None  #: Why the row cannot be used, or None if it can.
 
 
 class InstructionTokenizer:
-    """Takes the prompts that `prompts` writes."""
+    """Tokenises prompts from `InstructionPrompts.write`, and finds where each answer starts."""
 
     def __init__(
         self, tokenizer: Any, prompts: InstructionPrompts, max_length: int, *, add_eos: bool
@@ -137,20 +146,21 @@ class InstructionTokenizer:
         if add_eos and self._suffix[-1:] != [tokenizer.eos_token_id]:
             self._suffix.append(tokenizer.eos_token_id)
 
-        # Most of a prompt is its fixed preamble, which can be tokenised once and for all.
+        # Most of a prompt is its fixed preamble, so tokenise that once and skip it in every text.
         self._skipped = 0
         if self.image_id is not None and self._encode.always_cuts_at(self.image_id):
             self._skipped = len(prompts.preamble)
             self._prefix += self._encode([f"{prompts.preamble}{self._image_token}"])[0][:-1]
 
     def for_training(self, prompts: list[str], answers: list[str]) -> list[Row]:
-        # A token may span the boundary, so the answer cannot be tokenised on its own.
+        """Rows with the prompt, the answer and the closing special tokens."""
+        # Tokenise the prompt with its answer, since one token may span the boundary between them.
         wholes = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
         encoded = self._encode([text[self._skipped :] for text in prompts + wholes])
         return [*map(self._training_row, encoded[: len(prompts)], encoded[len(prompts) :])]
 
     def for_generation(self, prompts: list[str]) -> list[Row]:
-        """Without the closing tokens, after which a model would have nothing to say."""
+        """Rows with the prompt alone. They have no end token, so that the model continues them."""
         rows = []
         for body in self._encode([text[self._skipped :] for text in prompts]):
             ids = self._prefix + body
@@ -178,12 +188,16 @@ class InstructionTokenizer:
         )
 
     def _image_error(self, ids: Ids) -> str | None:
-        if self.image_id is None or (count := ids.count(self.image_id)) == 1:
+        if self.image_id is None:
+            return None
+        count = ids.count(self.image_id)
+        if count == 1:
             return None
         return f'its text holds "{self._image_token}" {count} times, but there is one image'
 
     def _find_image_id(self, tokenizer: Any) -> int | None:
-        if (token := self._image_token) is None:
+        token = self._image_token
+        if token is None:
             return None
         [ids] = self._encode([token])
         if len(ids) == 1 and (ids[0] != tokenizer.unk_token_id or token == tokenizer.unk_token):
@@ -196,7 +210,8 @@ class InstructionTokenizer:
 
 
 def _common_length(prompt: Ids, whole: Ids) -> int:
-    if whole[: len(prompt)] == prompt:  # Nearly always, and quickly seen.
+    """The length of the common prefix."""
+    if whole[: len(prompt)] == prompt:  # The usual case, which needs no Python loop.
         return len(prompt)
     pairs = enumerate(zip(prompt, whole, strict=False))
     return next((n for n, (one, other) in pairs if one != other), len(whole))

@@ -32,20 +32,21 @@ def template_set(choice: str | Sequence[str]) -> tuple[str, ...]:
                 f"the template {template!r:.80} must be text with exactly one {SLOT}, "
                 f'such as "a photo of a {SLOT}.". In YAML, put it in quotes.'
             )
-    if fault := validate_text(templates, "template"):
-        raise ConfigError(f"{fault}.")
+    reason = validate_text(templates, "template")
+    if reason:
+        raise ConfigError(f"{reason}.")
     return tuple(templates)
 
 
 def fill(template: str, text: str) -> str:
-    # Not str.format, with which a template could reach into objects, or trip over other braces.
+    # `str.format` would let a template read attributes, and would fail on other braces.
     return template.replace(SLOT, text, 1)
 
 
 def class_prompts(
     class_names: Sequence[str], templates: str | Sequence[str] = "subset"
 ) -> list[list[str]]:
-    """Each class in each template. Repeated names stay separate classes, in order."""
+    """For each class, its name in every template. Repeated names stay separate classes."""
     if isinstance(class_names, str) or not all(isinstance(name, str) for name in class_names):
         raise ConfigError(f"class names must be a list of strings, not {class_names!r:.80}.")
     chosen = template_set(templates)

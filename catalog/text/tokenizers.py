@@ -1,4 +1,4 @@
-"""Builds a tokenizer from a mapper's options, and makes Hugging Face's safe for threads."""
+"""Builds a tokenizer from a mapper's options, and makes Hugging Face tokenizers thread-safe."""
 
 import copy
 import os
@@ -17,27 +17,25 @@ from catalog.core.extras import import_extra
 from catalog.core.validation import require_count
 from catalog.text.clip import ClipTokenizer
 
-_KEYS = ("input_ids", "attention_mask")
-
-# One for all, so that a fork can wait for it. A child would inherit a held lock for ever.
-_lock = threading.Lock()
-
-
 Ids = list[int]
 
+_KEYS = ("input_ids", "attention_mask")
 
+# All tokenizers share one lock, so that a fork can wait for it. A child process that inherited a
+# held lock would deadlock.
+_lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 
 
 class HuggingFaceTokenizer:
-    """Pads and cuts to `max_length`, with the tokenizer's own padding token and side."""
+    """Pads and truncates to `max_length`, with the tokenizer's own padding token and side."""
 
     def __init__(self, tokenizer: Any, max_length: int) -> None:
         self.original = tokenizer
         self.max_length = require_count("max_length", max_length, 2)
-        # A call changes a fast tokenizer's padding state, so we guard a copy of our own.
+        # Calling a fast tokenizer changes its padding state, so use a private copy under the lock.
         self._copy = copy.deepcopy(tokenizer)
         self._copy.pad_token = padding_token(tokenizer)
 
@@ -60,7 +58,7 @@ class HuggingFaceTokenizer:
 
 
 def padding_token(tokenizer: Any) -> str:
-    """Its own, or else its end token."""
+    """The tokenizer's padding token or, if it has none, its end token."""
     for token in (tokenizer.pad_token, tokenizer.eos_token):
         if token is not None:
             return token
@@ -68,11 +66,10 @@ def padding_token(tokenizer: Any) -> str:
 
 
 def load_tokenizer(tokenizer: Any, *, use_fast: bool = True) -> Any:
-    """The tokenizer with that name on the hub or in that folder; an object stays as it is."""
+    """Load a Hugging Face tokenizer by hub name or folder. A tokenizer object is returned as is."""
     if not isinstance(tokenizer, str | os.PathLike):
-        if isinstance(tokenizer, type) or not (
-            callable(tokenizer) and hasattr(tokenizer, "pad_token")
-        ):
+        is_tokenizer = callable(tokenizer) and hasattr(tokenizer, "pad_token")
+        if isinstance(tokenizer, type) or not is_tokenizer:
             raise ConfigError(
                 'tokenizer must be "clip", or the name, folder or object of a tokenizer from '
                 f"transformers; not {type(tokenizer).__name__}."
@@ -85,7 +82,7 @@ def load_tokenizer(tokenizer: Any, *, use_fast: bool = True) -> Any:
         )
     except Exception as error:  # For a damaged file, `tokenizers` raises a bare Exception.
         raise _cannot_load(tokenizer, error) from error
-    # Given only a model's configuration, transformers 5 makes one that knows no word.
+    # From a folder with only a model's configuration, transformers 5 builds an empty tokenizer.
     if len(loaded) <= len(loaded.added_tokens_decoder) + 1:
         raise _cannot_load(tokenizer, "It has no vocabulary.")
     return loaded
@@ -99,10 +96,11 @@ def _cannot_load(tokenizer: object, reason: object) -> ConfigError:
 
 
 class Encoder:
-    """Encodes without special tokens, padding or cuts. Threads share one without a lock.
+    """Encodes texts without special tokens, padding or truncation. Thread-safe without a lock.
 
-    A fast tokenizer's Python wrapper costs more than its work, and changes the backend's state on
-    a call. So this class calls a copy of the backend, which is set up once and then only read.
+    A fast tokenizer's Python wrapper is slower than the encoding itself, and changes its Rust
+    backend's state on every call. So this class configures a copy of the backend once, and calls
+    that directly.
     """
 
     def __init__(self, tokenizer: Any) -> None:
@@ -128,7 +126,7 @@ class Encoder:
         raise ConfigError("the tokenizer puts special tokens inside a text. Use another tokenizer.")
 
     def always_cuts_at(self, token_id: int) -> bool:
-        """Whether this token is cut out first, so that no text affects the ids across it."""
+        """Whether text is always split at this token, so that each side can be encoded alone."""
         added = self._copy.get_added_tokens_decoder().get(token_id) if self._is_fast else None
         return added is not None and not added.normalized and not added.single_word
 
@@ -140,17 +138,18 @@ class Encoder:
 
     def _encode(self, texts: list[str], *, special_tokens: bool) -> list[Ids]:
         if self._is_fast:
-            return [
-                one.ids
-                for one in self._copy.encode_batch_fast(texts, add_special_tokens=special_tokens)
-            ]
+            encodings = self._copy.encode_batch_fast(texts, add_special_tokens=special_tokens)
+            return [encoding.ids for encoding in encodings]
         return self._copy(texts, add_special_tokens=special_tokens, verbose=False)["input_ids"]
 
 
 def pad(
     rows: Sequence[Sequence[int]], fill: int, *, width: int | None = None, side: str = "right"
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The ids, and where they are real. No row may exceed `width`, by default the longest's."""
+    """Pad `rows` to `width`, by default the longest row's. Returns the ids and the attention mask.
+
+    No row may be longer than `width`.
+    """
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))[:, None]
     width = int(lengths.max()) if width is None else width
     # The padding id may also be a real token, so the mask comes from lengths, not from the ids.
@@ -164,6 +163,7 @@ Tokenizer = ClipTokenizer | HuggingFaceTokenizer
 
 
 def build_tokenizer(tokenizer: Any, max_length: int | None) -> Tokenizer:
+    """Build a fixed-length tokenizer from "clip", a hub name, a folder or a tokenizer object."""
     if isinstance(tokenizer, ClipTokenizer):
         length = tokenizer.max_length if max_length is None else max_length
         return ClipTokenizer(length, truncate=tokenizer.truncate)
@@ -174,12 +174,12 @@ def build_tokenizer(tokenizer: Any, max_length: int | None) -> Tokenizer:
 
 
 def public_face(tokenizer: Tokenizer) -> Any:
-    """What a mapper shows as its `tokenizer`: the object that the user knows."""
+    """The tokenizer without our wrapper, which a mapper exposes as its `tokenizer`."""
     return tokenizer.original if isinstance(tokenizer, HuggingFaceTokenizer) else tokenizer
 
 
 def require_hugging_face(tokenizer: Any, mapper: str, *, use_fast: bool = True) -> Any:
-    """The tokenizer for a mapper that needs special tokens which CLIP's does not have."""
+    """Like `load_tokenizer`, for mappers that need special tokens which CLIP's tokenizer lacks."""
     if tokenizer is None or _is_clip(tokenizer):
         raise ConfigError(
             f"the {mapper} mapper needs your language model's tokenizer. Set `tokenizer` to its "

@@ -11,7 +11,7 @@ from catalog.core.limits import CAPTION_BYTES
 
 
 def validate_text(texts: Iterable[Any], kind: str = "caption") -> str | None:
-    """Why a record with these texts is unusable, if it is."""
+    """Return why one of `texts` is unusable, or None if all are fine. `kind` names them in it."""
     most = CAPTION_BYTES.value
     texts = list(texts)
     is_ascii = set(map(type, texts)) == {str} and all(map(str.isascii, texts))
@@ -29,12 +29,14 @@ def validate_text(texts: Iterable[Any], kind: str = "caption") -> str | None:
 
 
 class Scripts:
+    """The Unicode scripts, such as "Han", that the option `reject_scripts` forbids in captions."""
+
     def __init__(self, names: str | Sequence[str]) -> None:
         listed = names if isinstance(names, Sequence) and not isinstance(names, str) else [names]
         self._patterns = [(name, _pattern(name)) for name in listed]
 
     def fault_in(self, caption: str) -> str | None:
-        """Why `caption` is rejected, if it uses one of the scripts."""
+        """Return why `caption` is rejected, or None if it uses none of the scripts."""
         for name, pattern in self._patterns:
             if pattern.search(caption, concurrent=False):
                 return f"its caption has {name} characters (reject_scripts)"

@@ -1,4 +1,4 @@
-"""Video as a sequence of precomputed features, and its attention to text."""
+"""Precomputed video features, and the attention masks of joint video and text sequences."""
 
 from catalog.video.masks import attention_masks
 

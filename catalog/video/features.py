@@ -1,4 +1,4 @@
-"""Reads a video's precomputed features in place, and picks the clips that make a sample."""
+"""Memory-maps a video's precomputed features, and copies out the clips that make a sample."""
 
 import errno
 import io
@@ -19,12 +19,11 @@ from catalog.records.selection import RecordSelection
 
 Features = NDArray[Any]
 
+FIELDS = ("start", "end", "caption_indexes")  #: The fields of a record that describe its clips.
+
 _MAGIC = np.lib.format.MAGIC_PREFIX
-_MAX_HEADER_BYTES = 10_000  # NumPy reads none that is longer.
-_MAX_WIDTH = 2**20  # A file without frames could claim any width, and the batch would take it.
-
-
-FIELDS = ("start", "end", "caption_indexes")
+_MAX_HEADER_BYTES = 10_000  # NumPy's own limit.
+_MAX_WIDTH = 2**20  # A file with no frames could claim any width, and the batch would allocate it.
 
 
 class _Layout(NamedTuple):
@@ -34,12 +33,12 @@ class _Layout(NamedTuple):
 
 
 def map_features(path: str) -> Features:
-    """Only the frames that are used get read. The mapping ends with the array."""
-    descriptor = os.open(path, os.O_RDONLY)  # `open` would add a third to the time.
+    """Memory-map a .npy file, so that only the frames in use are read. The array owns the map."""
+    descriptor = os.open(path, os.O_RDONLY)  # The built-in `open` would make this a third slower.
     try:
         return view_features(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
     except OSError:
-        if Path(path).is_dir():  # Opening one succeeds, and only mapping it fails.
+        if Path(path).is_dir():  # A folder opens, and then fails to map with an unclear error.
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path) from None
         raise
     finally:
@@ -47,7 +46,7 @@ def map_features(path: str) -> Features:
 
 
 def view_features(data: mmap.mmap | memoryview) -> Features:
-    """`[frames, D]`, in the stored number type. Raises ValueError for any other content."""
+    """View .npy bytes as `[frames, D]` without copying. Raises ValueError for other content."""
     start = bytes(data[:12])
     if len(start) < 12 or not start.startswith(_MAGIC):
         raise ValueError("it is not a .npy file")
@@ -61,12 +60,12 @@ def view_features(data: mmap.mmap | memoryview) -> Features:
 
 @lru_cache(maxsize=4096)
 def _layout(header: bytes) -> _Layout:
-    """The headers of a dataset differ only in the number of frames, so most are known."""
+    """Parse a .npy header. Cached, since a dataset's headers differ only in the frame count."""
     formats = np.lib.format
     read = formats.read_array_header_1_0 if header[6] == 1 else formats.read_array_header_2_0
     try:
         shape, is_fortran, dtype = read(io.BytesIO(header[8:]))
-    except Exception:  # It is parsed as a Python literal, and that can raise nearly anything.
+    except Exception:  # NumPy parses it as a Python literal, which can raise nearly anything.
         raise ValueError("its header is damaged") from None
     if dtype.kind not in "fiu":
         raise ValueError(f"it holds values of the type {dtype}, not real numbers")
@@ -76,14 +75,14 @@ def _layout(header: bytes) -> _Layout:
 
 
 class Clips(NamedTuple):
-    #: Half-open ranges of frames, in the order of use. An end of None is the video's.
+    #: Half-open ranges of frames, in the order of use. An end of None means the video's end.
     ranges: list[tuple[int, int | None]]
     #: The captions to join into one text. None makes each caption a text of its own.
     caption_indexes: list[int] | None
 
 
 def clips_in(fields: Mapping[str, Any]) -> Clips:
-    """Each of FIELDS is a number, a list or absent. Raises ValueError if they are unusable."""
+    """Read a record's clips. Each of FIELDS must be a number, a list or absent, else ValueError."""
     starts, ends, indexes = [integers(name, fields.get(name)) for name in FIELDS]
     if starts is None:
         starts = [0] * (1 if ends is None else len(ends))
@@ -95,7 +94,7 @@ def clips_in(fields: Mapping[str, Any]) -> Clips:
 
 
 def integers(name: str, value: Any) -> list[int] | None:
-    """One whole number or any sequence of them, as a list. Negative ones are refused."""
+    """Convert a non-negative integer, or a sequence of them, to a list. Raises ValueError."""
     if value is None:
         return None
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -111,7 +110,7 @@ def integers(name: str, value: Any) -> list[int] | None:
 
 
 def copy_clips(features: Features, clips: Clips, out: NDArray[np.float32]) -> int:
-    """Fills `out` with the clips' frames and then zeros. Returns how many frames are real."""
+    """Fill `out` with the clips' frames and then zeros. Returns how many frames are real."""
     filled = 0
     for start, end in clips.ranges:
         frames = features[start:end][: len(out) - filled]
@@ -122,20 +121,23 @@ def copy_clips(features: Features, clips: Clips, out: NDArray[np.float32]) -> in
 
 
 def features_of(selection: RecordSelection) -> Iterator[tuple[int, Features]]:
-    """Each slot with its mapped `[frames, D]` features. An unreadable one is rejected instead.
+    """Yield (slot, `[frames, D]` features) for each record. Unreadable ones are rejected instead.
 
-    One at a time, since every mapping holds a file descriptor and a batch could use them all up.
+    Drop each array before taking the next: every map holds a file descriptor, and a whole batch
+    could exhaust them.
     """
     return selection.read_each(partial(_features, selection))
 
 
 def _features(selection: RecordSelection, slot: int) -> Features:
     record = selection.records[slot]
-    if (path := record.get("feature_file")) is not None:
+    path = record.get("feature_file")
+    if path is not None:
         return map_features(path)
     number, row, _ = selection.places[slot].tolist()
     has_column = bool(selection.shards) and "features" in selection.shards[number].columns
-    if has_column and (stored := selection.shards[number].blob("features", row)):
+    stored = selection.shards[number].blob("features", row) if has_column else None
+    if stored:
         return view_features(stored)
     if has_column or "feature_file" in record:
         raise ValueError("it has no features")

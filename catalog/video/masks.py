@@ -12,9 +12,17 @@ KINDS = ("full", "textgen", "videogen")
 def attention_masks(
     vmasks: Tensor, cmasks: Tensor, kind: str = "full", *, device: torch.device | str | None = None
 ) -> Tensor:
-    """bool `[N, L, L]` for `[N, V]` and `[N, L - V]`. Rows are queries, and true means visible.
+    """Build the attention masks of N sequences with V video slots and L positions in all.
 
-    The masks are built on `device`, or else where the inputs are.
+    Args:
+        vmasks: `[N, V]`, true for real frames.
+        cmasks: `[N, L - V]`, true for CLS, both SEPs and the real text tokens.
+        kind: "full" lets all real positions see each other. "textgen" makes the text causal and
+            hides it from the video. "videogen" makes the video causal and hides it from the text.
+        device: Where to build the masks. Default: the device of the inputs.
+
+    Returns:
+        bool `[N, L, L]`. Rows are queries, columns are keys, and true means visible.
     """
     kind = require_choice("mask", kind, KINDS)
     vmasks, cmasks = vmasks.bool(), cmasks.bool()
@@ -24,9 +32,8 @@ def attention_masks(
     count, length = real.shape
     positions = torch.arange(length, device=real.device)
     # In every kind, a padding query sees what CLS sees: it takes row 0 of the pattern.
-    rows = _pattern(kind, positions, vmasks.shape[1] + 1).index_select(
-        0, (positions * real).ravel()
-    )
+    pattern = _pattern(kind, positions, vmasks.shape[1] + 1)
+    rows = pattern.index_select(0, (positions * real).ravel())
     masks = rows.view(count, length, length)
     masks.view(torch.uint8).bitwise_and_(real.view(torch.uint8)[:, None])  # Faster than on bool.
     return masks
@@ -49,7 +56,8 @@ def _validate(vmasks: Tensor, cmasks: Tensor) -> None:
             "Give [N, V] and [N, L - V], with a row of each for every text."
         )
     for name, mask in (("vmasks", vmasks), ("cmasks", cmasks)):
-        if (gaps := (mask[:, 1:] > mask[:, :-1]).any(dim=1)).any():
+        gaps = (mask[:, 1:] > mask[:, :-1]).any(dim=1)
+        if gaps.any():
             row = int(gaps.nonzero()[0])
             raise ConfigError(f"row {row} of {name} has a gap. Put all padding at the end.")
     if cmasks.shape[1] < 3 or not cmasks[:, 2].all():

@@ -1,1 +1,1 @@
-"""Presents a dataset to people: its entry, and its records as stored and as mapped."""
+"""`catalog show`: draws records as they are stored, and as the model gets them."""

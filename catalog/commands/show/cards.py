@@ -1,4 +1,4 @@
-"""What is shown of a record, whether on a page, in a picture or in the terminal."""
+"""A `Card` holds what is shown of one record. `page.py` and `plain.py` render cards."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from PIL import Image
 class Picture(NamedTuple):
     label: str
     image: Image.Image
-    is_exact: bool = True  #: False for a preview, which lossy compression may shrink.
+    is_exact: bool = True  #: False for a preview, which may be saved as a JPEG.
 
 
 class Token(NamedTuple):
@@ -22,9 +22,9 @@ class Tokens(NamedTuple):
     """One row of ids."""
 
     label: str
-    tokens: list[Token]  #: Those that the attention mask lets through.
-    padding: int
-    text: str  #: Decoded as a whole, with what is supervised between [[ and ]].
+    tokens: list[Token]  #: Without the padding.
+    padding: int  #: The number of padding tokens.
+    text: str  #: The decoded row. The parts that the loss covers are between [[ and ]].
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Panel:
     """One side of a record: as stored, or as mapped."""
 
     pictures: list[Picture] = field(default_factory=list)
-    texts: list[tuple[str, str]] = field(default_factory=list)  #: Labels, with what people read.
+    texts: list[tuple[str, str]] = field(default_factory=list)  #: (label, text), such as captions.
     tokens: list[Tokens] = field(default_factory=list)
     details: list[tuple[str, str]] = field(default_factory=list)  #: Ids, files, shapes.
     problem: str | None = None

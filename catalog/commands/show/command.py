@@ -48,7 +48,8 @@ def show(
     entry = entry_of(name)
     options = mapper_options(mapper, recipe=recipe, size=size, tokenizer=tokenizer)
     path = output or Path("output", f"{name.replace('/', '_')}.html")
-    if (suffix := path.suffix.lower()) not in (".html", ".png"):
+    suffix = path.suffix.lower()
+    if suffix not in (".html", ".png"):
         raise ConfigError(f"cannot tell what to write into {path}. End it in .html or .png.")
 
     from catalog.commands.show.page import page

@@ -11,10 +11,10 @@ from operator import itemgetter
 from catalog.commands.show.cards import Card, Panel, Picture, Token, Tokens
 from catalog.core.progress import printable
 
-# A second guard beside escaping: the browser is told to load and run nothing.
+# Tells the browser to load and run nothing, in case some text escapes `_escaped`.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _HEADINGS = {"stored": "as stored", "mapped": "as the model gets it"}
-_BLOCKY_BELOW = 160  # Pixels. Smoothing would hide what little such a picture holds.
+_BLOCKY_BELOW = 160  # Smaller pictures are enlarged without smoothing, to show their pixels.
 
 
 def page(title: str, subtitle: str, cards: Sequence[Card]) -> str:
@@ -65,7 +65,7 @@ def _panel(heading: str, panel: Panel) -> str:
 
 
 def _list(kind: str, items: Iterable[tuple[str, str]]) -> str:
-    """Takes plain labels, with markup. Neighbours with one label share it."""
+    """A `<dl>` of (plain label, HTML) items. Consecutive items with one label are grouped."""
     rows = []
     for label, group in groupby(items, itemgetter(0)):
         values = "".join(f'<dd dir="auto">{markup}</dd>' for _, markup in group)
@@ -74,7 +74,8 @@ def _list(kind: str, items: Iterable[tuple[str, str]]) -> str:
 
 
 def _figure(picture: Picture) -> str:
-    kind, file = "png" if picture.is_exact else "jpeg", io.BytesIO()
+    kind = "png" if picture.is_exact else "jpeg"
+    file = io.BytesIO()
     picture.image.save(file, kind, quality=88)
     source = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
     blocky = ' class="blocky"' if max(picture.image.size) < _BLOCKY_BELOW else ""
@@ -93,7 +94,7 @@ def _summary(row: Tokens) -> str:
 
 def _chips(row: Tokens) -> Iterable[str]:
     for token, following in zip(row.tokens, [*row.tokens[1:], None], strict=True):
-        # A run of line breaks takes one line.
+        # Break the line only after the last of several newline tokens.
         ends_line = token.text.endswith("\n") and not (following and following.text.isspace())
         yield _chip(token) + ("<br>" if ends_line else "")
 

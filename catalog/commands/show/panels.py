@@ -1,4 +1,4 @@
-"""Shows one record as it is stored, and as the model gets it."""
+"""Builds a record's two panels: as it is stored, and as the model gets it."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,20 +26,14 @@ from catalog.video.features import features_of
 
 _LOW, _ZERO, _HIGH, _PADDING = (33, 102, 172), (247, 247, 247), (178, 24, 43), (150, 154, 162)
 _VISIBLE, _HIDDEN = (36, 74, 140), (226, 230, 237)
-_MAX_CELLS = 448
-
-
-_IGNORED = -100
+_MAX_CELLS = 448  # Along each side of a heat map.
+_IGNORED = -100  # The label of a token that the loss ignores.
 _CLIP_MARKS = {START: "<start>", END: "<end>"}
-
-
 _PREVIEW = 448, 448
 _STORED_TEXTS = {"question", "answers", "class_name"}
 _LEFT_OUT = {"captions", "arr_id", "cur_id"}
 _LONGEST_DETAIL = 200
-
-
-#: The keys of token ids, with those of their masks.
+#: Maps each batch key that holds token ids to the key of its attention mask.
 _MASKS = {
     "tokens.input_ids": "tokens.attention_mask",
     "input_ids": "attention_mask",
@@ -50,7 +44,7 @@ _MAX_MASKS = 2  # A clip may have twenty captions, whose masks differ only in le
 
 
 def _denormalized(pixels: Tensor, normalize: Normalize | None) -> Image.Image:
-    """Of `[3, H, W]`. Floats whose statistics are unknown are stretched over the whole range."""
+    """Convert `[3, H, W]` to an image. Without `normalize`, floats are scaled to fill 0-255."""
     if pixels.dtype != torch.uint8:
         values = pixels.float().nan_to_num()
         if normalize:
@@ -79,7 +73,7 @@ def _heat_map(features: NDArray[Any], real: NDArray[np.bool_] | None = None) -> 
 
 
 def _mask_map(mask: Tensor) -> Image.Image:
-    """Of `[L, L]`: dark where a row's query sees a column's key."""
+    """Draw an `[L, L]` attention mask: dark where a row's query sees a column's key."""
     return Image.fromarray(np.array([_HIDDEN, _VISIBLE], np.uint8)[mask.bool().long().numpy()])
 
 
@@ -107,7 +101,7 @@ def _text(tokenizer: Any, ids: list[int]) -> str:
 
 
 def stored_panel(selection: RecordSelection) -> Panel:
-    """Of a selection of one record."""
+    """Describe the one record in `selection` as it is stored."""
     [record] = selection.records
     panel = Panel(texts=[("caption", caption) for caption in record.get("captions", [])])
     for key, value in record.items():
@@ -132,7 +126,8 @@ def _stored_pictures(selection: RecordSelection) -> list[Picture]:
             image = Image.fromarray(stored if isinstance(stored, np.ndarray) else decode(stored))
         except ValueError as reason:
             raise selection.error(slot, reason) from None
-        label, is_small = f"{image.width} x {image.height}", max(image.size) <= _PREVIEW[0] // 2
+        label = f"{image.width} x {image.height}"
+        is_small = max(image.size) <= _PREVIEW[0] // 2
         image.thumbnail(_PREVIEW)
         return [Picture(label, image, is_exact=is_small)]
     if shard.has_features:
@@ -146,7 +141,7 @@ def _stored_pictures(selection: RecordSelection) -> list[Picture]:
 
 
 def _as_text(value: object) -> str:
-    """Equal items of a list are counted, as ten annotators often give one answer."""
+    """Format a field. Repeated strings in a list, such as VQA answers, get a count."""
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         return str(value)
     return ", ".join(
@@ -157,7 +152,7 @@ def _as_text(value: object) -> str:
 def mapped_panel(mapper: Mapper, record: Record, key: int, classes: Sequence[str]) -> Panel:
     try:
         sample = mapper(dict(record), key=key) if takes_key(mapper) else mapper(dict(record))
-        # Collated, since that decides the last of the labels and is where subclasses step in.
+        # Collate too: that step finishes the labels, and subclasses may override it.
         batch = dict(_flat(mapper.collate([sample])))
     except BadRecordError as error:
         return Panel(problem=error.reason)
@@ -187,13 +182,15 @@ def _mapped_pictures(mapper: Mapper, tensors: dict[str, Tensor]) -> Iterator[Pic
         real = tensors["vmasks"][0].bool().numpy()
         label = f"vfeats, {real.sum()} of {len(real)} frames"
         yield Picture(label, _heat_map(tensors["vfeats"][0].float().numpy(), real))
-    if (masks := tensors.get("attention_mask")) is not None and masks.ndim == 3:
+    masks = tensors.get("attention_mask")
+    if masks is not None and masks.ndim == 3:
         for number, mask in enumerate(masks[:_MAX_MASKS]):
             yield Picture(_numbered("attention_mask", number, len(masks)), _mask_map(mask))
 
 
 def _texts(batch: Batch, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    if isinstance(ids := batch.get("class_id"), Tensor) and ids.shape == (1,):
+    ids = batch.get("class_id")
+    if isinstance(ids, Tensor) and ids.shape == (1,):
         label = int(ids)
         yield "class_id", f"{label} ({classes[label]})" if 0 <= label < len(classes) else str(label)
     for name in _MAPPED_TEXTS:

@@ -1,4 +1,4 @@
-"""Cards without a browser: as lines for the terminal, and as one picture."""
+"""Renders cards without a browser: as lines for the terminal, or as one picture."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,10 @@ from torch import Tensor
 from catalog.commands.show.cards import Card, Panel
 from catalog.core.progress import printable
 
-_GAP, _LINE_HEIGHT, _MAX_LINES, _LETTER_WIDTH = 12, 16, 3, 6.5
-
-
+_GAP = 12
+_LINE_HEIGHT = 16
+_MAX_LINES = 3
+_LETTER_WIDTH = 6.5
 _CELL = 224
 _BLANK = 250, 250, 252
 _COLUMNS = 6
@@ -24,10 +25,12 @@ def contact_sheet(
 ) -> Image.Image:
     """A grid of uint8 `[B, 3, H, W]` images, each above its caption."""
     columns = min(columns, len(images))
-    across, down = cell + _GAP, cell + _MAX_LINES * _LINE_HEIGHT + 2 * _GAP
+    across = cell + _GAP
+    down = cell + _MAX_LINES * _LINE_HEIGHT + 2 * _GAP
     size = columns * across + _GAP, -(-len(images) // columns) * down + _GAP
     sheet = Image.new("RGB", size, (232, 234, 238))
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    draw = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(13)
     for slot, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
         left, top = _GAP + slot % columns * across, _GAP + slot // columns * down
         picture = Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
@@ -51,7 +54,7 @@ def lines(cards: Sequence[Card]) -> Iterator[str]:
 
 
 def sheet(cards: Sequence[Card]) -> Image.Image:
-    """A cell for each picture. Every card takes equally many, so that like stands above like."""
+    """A grid of all pictures. Cards are padded to equally many cells, so that columns line up."""
     groups = [[*_cells(card)] for card in cards]
     each = max(map(len, groups))
     cells = [cell for own in groups for cell in own + [(None, "")] * (each - len(own))]
@@ -73,7 +76,7 @@ def _one_line(text: str) -> str:
 
 def _cells(card: Card) -> Iterator[tuple[Image.Image | None, str]]:
     for side, panel in card.panels.items():
-        # A prompt's start is the same in every record, so what is supervised says more.
+        # Show the text from its supervised part on, since every prompt starts alike.
         rows = [row.text[max(0, row.text.find("[[")) :] for row in panel.tokens]
         caption = next(iter(rows + [text for _, text in panel.texts]), "")
         caption = f"unreadable: {panel.problem}" if panel.problem else caption

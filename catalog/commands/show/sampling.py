@@ -16,7 +16,7 @@ from catalog.records.views import RandomSample
 
 
 def choose(records: Records, named: Sequence[int], count: int, seed: int) -> Indices:
-    """Those named, or else a sample: the first records tend to share a class or an image."""
+    """The `named` indices, or else a random sample. The first records would often look alike."""
     total = len(records)
     for index in named:
         if not -total <= index < total:
@@ -32,7 +32,7 @@ def choose(records: Records, named: Sequence[int], count: int, seed: int) -> Ind
 def make_cards(
     records: Records, indices: Indices, mapper: Mapper | None, seed: int, epoch: int
 ) -> list[Card]:
-    """With the random draws that a loader of this seed makes in this epoch."""
+    """Make a card per record, with the augmentation that a loader has at this seed and epoch."""
     classes = getattr(metadata(records.name), "thing_classes", ())
     keys = KeyedRng.of_records(seed, epoch, indices).keys.tolist()
     cards = []

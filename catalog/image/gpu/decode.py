@@ -17,25 +17,28 @@ from torchcodec.decoders import decode_jpeg
 from catalog.image.decode import Encoded, Headers, read_header
 from catalog.records.image_groups import ImageGroup
 
-#: TorchCodec raises RuntimeError for everything, so only its words tell the causes apart. These
-#: are the device's fault even if a small file still decodes. nvJPEG's statuses 1, 5 and 7 are:
-#: not initialised, out of memory, and the wrong architecture.
+#: Messages that mean a fault of the device and not of the file, even if a small file still decodes.
+#: TorchCodec raises RuntimeError for both, so only the text tells them apart. nvJPEG's statuses 1,
+#: 5 and 7 are: not initialised, out of memory, and wrong architecture.
 _DEVICE_FAULT = re.compile(
     r"CUDA error|out of memory|API call failed|Failed to (sync|create|init|attach|set)"
     r"|Failed to [^:]*: [157]\b"
 )
 _MAX_REFUSED_SIZES = 100_000
 
-#: The digests of the files that the decoder has refused, by their size. Each failure destroys
-#: TorchCodec's decoder, so no file should fail in every epoch.
+#: The digests of the files that the decoder has refused, by file size. They go straight to the CPU
+#: in later epochs, because TorchCodec must rebuild its decoder after each failure.
 _refused: dict[int, set[bytes]] = {}
 
 
 def as_stored(group: ImageGroup, headers: Headers) -> list[Tensor]:
-    """The files without their orientation. Our kernel turns the images, as the CPU would."""
+    """The files as byte tensors, with any orientation metadata removed.
+
+    Our resize kernel applies the orientation instead, so that the result matches the CPU's.
+    """
     first = int(group.addresses.min())
     length = int((group.addresses + group.sizes).max()) - first
-    # Marked as writable, since torch warns about read-only memory, though the decoder only reads.
+    # The decoder only reads, but torch warns about read-only memory, so declare it writable.
     layout = {"shape": (length,), "typestr": "|u1", "data": (first, False), "version": 3}
     memory = np.asarray(SimpleNamespace(__array_interface__=layout, owner=group)).data
     spans = zip((group.addresses - first).tolist(), group.sizes.tolist(), strict=True)
@@ -48,7 +51,8 @@ def as_stored(group: ImageGroup, headers: Headers) -> list[Tensor]:
 
 
 def _without_orientation(data: Encoded) -> Tensor:
-    header, stripped = read_header(data), bytearray(data)
+    header = read_header(data)
+    stripped = bytearray(data)
     for segment in reversed(header.orientation_segments if header else ()):
         del stripped[segment]
     return torch.frombuffer(stripped, dtype=torch.uint8)
@@ -56,7 +60,8 @@ def _without_orientation(data: Encoded) -> Tensor:
 
 def were_refused(group: ImageGroup) -> NDArray[np.bool_]:
     """Which of the files the decoder has refused before."""
-    found, sizes = np.full(len(group), False), group.sizes.tolist()
+    found = np.full(len(group), False)
+    sizes = group.sizes.tolist()
     if not _refused.keys().isdisjoint(sizes):
         for position, size in enumerate(sizes):
             found[position] = size in _refused and _digest(group.data(position)) in _refused[size]
@@ -72,14 +77,15 @@ def remember_refused(data: Encoded) -> None:
 def decode_all(files: Sequence[Tensor], device: torch.device) -> list[Tensor | None]:
     """uint8 `[3, H, W]` on `device` for each file, or None for one that the decoder refuses.
 
-    A fault of the device is raised. Hiding it would make the pixels depend on it.
+    A device fault is raised. Falling back to the CPU, whose pixels differ slightly, would make
+    the batch depend on whether a fault occurred.
     """
     try:
         return list(_decode(files, device))
     except RuntimeError as error:
         if _DEVICE_FAULT.search(str(error)):
             raise
-        # A broken device gives the same statuses as a bad file, 6 and 8, but for every file.
+        # Statuses 6 and 8 can mean a bad file or a broken device. A good file tells which.
         try:
             decode_known_good(device)
         except RuntimeError as fault:
@@ -87,13 +93,13 @@ def decode_all(files: Sequence[Tensor], device: torch.device) -> list[Tensor | N
             raise
     if len(files) == 1:
         return [None]
-    # One bad file fails the whole call, so halve until it stands alone.
+    # One bad file fails the whole call, so bisect to find it.
     half = len(files) // 2
     return decode_all(files[:half], device) + decode_all(files[half:], device)
 
 
 def decode_known_good(device: torch.device) -> Tensor:
-    """An ordinary JPEG that any working decoder takes."""
+    """Decode a simple JPEG that any working device can decode."""
     file = simplejpeg.encode_jpeg(np.zeros((64, 64, 3), np.uint8), colorsubsampling="420")
     [image] = _decode([torch.frombuffer(bytearray(file), dtype=torch.uint8)], device)
     return image
@@ -101,8 +107,8 @@ def decode_known_good(device: torch.device) -> Tensor:
 
 def _decode(files: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     if device.type == "cuda":
-        # nvJPEG's hardware engine writes without waiting for the stream, perhaps into memory that
-        # we have freed while a queued kernel still reads it. TorchCodec does not promise to wait.
+        # Wait for queued kernels, which may still read memory that we have freed. nvJPEG's hardware
+        # engine ignores the stream and could overwrite it, and TorchCodec does not promise to wait.
         torch.cuda.current_stream(device).synchronize()
     return list(decode_jpeg(list(files), mode="RGB", device=device))
 

@@ -1,4 +1,4 @@
-"""Makes a batch on the device. What the device's decoder cannot take goes through the CPU."""
+"""Decodes and resizes a batch on the device. Files that the device cannot decode use the CPU."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -28,20 +28,21 @@ def render_on_device(plan: Plan, normalize: Normalize | None, device: torch.devi
     dtype = normalize.dtype if normalize else torch.uint8
     batch = torch.empty((len(plan.selection), 3, *plan.size), dtype=dtype, device=device)
     for group in image_groups(plan.selection):
-        (_render_pixels if group.pixel_size else _render_files)(plan, group, batch, normalize)
-        del group  # Or its files would stay in memory while the next ones are read.
+        render = _render_pixels if group.pixel_size else _render_files
+        render(plan, group, batch, normalize)
+        del group  # Free this group's files before the next group is read.
     return batch
 
 
 def check_device(device: torch.device) -> None:
-    """Decode and resize one JPEG. Raises whatever TorchCodec or Triton do if they cannot."""
+    """Decode and resize one JPEG, so that a broken TorchCodec or Triton raises its error now."""
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         image = decode.decode_known_good(device)
         found = locate([image])
         windows = Stretch((8, 8)).windows(KeyedRng.of_key(0), found.heights, found.widths)
         batch = torch.empty((1, 3, 8, 8), dtype=torch.uint8, device=device)
         resize_into(batch, arange(1), found, windows, np.array([False]), "bilinear", None)
-        batch.cpu()  # Waits for the launches, and so raises their errors.
+        batch.cpu()  # Synchronises, which raises any error from the kernels.
 
 
 def locate(images: Sequence[Tensor]) -> DeviceImages:
@@ -55,11 +56,12 @@ def locate(images: Sequence[Tensor]) -> DeviceImages:
 def _render_pixels(
     plan: Plan, group: ImageGroup, batch: Tensor, normalize: Normalize | None
 ) -> None:
-    """Uploads ready pixels as they are stored, and resizes them on the device."""
+    """Upload raw pixels at their stored size, and resize them on the device."""
     assert group.pixel_size
     height, width = group.pixel_size
     for positions in _within_budget(group.sizes // 3):
-        slots, count = group.slots[positions], len(positions)
+        slots = group.slots[positions]
+        count = len(positions)
         stored = empty((count, 3, height, width), torch.uint8, pinned=batch.is_cuda)
         copy_pixels(group.addresses[positions], np.full(count, False), stored, arange(count))
         stored = stored.to(batch.device, non_blocking=True)
@@ -85,16 +87,17 @@ def _render_files(
 def decodable_runs(group: ImageGroup, headers: Headers) -> Iterator[Indices]:
     """The positions of the files that the device may decode, in runs that fit its budget."""
     areas = headers.heights * headers.widths
-    # Only the CPU decides whether a file without an end is damaged. nvJPEG is not documented to
-    # tell RGB-coded files from the usual YCbCr.
+    # Leave two more kinds to the CPU: files without an end marker, so that both paths agree on
+    # which are damaged, and RGB-coded files, which nvJPEG is not documented to recognise.
     is_plain = headers.is_whole & ~headers.is_rgb & (areas <= MAX_DECODED_PIXELS)
     positions = np.flatnonzero(is_plain & ~decode.were_refused(group))
     return (positions[run] for run in _within_budget(areas[positions]))
 
 
 def _within_budget(areas: Indices) -> Iterator[Indices]:
-    """Runs of positions whose images together have at most MAX_DECODED_PIXELS, or one image."""
-    totals, start = areas.cumsum(), 0
+    """Split positions into runs of at most MAX_DECODED_PIXELS. A larger image is its own run."""
+    totals = areas.cumsum()
+    start = 0
     while start < len(areas):
         most = totals[start] - areas[start] + MAX_DECODED_PIXELS
         count = max(int(np.count_nonzero(totals <= most)) - start, 1)
@@ -105,7 +108,7 @@ def _within_budget(areas: Indices) -> Iterator[Indices]:
 def _render_jpegs(
     plan: Plan, group: ImageGroup, headers: Headers, batch: Tensor, normalize: Normalize | None
 ) -> NDArray[np.bool_]:
-    """Returns which of them the device has decoded."""
+    """Decode and resize JPEGs on the device. Returns a mask of those that succeeded."""
     decoded = decode.decode_all(decode.as_stored(group, headers), batch.device)
     is_done = np.array([image is not None for image in decoded])
     for position in np.flatnonzero(~is_done).tolist():
@@ -113,17 +116,14 @@ def _render_jpegs(
     if not is_done.any():
         return is_done
 
-    images, headers = (
-        locate([image for image in decoded if image is not None]),
-        headers.subset(is_done),
-    )
-    # The kernel reads by address, so it must never be given another size than it expects.
+    images = locate([image for image in decoded if image is not None])
+    headers = headers.subset(is_done)
+    # Drop images whose size differs from their header's: the kernel reads raw addresses.
     fits = (images.heights == headers.heights) & (images.widths == headers.widths)
     is_done[np.flatnonzero(is_done)] = fits
     if fits.any():
-        images = DeviceImages(*(field[fits] for field in images)).upright(
-            headers.orientations[fits]
-        )
+        images = DeviceImages(*(field[fits] for field in images))
+        images = images.upright(headers.orientations[fits])
         slots = group.slots[is_done]
         windows = plan.windows(slots, images.heights, images.widths)
         resize_into(batch, slots, images, windows, plan.flips[slots], plan.interpolation, normalize)

@@ -1,4 +1,4 @@
-"""Turns, crops, resizes, flips and normalises images of any sizes in two Triton launches."""
+"""Orients, crops, resizes, flips and normalises images of any sizes in two Triton launches."""
 
 import math
 import threading
@@ -19,13 +19,17 @@ from catalog.image.memory import upload
 from catalog.image.normalize import Normalize
 
 _TILE = 16, 64
-#: Triton compiles and loads a kernel at its first launch, unguarded. A second thread would take
-#: the half-loaded kernel for ready. A launch only queues work, so the lock is not held for long.
+#: Triton compiles and loads a kernel at its first launch, without a lock, so a second thread could
+#: run a half-loaded kernel. A launch only queues work, so this lock is held briefly.
 _launch_lock = threading.Lock()
 
 
 class _Pass(NamedTuple):
-    """The table's rows, with a column for each image. "Along" is the resized axis."""
+    """The parameters of one pass, which resizes one axis. Each field has one value per image.
+
+    "Along" is the axis that is resized, and "across" is the other. `resample` reads the fields by
+    position, so keep their order.
+    """
 
     source: ArrayLike  #: The address of the first uint8 value.
     source_channel: ArrayLike  #: This and the next two are strides, which may be negative.
@@ -35,12 +39,12 @@ class _Pass(NamedTuple):
     target_channel: ArrayLike
     target_along: ArrayLike
     target_across: ArrayLike
-    length: ArrayLike  #: The axis has this many pixels,
-    resized: ArrayLike  #: is resized to this many,
-    offset: ArrayLike  #: and from this one on
-    kept: ArrayLike  #: this many are computed.
-    skipped: ArrayLike  #: So many leading pixels, which no output needs, are not in the source.
-    across: ArrayLike
+    length: ArrayLike  #: This and the next three are the fields of `Span`.
+    resized: ArrayLike
+    offset: ArrayLike
+    kept: ArrayLike
+    skipped: ArrayLike  #: How many leading pixels the source omits, because no output needs them.
+    across: ArrayLike  #: The length of the other axis.
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -54,8 +58,13 @@ def resample(
     tile_rows: tl.constexpr,
     tile_columns: tl.constexpr,
 ) -> None:
-    """The grid is (3 * images, row tiles, column tiles). `factors` is `Normalize.factors`."""
-    fields, count = table + tl.program_id(0) // 3, tl.num_programs(0) // 3
+    """Resize one axis of every image with Pillow's antialiasing filter.
+
+    `table` is a `_Pass` and `factors` is `Normalize.factors`. The launch grid is
+    (3 * images, row tiles, column tiles).
+    """
+    fields = table + tl.program_id(0) // 3
+    count = tl.num_programs(0) // 3
     channel = tl.program_id(0) % 3
     # Columns are the last axis in both passes, so that neighbouring threads share cache lines.
     y = tl.program_id(1) * tile_rows + tl.arange(0, tile_rows)[:, None]
@@ -79,7 +88,7 @@ def resample(
     source += (first - tl.load(fields + 12 * count)) * step + across * tl.load(fields + 3 * count)
     total = tl.zeros((tile_rows, tile_columns), tl.float32)
     weights = tl.zeros(centre.shape, tl.float32)
-    # The grid suits the tallest image, so a tile may lie wholly outside and need no taps.
+    # The grid is sized for the tallest image, so a tile may lie outside this one and need no taps.
     taps = tl.max(tl.where(inside, stop - first, 0))
     tap = 0
     while tap < taps:
@@ -117,7 +126,7 @@ class DeviceImages(NamedTuple):
     widths: Indices
 
     def upright(self, orientations: Indices) -> "DeviceImages":
-        """The same memory, under the strides with which it reads as upright."""
+        """Apply EXIF orientations by changing addresses and strides. Nothing is copied."""
         if (orientations == 1).all():
             return self
         swap, reverse_rows, reverse_columns = upright_operations(orientations)
@@ -183,7 +192,7 @@ def _launch(
 def _needed_rows(
     lengths: Indices, resized: Indices, offsets: Indices, kept: Indices
 ) -> tuple[Indices, Indices]:
-    """The first of the cut's rows that the kept rows can depend on, and how many they are."""
+    """The start and count of the cropped rows that can affect the output."""
     scales = lengths / resized
     margins = 2 * np.maximum(scales, 1) + 1
     starts = np.maximum(offsets * scales - margins, 0).astype(np.int64)

@@ -1,4 +1,4 @@
-"""Augmentation of whole batches, on the device where they lie. `Step` states the contract."""
+"""Augmentations of whole batches, on any device. `Step` states the contract."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from catalog.image.steps.crops import Crop, Flip, PadCrop
 from catalog.image.steps.erasing import Cutout, RandomErasing
 from catalog.image.steps.rand_augment import RandAugment
 
-#: By their names in YAML.
+#: The built-in steps, by the names that recipes use.
 STEPS: dict[str, type[Step[Any]]] = {
     "flip": Flip,
     "pad_crop": PadCrop,

@@ -1,4 +1,4 @@
-"""What every augmentation step promises, and the tensor operations that the steps share."""
+"""The interface of an augmentation step, and the tensor operations that the steps share."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -16,22 +16,17 @@ from catalog.image.memory import empty, upload
 
 Params = TypeVar("Params")
 
-
-#: Host numbers, one for each image unless stated otherwise.
+#: Arrays on the host, with one value per image unless stated otherwise.
 Values = NDArray[np.float64]
 Integers = NDArray[np.int64]
-
-
-#: Takes uint8 images, which it leaves as they were, and one argument for each.
+#: Takes uint8 images and one argument per image. Returns new images, without changing its input.
 Kernel = Callable[[Tensor, Values], Tensor]
 
-SKIP = -1
-#: Few enough that a kernel's floats stay in the CPU's cache, and enough that calls into torch,
-#: each of which takes the GIL, are rare.
+SKIP = -1  #: In a `Schedule`: leave the image unchanged at this stage.
+#: How many values a kernel gets per call on the CPU. More would not fit the CPU's cache as floats,
+#: and fewer would mean more calls into torch, each of which must take the GIL again.
 _CHUNK_VALUES = 1_300_000
-
-
-_BITS = 16
+_BITS = 16  # Random bits per value of `normal_colors`.
 #: SplitMix64's constants, as the signed numbers that torch can multiply.
 _GOLDEN, _FIRST, _SECOND = (
     constant - 2**64 for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -40,38 +35,75 @@ _GOLDEN, _FIRST, _SECOND = (
 
 @runtime_checkable
 class Step(Protocol[Params]):
-    """Draws parameters for a batch on the host, then applies them wherever the batch lies.
+    """An augmentation of a whole batch. Put an instance in a recipe's list to use it.
 
-    An image's result depends on its pixels and its key alone. On the CPU it has the same bits
-    in any batch and with any number of threads.
+    A step first draws its parameters on the host, then applies them on the batch's device. It runs
+    after resizing, and only in training. Any object with these three members is a step.
 
-    The built-in steps never read a tensor's values back, so they need not wait for a device.
-    They have run on the CPU and on torch's `meta` device, but not yet on a GPU.
+    An image's result must depend only on its pixels and its key, and not on the rest of the batch
+    or on global random state. Exact resumption relies on that. On the CPU, the built-in steps give
+    the same bits in any batch and with any number of threads.
+
+    Worker threads share one instance, so it must not change its own state. For worker processes
+    it must be picklable. Avoid reading a tensor's values, which would wait for the device. The
+    built-in steps have run on the CPU and on torch's `meta` device, but not yet on a GPU.
     """
 
-    #: False for a step on uint8 pixels; True for one that follows normalisation.
+    #: False if the step takes uint8 pixels. True if it takes normalised floats; such steps must
+    #: come last in a recipe.
     normalized: ClassVar[bool]
 
     def draw(self, rng: KeyedRng, size: Size) -> Params:
-        """Parameters for `len(rng)` images of this size. Give each step its own fork."""
+        """Draw the random parameters for a batch.
+
+        Args:
+            rng: One key per image, forked for this step. Repeating a call gives the same numbers,
+                so use `rng.fork(label)` for each independent quantity.
+            size: The height and width of the images that `apply` will get.
+
+        Returns:
+            Any value. It is passed on to `apply`.
+
+        Raises:
+            ConfigError: The step's options do not suit images of this size.
+        """
         ...
 
     def apply(self, images: Tensor, params: Params, /) -> Tensor:
-        """A new contiguous batch, from a contiguous `[B, 3, H, W]` one that is left as it was."""
+        """Augment a batch.
+
+        Args:
+            images: A contiguous `[B, 3, H, W]` tensor on any device. It must not be modified.
+            params: What `draw` returned for these images.
+
+        Returns:
+            A new contiguous batch of the same dtype and device. Its height and width may differ.
+        """
         ...
 
 
 @runtime_checkable
 class InPlaceStep(Step[Params], Protocol[Params]):
-    """A step that changes so few pixels that copying the batch would be most of its cost."""
+    """A step that can also work in place. The loader then calls `apply_` instead of `apply`.
+
+    This pays off for a step that changes so few pixels that a copy would be most of its cost.
+    """
 
     def apply_(self, images: Tensor, params: Params, /) -> Tensor:
-        """As `apply`, but overwrites `images` and returns it."""
+        """Augment a batch in place.
+
+        Args:
+            images: As for `apply`, but the step may overwrite it.
+            params: What `draw` returned for these images.
+
+        Returns:
+            `images`, holding exactly the values that `apply` would return.
+        """
         ...
 
 
 def per_image(values: ArrayLike, images: Tensor) -> Tensor:
-    """`[B]` or `[B, 3]` values, with the type and device of `images` and broadcastable to it."""
+    """Turn `[B]` or `[B, 3]` values into a tensor like `images` that broadcasts against it."""
     tensor = upload(values, images.device, images.dtype)
     return tensor.view(*tensor.shape, *[1] * (4 - tensor.dim()))
 
@@ -87,20 +119,20 @@ def copy_of(images: Tensor) -> Tensor:
 
 
 def to_pixels(levels: Tensor) -> Tensor:
-    """Clips and truncates floats to uint8, as Pillow does. Overwrites `levels`."""
-    # Through int16, since the CPU's direct conversion is three times as slow or worse.
+    """Clip and truncate floats to uint8, as Pillow does. This overwrites `levels`."""
+    # Go through int16: on the CPU, converting directly is at least three times as slow.
     return levels.clamp_(0, 255).to(torch.int16).to(torch.uint8)
 
 
 class Schedule(NamedTuple):
-    """Row i lists what happens to image i, in order."""
+    """Which kernel each of B images gets at each of N stages, and with which argument."""
 
     choices: Integers  #: `[B, N]`: positions in a list of kernels, or SKIP.
     arguments: Values  #: `[B, N]`
 
 
 def run_schedule(images: Tensor, schedule: Schedule, kernels: Sequence[Kernel]) -> Tensor:
-    """At each stage, the images that chose the same kernel go through it together."""
+    """Apply `schedule` to a copy. At each stage, images with the same kernel are batched."""
     result = copy_of(images)
     for choices, arguments in zip(schedule.choices.T, schedule.arguments.T, strict=True):
         for choice in np.unique(choices[choices != SKIP]):
@@ -118,23 +150,23 @@ def _chunks(rows: Integers, images: Tensor) -> Iterator[Integers]:
 def _update(images: Tensor, rows: Integers, kernel: Kernel, arguments: Values) -> None:
     index = upload(rows, images.device, torch.int64)
     changed = kernel(images.index_select(0, index), arguments)
-    if images.is_cpu:  # NumPy copies whole images, thirty times as fast as torch's byte by byte.
+    if images.is_cpu:  # NumPy is 30 times as fast here: it copies images, and torch single bytes.
         images.numpy()[rows] = changed.numpy()
     else:
         images.index_copy_(0, index, changed)
 
 
 def normal(rng: KeyedRng, count: int = 1) -> Values:
-    """`[B, count]` draws, by the Box-Muller transform."""
+    """`[B, count]` standard normal draws, by the Box-Muller transform."""
     radii = np.sqrt(-2 * np.log(1 - rng.fork("radius").uniform(count)))
     return radii * np.cos(2 * np.pi * rng.fork("angle").uniform(count))
 
 
 def normal_colors(keys: Tensor, positions: Tensor) -> Tensor:
-    """float32 `[3, N]`: a colour for each of N pairs of an int64 key and a position in its stream.
+    """float32 `[3, N]`: standard normal RGB noise, hashed from N int64 keys and positions.
 
-    Each value is one of 65,536 evenly spaced quantiles, so none lies beyond 4.33. Only integers
-    are computed, which no device rounds in a way of its own.
+    Each value is looked up among 65,536 evenly spaced quantiles, so none exceeds 4.33. The hash
+    uses only integers, so every device gives the same result.
     """
     bits = (positions + 1).mul_(_GOLDEN).add_(keys)
     for shift, factor in (30, _FIRST), (27, _SECOND):
@@ -146,7 +178,7 @@ def normal_colors(keys: Tensor, positions: Tensor) -> Tensor:
 
 
 def _fold(bits: Tensor, shift: int) -> Tensor:
-    """`bits ^ (bits >> shift)` as for unsigned numbers: the mask drops the copies of the sign."""
+    """`bits ^ (bits >> shift)` with an unsigned shift. The mask undoes the sign extension."""
     return (bits >> shift).bitwise_and_(2 ** (64 - shift) - 1).bitwise_xor_(bits)
 
 

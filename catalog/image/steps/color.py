@@ -25,11 +25,11 @@ from catalog.image.steps.base import (
     to_pixels,
 )
 
-#: ITU-R 601 luma, in sixteen binary places, which keeps the weighted sum exact.
+#: ITU-R 601 luma weights, as multiples of 2**-16 so that the weighted sum is exact in float32.
 _RED, _GREEN, _BLUE = 19595 / 2**16, 38470 / 2**16, 7471 / 2**16
 
+#: The brightness, contrast, saturation and hue that change nothing.
 _NEUTRAL = np.array([1.0, 1.0, 1.0, 0.0])
-
 
 #: The principal components of ImageNet's colours on the 0-1 scale, one in each column.
 _EIGENVALUES = np.array([0.2175, 0.0188, 0.0045])
@@ -44,7 +44,8 @@ def brightness(images: Tensor, factors: Values) -> Tensor:
 
 
 def contrast(images: Tensor, factors: Values) -> Tensor:
-    levels, area = images.float(), images.shape[2:].numel()
+    levels = images.float()
+    area = images.shape[2:].numel()
     total = _grey(levels).sum(3, keepdim=True).long().sum(2, keepdim=True)
     return blend(levels, ((total + area // 2) // area).float(), factors)
 
@@ -55,10 +56,10 @@ def saturation(images: Tensor, factors: Values) -> Tensor:
 
 
 def hue(images: Tensor, shifts: Values) -> Tensor:
-    """Turns each pixel's hue by up to half a circle either way, keeping saturation and value.
+    """Rotate each pixel's hue by -0.5 to 0.5 of the colour circle, keeping saturation and value.
 
-    Angles are measured so that a pixel's circle is six times its chroma long. They are then
-    whole numbers, and no division or choice of sector is needed.
+    A pixel's angle is measured in units such that the full circle is 6 * chroma. Angles are then
+    integers, which avoids the division and the six branches of a conversion to HSV.
     """
     levels = images.short()
     red, green, blue = levels.split(1, dim=1)
@@ -78,7 +79,7 @@ def hue(images: Tensor, shifts: Values) -> Tensor:
 
 
 def blend(levels: Tensor, base: Tensor, factors: Values) -> Tensor:
-    """Scales the distance of float `levels` from `base`. Overwrites `levels`."""
+    """`base + factor * (levels - base)` as uint8. This overwrites the float `levels`."""
     return to_pixels(levels.sub_(base).mul_(per_image(factors, levels)).add_(base))
 
 
@@ -92,25 +93,25 @@ def invert(images: Tensor, _: Values) -> Tensor:
 
 
 def posterize(images: Tensor, bits: Values) -> Tensor:
-    """Keeps the highest bits."""
+    """Keep the highest `bits` bits of each value."""
     return images & per_image(256 - 2 ** (8 - bits.clip(0, 8).astype(np.int64)), images)
 
 
 def solarize(images: Tensor, thresholds: Values) -> Tensor:
-    """Inverts the levels from a threshold up. At 256, that is none."""
+    """Invert the values at or above a threshold. A threshold of 256 changes nothing."""
     lowest = per_image(thresholds.clip(0, 255), images)
     bright = torch.ge(images, lowest, out=torch.empty_like(images))
     return bright.mul_(per_image(np.where(thresholds > 255, 0, 255), images)).bitwise_xor_(images)
 
 
 def solarize_add(images: Tensor, amounts: Values) -> Tensor:
-    """Adds up to 128 to the levels below 128."""
+    """Add an amount, at most 128, to the values below 128."""
     dark = torch.lt(images, 128, out=torch.empty_like(images))
     return dark.mul_(per_image(amounts, images)).add_(images)
 
 
 def auto_contrast(images: Tensor, _: Values) -> Tensor:
-    """Stretches each channel to the full range, unless it is flat."""
+    """Stretch each channel to the full range, unless it is flat."""
     least, most = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
     flat = least == most
     span = (most - least).masked_fill_(flat, 255).float()
@@ -118,10 +119,10 @@ def auto_contrast(images: Tensor, _: Values) -> Tensor:
 
 
 def equalize(images: Tensor, _: Values) -> Tensor:
-    """Flattens each channel's histogram, unless it has too few pixels below its highest level."""
+    """Flatten each channel's histogram, unless it has too few pixels below its highest level."""
     channels = images.flatten(2)
     levels = channels.long()
-    # Not `bincount`, which waits for the device to learn the size of its result.
+    # `bincount` would synchronise with the device to learn the size of its result.
     counts = levels.new_zeros((*levels.shape[:2], 256))
     counts.scatter_add_(2, levels, levels.new_ones(()).expand_as(levels))
     below = counts.cumsum(2).sub_(counts)
@@ -138,8 +139,8 @@ _KERNELS = brightness, contrast, saturation, hue
 class ColorJitter:
     """Change brightness, contrast, saturation and hue, in a random order for each image.
 
-    An option is the (least, most) of a uniform draw, or one number: how far the draw may stray
-    from no change. Hue is turned by a share of the circle, at most 0.5; the others are factors.
+    As in torchvision, each option is a (min, max) range or a single number, the largest deviation
+    from no change. Hue is a fraction of the colour circle, at most 0.5. The others are factors.
     """
 
     brightness: float | Range = 0.0
@@ -158,7 +159,7 @@ class ColorJitter:
         )
 
     def draw(self, rng: KeyedRng, size: Size) -> Schedule:
-        """The choices 0 to 3 stand for the options, in their order."""
+        """The schedule's choices 0 to 3 are brightness, contrast, saturation and hue."""
         least, most = np.array([self.brightness, self.contrast, self.saturation, self.hue]).T
         amounts = least + (most - least) * rng.fork("amount").uniform(len(_KERNELS))
         order = rng.fork("order").uniform(len(_KERNELS)).argsort(axis=1, kind="stable")
@@ -185,9 +186,9 @@ def _hue_range(name: str, option: object) -> Range:
 
 @dataclass(frozen=True)
 class Lighting:
-    """Add one colour to all of an image's pixels, then round and clip.
+    """AlexNet's PCA lighting noise: add one random colour to a whole image, then round and clip.
 
-    The colour mixes ImageNet's principal components, with normal weights of deviation `std`.
+    The colour is a sum of ImageNet's principal components, with weights drawn from N(0, `std`).
     """
 
     std: float = 0.1
@@ -199,12 +200,12 @@ class Lighting:
     def draw(self, rng: KeyedRng, size: Size) -> Values:
         """`[B, 3]` offsets on the 0-255 scale."""
         weights = normal(rng, 3) * self.std * _EIGENVALUES
-        # Not a matrix product: BLAS rounds differently for different numbers of rows.
+        # Avoid a matrix product, whose rounding in BLAS depends on the batch size.
         return 255 * (weights[:, None, :] * _EIGENVECTORS).sum(axis=2)
 
     def apply(self, images: Tensor, offsets: Values) -> Tensor:
         whole = np.rint(offsets).clip(-255, 255).astype(np.int64)
-        # Clipped beforehand, the sum fits uint8, in which adding 256 - n subtracts n.
+        # Clip before adding, so that all work stays in uint8. There, adding 256 - n subtracts n.
         least, most = (-whole).clip(0, 255), (255 - whole).clip(0, 255)
         result = torch.maximum(images, per_image(least, images), out=blank_like(images))
         torch.minimum(result, per_image(most, images), out=result)

@@ -18,7 +18,7 @@ from catalog.image.steps.base import SKIP, Integers, Schedule, run_schedule
 
 
 class Crops(NamedTuple):
-    """A corner for each image, and one size for all."""
+    """The top left corner of each image's crop, and the size that all crops share."""
 
     tops: Integers
     lefts: Integers
@@ -26,7 +26,7 @@ class Crops(NamedTuple):
 
 
 def windows(values: Tensor, starts: Tensor, length: int) -> Tensor:
-    """`[*starts.shape, length]`: the runs of a tensor's values that begin at flat positions."""
+    """`[*starts.shape, length]`: `values.flatten()[start : start + length]` for each start."""
     if not starts.numel():
         return values.new_empty((*starts.shape, length))
     runs = values.reshape(-1).unfold(0, length, 1)
@@ -44,7 +44,7 @@ def crop(images: Tensor, crops: Crops) -> Tensor:
 
 def spans(starts: Integers, stops: Integers, length: int, like: Tensor) -> Tensor:
     """`[*starts.shape, length]` masks of the type of `like`: 1 from start to stop, else 0."""
-    # A window of the ramp is 1 from some position on, so two of them bound a span.
+    # Each slice of `ramp` steps from 0 to 1 at one position. A span is the difference of two.
     ramp = upload(np.arange(2 * length) >= length, like.device, like.dtype)
     edges = upload(length - np.array([starts, stops]).clip(0, length), like.device, torch.int64)
     begun, ended = windows(ramp, edges, length)
@@ -113,7 +113,7 @@ class PadCrop:
         )
 
     def draw(self, rng: KeyedRng, size: Size) -> Crops:
-        """Corners are counted in the padded image."""
+        """The corners are in the coordinates of the padded image."""
         height, width = require_size("pad_crop: size", self.size or size)
         rows, columns = (side + 2 * self.padding for side in size)
         if height > rows or width > columns:

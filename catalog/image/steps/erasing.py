@@ -26,14 +26,12 @@ from catalog.image.steps.base import Integers, blank_like, copy_of, normal_color
 from catalog.image.steps.crops import spans
 
 _INTEGERS_BY_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
 _MODES = ("const", "rand", "pixel")
 _ATTEMPTS = 10
 
 
 class Squares(NamedTuple):
-    """A corner is negative where the square reaches beyond the image."""
+    """The top left corner of each image's square. It is negative if it lies outside the image."""
 
     tops: Integers
     lefts: Integers
@@ -61,11 +59,11 @@ class Cutout:
         return self._cut(images, squares, images)
 
     def _cut(self, images: Tensor, squares: Squares, result: Tensor) -> Tensor:
-        # Clearing bits is as fast as multiplying by zero, and leaves neither -0.0 nor NaN.
+        # Mask the floats' bits. Multiplying by zero is no faster, and could leave -0.0 or NaN.
         bits = images.view(_INTEGERS_BY_SIZE[images.element_size()])
         height, width = images.shape[2:]
         starts = np.array(squares)
-        # Every bit is set before and after the square, and none within it.
+        # The masks are 0 inside the square and -1, which has every bit set, outside it.
         rows, columns = spans(starts, starts + self.length, max(height, width), bits).sub_(1)
         kept = rows[:, None, :height, None] | columns[:, None, None, :width]
         torch.bitwise_and(bits, kept, out=result.view(bits.dtype))
@@ -73,22 +71,24 @@ class Cutout:
 
 
 class Boxes(NamedTuple):
-    """One box for each image, as `[B]` arrays. An image that is spared has an empty box."""
+    """One box for each image, as `[B]` arrays. An untouched image has an empty box."""
 
     tops: Integers
     lefts: Integers
     heights: Integers
     widths: Integers
-    keys: Integers  #: They decide the noise.
+    keys: Integers  #: The seed of each box's noise.
 
 
 @dataclass(frozen=True)
 class RandomErasing:
     """With probability `p`, overwrite boxes of an image.
 
-    `mode` fills a box with zeros (const), one normal colour (rand) or normal noise (pixel).
-    `count` is the most boxes in an image, as timm's `re_count`, or (least, most). `scale` bounds
-    the share of the area that they have together, and `ratio` a box's height over its width.
+    Args:
+        mode: Fill with zeros (const), one normally distributed colour (rand) or noise (pixel).
+        count: The largest number of boxes per image, as timm's `re_count`, or a (min, max) range.
+        scale: The range of the fraction of the image that its boxes cover together.
+        ratio: The range of a box's height divided by its width.
     """
 
     p: float = 0.5
@@ -119,7 +119,7 @@ class RandomErasing:
         return self.apply_(copy_of(images), rounds)
 
     def apply_(self, images: Tensor, rounds: list[Boxes]) -> Tensor:
-        # One at a time, since the outcome of writing to a pixel twice at once is undefined.
+        # An image's boxes may overlap, and one scatter that writes a pixel twice is undefined.
         for boxes in rounds:
             self._erase(images, boxes)
         return images
@@ -127,8 +127,9 @@ class RandomErasing:
     def _boxes(
         self, rng: KeyedRng, size: Size, counts: Integers, wanted: NDArray[np.bool_]
     ) -> Boxes:
-        """Takes the first of several attempts that is smaller than the image, or else none."""
-        (least, most), (flattest, tallest) = self.scale, self.ratio
+        """Draw one box per image: the first attempt that fits inside it, or else an empty box."""
+        least, most = self.scale
+        flattest, tallest = self.ratio
         shares = least + (most - least) * rng.fork("area").uniform(_ATTEMPTS)
         areas = shares * size[0] * size[1] / counts[:, None]
         ratios = flattest * (tallest / flattest) ** rng.fork("ratio").uniform(_ATTEMPTS)
@@ -140,11 +141,13 @@ class RandomErasing:
         return Boxes(tops, lefts, heights, widths, rng.fork("noise").keys.view(np.int64))
 
     def _erase(self, images: Tensor, boxes: Boxes) -> None:
-        """Lists the pixels of all boxes end to end, so that no other pixel costs anything."""
+        """Fill all boxes with one scatter, whose cost depends only on the erased area."""
         areas = boxes.heights * boxes.widths
-        if not (total := int(areas.sum())):
+        total = int(areas.sum())
+        if not total:
             return
-        device, (image, channel, row) = images.device, _strides(images)
+        device = images.device
+        image, channel, row = _strides(images)
         corners = np.arange(len(areas)) * image + boxes.tops * row + boxes.lefts
         table = np.stack([areas, areas.cumsum() - areas, corners, boxes.widths, boxes.keys])
         repeats, *columns = upload(table, device, torch.int64)
@@ -162,7 +165,7 @@ class RandomErasing:
 
 
 def _strides(images: Tensor) -> tuple[int, int, int]:
-    """Not `images.stride()`, which is arbitrary along an axis of length one."""
+    """The strides of a contiguous batch. `images.stride()` is arbitrary for an axis of length 1."""
     _, channels, height, width = images.shape
     return channels * height * width, height * width, width
 

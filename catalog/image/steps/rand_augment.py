@@ -46,18 +46,17 @@ from catalog.image.steps.warp import (
     translate_y,
 )
 
-#: A kernel's argument, from the magnitude over ten and a random sign.
+#: Computes a kernel's argument from a level, which is the magnitude / 10, and a random sign.
 Scale = Callable[[Values, Values], Values]
-
 
 _COMMON = (
     *("AutoContrast", "Equalize", "Invert", "SolarizeAdd"),
     *("Rotate", "ShearX", "ShearY", "TranslateXRel", "TranslateYRel"),
 )
-#: Under `inc1`, variants that grow stronger with the magnitude take the place of these.
+#: With `inc1`, these are replaced by "Increasing" variants, which grow stronger with the magnitude.
 _VARIED = ("Posterize", "Solarize", "Color", "Contrast", "Brightness", "Sharpness")
 _THREE = ("SolarizeIncreasing", "Desaturate", "GaussianBlur")
-#: The sets of the key `t`, listed by weight.
+#: The sets of operations that a policy's key `t` can name. Each maps a weight to its operations.
 _SETS: dict[str, Mapping[int, tuple[str, ...]]] = {
     "3a": {1: _THREE},
     "3aw": {
@@ -82,9 +81,7 @@ _SETS: dict[str, Mapping[int, tuple[str, ...]]] = {
 }
 _DEFAULTS = {"m": 10, "n": 2, "p": 0.5, "mstd": 0, "mmax": 10, "inc": 0}
 _SECTION = re.compile(r"([a-z]+)([0-9]{1,20})(\.[0-9]*)?")
-_UNIFORM_ABOVE = 100
-
-
+_UNIFORM_ABOVE = 100  # As in timm, a larger `mstd` means uniformly drawn magnitudes.
 _FULL_MAGNITUDE = 10
 
 
@@ -94,7 +91,7 @@ class ColorOp(NamedTuple):
 
 
 class WarpOp(NamedTuple):
-    """An operation that also needs an interpolation and a fill colour."""
+    """A geometric operation, which also needs an interpolation and a fill colour."""
 
     warp: Warp
     scale: Scale
@@ -163,7 +160,7 @@ class _Policy:
 
 @lru_cache(maxsize=64)
 def _parse_policy(text: str) -> _Policy:
-    """Refuses the sections that timm would silently ignore."""
+    """Parse a policy such as "rand-m9-mstd0.5". Unlike timm, this refuses unknown sections."""
     try:
         return _build_policy(*_sections(text))
     except ConfigError as error:
@@ -171,7 +168,7 @@ def _parse_policy(text: str) -> _Policy:
 
 
 def _sections(text: str) -> tuple[dict[str, float], str | None]:
-    """The numbers by their keys, and the name of the set."""
+    """Split a policy into its numeric settings and the name of its set of operations."""
     family, *sections = text.split("-")
     if family != "rand":
         raise ConfigError(
@@ -181,10 +178,12 @@ def _sections(text: str) -> tuple[dict[str, float], str | None]:
     numbers: dict[str, float] = {}
     name = None
     for section in sections:
+        match = _SECTION.fullmatch(section)
         if section.startswith("t"):
-            key, repeated = "t", name is not None
+            key = "t"
+            repeated = name is not None
             name = require_choice("set of operations", section[1:], _SETS)
-        elif match := _SECTION.fullmatch(section):
+        elif match:
             key = require_choice("key", match[1], [*_DEFAULTS, "t"])
             repeated = key in numbers
             numbers[key] = float(match[2] + match[3]) if match[3] else int(match[2])
@@ -200,7 +199,8 @@ def _build_policy(numbers: dict[str, float], name: str | None) -> _Policy:
     suffix = "Increasing" if require_count("inc", numbers["inc"], 0) else ""
     groups = _SETS[name] if name else {1: (*_COMMON, *(varied + suffix for varied in _VARIED))}
     weights = {operation: weight for weight, group in groups.items() for operation in group}
-    weighted, layers = len(groups) > 1, require_whole("n", numbers["n"], 0, MOST_REPEATS)
+    weighted = len(groups) > 1
+    layers = require_whole("n", numbers["n"], 0, MOST_REPEATS)
     if weighted and layers > len(weights):
         raise ConfigError(f"n must be at most {len(weights)}, as a weighted set repeats nothing.")
     return _Policy(
@@ -216,10 +216,13 @@ def _build_policy(numbers: dict[str, float], name: str | None) -> _Policy:
 
 @dataclass(frozen=True)
 class RandAugment:
-    """Apply a few randomly chosen operations to each image, as one of timm's policies says.
+    """Apply a few randomly chosen operations to each image.
 
-    Rotations, shears and translations use `interpolation` (nearest, bilinear, bicubic, or random
-    for either of the last two), and `fill` what they uncover: a grey level or an RGB colour, 0-255.
+    Args:
+        policy: A RandAugment policy string, as in timm.
+        interpolation: For rotations, shears and translations: nearest, bilinear, bicubic, or
+            random, which picks one of the last two each time.
+        fill: The grey level or RGB colour, 0-255, of the area that those operations uncover.
     """
 
     policy: str = "rand-m9-mstd0.5-inc1"
@@ -240,24 +243,26 @@ class RandAugment:
 
     @property
     def variants(self) -> list[tuple[str, str]]:
-        """What the choices in a schedule stand for: an operation's name, and an interpolation."""
+        """The (operation, interpolation) pairs that a schedule's choices index."""
         names = _parse_policy(self.policy).operations
         return [(name, interpolation) for name in names for interpolation in self._interpolations]
 
     def draw(self, rng: KeyedRng, size: Size) -> Schedule:
-        policy, interpolation_count = _parse_policy(self.policy), len(self._interpolations)
+        policy = _parse_policy(self.policy)
+        interpolation_count = len(self._interpolations)
         chosen = _choose(rng.fork("operation"), policy)
         levels = _magnitudes(rng.fork("magnitude"), policy) / _FULL_MAGNITUDE
         signs = 2.0 * rng.fork("sign").integers(2, policy.layers) - 1
         interpolation = rng.fork("interpolation").integers(interpolation_count, policy.layers)
         applied = rng.fork("applied").uniform(policy.layers) < policy.p
 
-        choices, arguments = np.full_like(chosen, SKIP), np.zeros_like(levels)
+        choices = np.full_like(chosen, SKIP)
+        arguments = np.zeros_like(levels)
         for number in np.unique(chosen[applied]):
-            operation, here = OPERATIONS[policy.operations[number]], applied & (chosen == number)
-            choices[here] = number * interpolation_count + (
-                interpolation[here] if isinstance(operation, WarpOp) else 0
-            )
+            operation = OPERATIONS[policy.operations[number]]
+            here = applied & (chosen == number)
+            variant = interpolation[here] if isinstance(operation, WarpOp) else 0
+            choices[here] = number * interpolation_count + variant
             arguments[here] = operation.scale(levels[here], signs[here])
         return Schedule(choices, arguments)
 
@@ -276,7 +281,7 @@ class RandAugment:
 def _choose(rng: KeyedRng, policy: _Policy) -> Integers:
     if policy.weights is None:
         return rng.integers(len(policy.operations), policy.layers)
-    # Exponential waiting times finish in the order of weighted draws without replacement.
+    # Sorting exponential variates, divided by the weights, samples without replacement.
     waits = -np.log(1 - rng.uniform(len(policy.weights))) / policy.weights
     return waits.argsort(axis=1, kind="stable")[:, : policy.layers]
 

@@ -1,7 +1,7 @@
 """Blurs, sharpens, shears, translates and rotates, with Pillow's conventions.
 
-An output pixel whose centre comes from outside the image gets the fill colour. Any other is
-interpolated as though the image's edge went on for ever.
+An output pixel gets the fill colour if its centre maps to a point outside the image. Otherwise it
+is interpolated, with the image's edge pixels repeated where the filter reaches past them.
 """
 
 from collections.abc import Callable
@@ -18,12 +18,10 @@ from catalog.image.steps.color import blend
 from catalog.image.steps.crops import spans, windows
 
 _BOX_PASSES = 3
-#: Weights are multiples of one over this. Sums below 512 then fit float32's 24 bits exactly.
+#: Weights are rounded to multiples of 1 / this, so that sums below 512 are exact in float32.
 _WEIGHT_STEPS = 2**15
-
-
-#: The weights of a point's neighbours, given how far it lies past the last one before it.
-#: Pillow's transforms use the cubic with a = -1, unlike its resizing.
+#: Each filter's weights for the pixels around a point, given the point's fractional position `t`.
+#: Pillow's affine transforms use the cubic with a = -1, unlike its resizing.
 TAPS: dict[str, Callable[[Values], list[Values]]] = {
     "nearest": lambda t: [1 - np.floor(t + 0.5), np.floor(t + 0.5)],
     "bilinear": lambda t: [1 - t, t],
@@ -34,8 +32,16 @@ TAPS: dict[str, Callable[[Values], list[Values]]] = {
         -t * t * (1 - t),
     ],
 }
-#: Far above float32's error, which truncation would otherwise turn into a whole level.
+#: Added before truncating, so that a float32 result such as 99.99999 becomes 100.
 _EPSILON = 1e-3
+
+
+class Sampling(NamedTuple):
+    interpolation: str  #: A key of TAPS.
+    fill: tuple[int, int, int]
+
+
+Warp = Callable[[Tensor, Values, Sampling], Tensor]
 
 
 def sharpness(images: Tensor, factors: Values) -> Tensor:
@@ -52,7 +58,7 @@ def sharpness(images: Tensor, factors: Values) -> Tensor:
 
 
 def gaussian_blur(images: Tensor, deviations: Values) -> Tensor:
-    """Three box blurs along each axis, which together have the Gaussian's variance."""
+    """Approximate a Gaussian blur by three box blurs along each axis, as Pillow does."""
     weights = _box(deviations**2 / _BOX_PASSES)[:, None]
     reach = weights.shape[-1] // 2
     levels = images.float()
@@ -63,11 +69,11 @@ def gaussian_blur(images: Tensor, deviations: Values) -> Tensor:
 
 
 def _weighted_sum(levels: Tensor, weights: Values, axis: int) -> Tensor:
-    """Slides `[B, H or 1, taps]` weights, which sum to 1, along an axis of whole-number floats.
+    """Convolve integer-valued floats along `axis` with `[B, H or 1, taps]` weights that sum to 1.
 
-    The axis becomes `taps - 1` shorter.
+    There is no padding, so the axis becomes `taps - 1` shorter.
     """
-    # Rounding the running total keeps the sum at 1, so that flat areas stay flat.
+    # Round the cumulative sum, so that the weights still sum to 1 and flat areas stay flat.
     steps = np.diff(np.rint(weights.cumsum(-1) * _WEIGHT_STEPS), prepend=0)
     taps = upload(np.moveaxis(steps / _WEIGHT_STEPS, -1, 0), levels.device, torch.float32)
     first, *rest = taps[:, :, None, :, None]
@@ -79,7 +85,7 @@ def _weighted_sum(levels: Tensor, weights: Values, axis: int) -> Tensor:
 
 
 def _box(variances: Values) -> Values:
-    """`[B, taps]`: boxes whose two outermost pixels count only in part, to fit each variance.
+    """`[B, taps]`: box filters with these variances. The two end taps have fractional weights.
 
     From Gwosdek et al., "Theoretical foundations of Gaussian convolution by extended box
     filtering" (2011).
@@ -90,14 +96,6 @@ def _box(variances: Values) -> Values:
     reach = int(whole.max()) + 1
     cover = (radii[:, None] + 1 - np.abs(np.arange(-reach, reach + 1))).clip(0, 1)
     return cover / (2 * radii[:, None] + 1)
-
-
-class Sampling(NamedTuple):
-    interpolation: str  #: A key of TAPS.
-    fill: tuple[int, int, int]
-
-
-Warp = Callable[[Tensor, Values, Sampling], Tensor]
 
 
 def shear_x(images: Tensor, slopes: Values, sampling: Sampling) -> Tensor:
@@ -119,7 +117,7 @@ def translate_y(images: Tensor, shares: Values, sampling: Sampling) -> Tensor:
 
 
 def rotate(images: Tensor, degrees: Values, sampling: Sampling) -> Tensor:
-    """Anticlockwise about the centre. Its cubic is torch's, a = -0.75: a little softer."""
+    """Rotate anticlockwise. Bicubic uses torch's a = -0.75, a little softer than Pillow's."""
     height, width = images.shape[2:]
     cos, sin = np.cos(np.radians(degrees))[:, None], np.sin(np.radians(degrees))[:, None]
     # Twice each pixel's distance from the centre, so that the grid runs from -1 to 1.
@@ -135,10 +133,10 @@ def rotate(images: Tensor, degrees: Values, sampling: Sampling) -> Tensor:
 
 
 def _slide(images: Tensor, distances: Values, sampling: Sampling) -> Tensor:
-    """Moves rows left by `[B, H or 1]` distances.
+    """Shift rows left by `[B, H or 1]` fractional distances.
 
-    All of a row's pixels share their weights, so whole rows can be copied and then mixed. That
-    is several times as fast as `grid_sample`, which looks up each pixel's neighbours.
+    All pixels of a row have the same filter weights, so this copies whole rows and then filters
+    them. That is several times as fast as `grid_sample`, which looks up each pixel's neighbours.
     """
     count, channels, height, width = images.shape
     distances = distances.clip(-width, width)
@@ -146,7 +144,7 @@ def _slide(images: Tensor, distances: Values, sampling: Sampling) -> Tensor:
     weights = np.stack(TAPS[sampling.interpolation](distances - whole), axis=-1)
     reach = weights.shape[-1] // 2
     stride = width + 2 * reach
-    # A window may run on into the next row, or off the end: those pixels get the fill anyway.
+    # A shifted row may read into its neighbour or the padding. Those pixels are filled later.
     source = pad(pad(images, (reach, reach, 0, 0), "replicate").flatten(), (stride, stride))
     rows = torch.arange(1, count * channels * height + 1, device=images.device) * stride
     offsets = upload(whole[:, None] + 1, images.device, torch.int64)
@@ -158,6 +156,7 @@ def _slide(images: Tensor, distances: Values, sampling: Sampling) -> Tensor:
 
 
 def _fill_outside(pixels: Tensor, inside: Tensor, sampling: Sampling) -> Tensor:
+    """`torch.where(inside, pixels, fill)`, computed in place with a uint8 mask."""
     fill = per_image([sampling.fill], pixels)
     return pixels.bitwise_xor_(fill).mul_(inside).bitwise_xor_(fill)
 

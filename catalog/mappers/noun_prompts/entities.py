@@ -16,7 +16,9 @@ from catalog.core.errors import ConfigError, suggest
 from catalog.core.validation import plain
 from catalog.text.templates import SLOT
 
-#: The first ending that fits decides. Where spelling cannot tell (roofs, hooves), both are given.
+VocabularyChoice = str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | None
+
+#: English plurals by ending; the first match applies. An ambiguous ending (roofs, hooves) has two.
 _RULES = {
     r"([sxz]|sh)$": (r"\1es",),
     r"(ch|o)$": (r"\1es", r"\1s"),
@@ -26,31 +28,25 @@ _RULES = {
     r"mouse$": ("mice", "mouses"),
     r"$": ("s",),
 }
-
-
 _WORD = re.compile(r"([^\W\d_]+(?:-[^\W\d_]+)*)")
-
-
-VocabularyChoice = str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | None
-
 _DEFAULT = Path(__file__).with_name("entities.yaml")
 
 
 def _plurals(noun: str) -> list[str]:
-    """The plurals that a lower-case noun may have. Some are no words, and so never occur."""
+    """The possible plurals of a lower-case noun. A wrong guess is harmless: it never matches."""
     ending = next(ending for ending in _RULES if re.search(ending, noun))
     return [re.sub(ending, form, noun) for form in _RULES[ending]]
 
 
 @dataclass(frozen=True, slots=True)
 class Mentions:
-    """A caption, cut at every mention of an entity."""
+    """A caption, split at every mention of an entity."""
 
-    entities: list[str]  #: One for each mention, under its name in the vocabulary.
+    entities: list[str]  #: The vocabulary's name for each mention, in order.
     between: list[str]  #: The untouched text before, between and after them.
 
     def distinct(self) -> list[str]:
-        """In order of first mention."""
+        """The entities without repeats, in order of first mention."""
         return list(dict.fromkeys(self.entities))
 
     def masked(self, mask: str) -> str:
@@ -61,6 +57,7 @@ class Mentions:
         return "".join(map(str.__add__, self.between, [*self.entities, ""]))
 
     def answer(self, template: str) -> str:
+        """The template up to its `{}`, followed by the entities, as in "a photo of dog and cat"."""
         return template.partition(SLOT)[0] + " and ".join(self.distinct())
 
 
@@ -84,20 +81,24 @@ class Vocabulary:
         inflected = {form: entity for name, entity in written.items() for form in _plurals(name)}
         #: Every spelling that matches, in lower case, with its entity.
         self.spellings = inflected | written
-        # How many words the names that start with a word have. The longest is tried first.
+        #: For each first word, the word counts of the names that start with it, longest first.
         self._lengths: dict[str, list[int]] = {}
         for words in sorted(map(str.split, self.spellings), key=len, reverse=True):
-            if len(words) not in (lengths := self._lengths.setdefault(words[0], [])):
+            lengths = self._lengths.setdefault(words[0], [])
+            if len(words) not in lengths:
                 lengths.append(len(words))
 
     def find(self, caption: str) -> Mentions:
-        parts = _WORD.split(caption)  # Words are at the odd places.
-        entities, between, done = [], [], 0
+        """Find the entities in `caption`, from left to right, preferring the longest name."""
+        parts = _WORD.split(caption)  # Words are at the odd positions.
+        entities, between = [], []
+        done = 0
         for start in range(1, len(parts), 2):
             for length in self._lengths.get(parts[start].lower(), ()):
                 stop = start + 2 * length - 1
                 is_free = done <= start and stop < len(parts)
-                if is_free and (entity := self._entity(parts[start:stop])):
+                entity = self._entity(parts[start:stop]) if is_free else None
+                if entity:
                     entities.append(entity)
                     between.append("".join(parts[done:start]))
                     done = stop
@@ -125,14 +126,16 @@ def _spelling(name: str) -> str:
 class _Content(msgspec.Struct, forbid_unknown_fields=True):
     entities: list[str]
     synonyms: dict[str, str] = {}
-    filter_words: list[str] = []  #: OVSegmentor's vocabulary has these for its preparation script.
+    filter_words: list[str] = []  #: Ignored. Accepted because OVSegmentor's file has this key.
 
 
 def load_vocabulary(choice: VocabularyChoice = None) -> Vocabulary:
-    """From a list of entities, a mapping with `entities` and `synonyms`, or a file of either."""
-    data, where = plain(_DEFAULT if choice is None else choice), "entities"
+    """Load a list of entities, a mapping with `entities` and `synonyms`, or a file with either."""
+    data = plain(_DEFAULT if choice is None else choice)
+    where = "entities"
     if isinstance(data, str):
-        data, where = _read(at_home(data)), data
+        where = data
+        data = _read(at_home(data))
     try:
         content = msgspec.convert({"entities": data} if isinstance(data, list) else data, _Content)
         if not content.entities:

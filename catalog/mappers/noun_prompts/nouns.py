@@ -21,24 +21,22 @@ from catalog.records.sequence import Records
 from catalog.text.templates import fill
 from catalog.text.validation import validate_text
 
-_DOWNLOAD = "python -m nltk.downloader punkt_tab averaged_perceptron_tagger_eng"
-#: NLTK gives up on a text after some seconds, so a long one is cut, at a space if it has any.
-_PIECE = re.compile(r".{1,10000}(?:\s|\Z)|.{10000}", re.DOTALL)
-
 #: A caption's words, each with its Penn Treebank tag.
 Tagged = Sequence[tuple[str, str]]
 
-
-_VERSION = 1  # Raise it when the rules for nouns change.
-#: Records for each table. It bounds the memory, and the work that an interruption loses.
+_DOWNLOAD = "python -m nltk.downloader punkt_tab averaged_perceptron_tagger_eng"
+#: Splits a long text into pieces, at spaces where possible, since NLTK times out on long texts.
+_PIECE = re.compile(r".{1,10000}(?:\s|\Z)|.{10000}", re.DOTALL)
+_VERSION = 1  # Part of the cache key. Raise it when the rules for nouns change.
+#: Records per cached table. This bounds the memory, and the work that an interruption loses.
 _PART = 500_000
-_TASK = 1000
+_TASK = 1000  # Records per task of a worker process.
 _MIN_RECORDS_PER_PROCESS = 10_000
 
 
 class Nouns(NamedTuple):
     texts: list[str]
-    positions: list[int]  #: Of each text's first word, among NLTK's words.
+    positions: list[int]  #: The index of each text's first word in the tokenised caption.
 
 
 def single_nouns(tagged: Tagged) -> Nouns:
@@ -53,7 +51,8 @@ def noun_phrases(tagged: Tagged) -> Nouns:
     in_phrase = [tag.startswith("NN") or tag == "JJ" for _, tag in tagged]
     for _, group in groupby(range(len(tagged)), in_phrase.__getitem__):
         run = list(group)
-        if nouns := [n for n in run if tagged[n][1].startswith("NN")]:
+        nouns = [n for n in run if tagged[n][1].startswith("NN")]
+        if nouns:
             phrase = " ".join(word for word, _ in tagged[run[0] : nouns[-1] + 1])
             starts.setdefault(phrase, run[0])
     return Nouns(list(starts), list(starts.values()))
@@ -63,10 +62,16 @@ WORD_TYPES: dict[str, Callable[[Tagged], Nouns]] = {
     "noun": single_nouns,
     "noun_phrase": noun_phrases,
 }
+# The cache stores both word types, since the tagging that they share takes most of the time.
+_SCHEMA = pa.schema([("key", pa.int64()), *((name, pa.large_binary()) for name in WORD_TYPES)])
+_decode = msgspec.msgpack.Decoder(Nouns).decode
 
 
 class Tagger:
-    """Splits and tags English text. Threads can share one, and a copy finds the same data."""
+    """Tokenises English text and tags its parts of speech. Thread-safe.
+
+    It pickles with NLTK's search path, so that worker processes find the same data.
+    """
 
     def __init__(self, data_folders: Sequence[str] = ()) -> None:
         nltk = import_extra("nltk", extra="nouns", purpose="Finding nouns")
@@ -75,7 +80,7 @@ class Tagger:
         self._data_folders = tuple(map(str, nltk.data.path))
         self._split = nltk.word_tokenize
         try:
-            # Both are loaded now, so that missing data is one error, and not one in each worker.
+            # Load both models now, so that missing data fails here and not in every worker.
             self._model = _load(nltk.tag.PerceptronTagger, self._data_folders)
             self._split("Ready.")
         except (LookupError, OSError, ValueError) as error:
@@ -96,19 +101,15 @@ class Tagger:
 
 @cache
 def _load(model: Callable[[], Any], data_folders: tuple[str, ...]) -> Any:
-    """Reading the weights takes a third of a second, so it is done once for each search path."""
+    """Load the tagger once per search path, since that takes a third of a second."""
     return model()
 
 
-# Both word types are kept, since the tagging is what takes the time.
-_SCHEMA = pa.schema([("key", pa.int64()), *((name, pa.large_binary()) for name in WORD_TYPES)])
-_decode = msgspec.msgpack.Decoder(Nouns).decode
-
-
 class NounCache:
-    """Finds a caption by the hash of its text, so that an edited record never gets stale nouns.
+    """The nouns of all captions in `records`, tagged once and kept in the cache on disk.
 
-    A caption that `records` do not hold is tagged on the spot, with the same result.
+    Captions are looked up by a hash of their text, so an edited record never gets stale nouns. A
+    caption that is not in the cache is tagged on demand, with the same result.
     """
 
     def __init__(self, tagger: Tagger, word_type: str, records: Records | None = None) -> None:
@@ -132,6 +133,7 @@ class NounCache:
         return [cached.get(n) or select(self._tagger(text)) for n, text in enumerate(captions)]
 
     def _cells(self, keys: Indices) -> Iterator[tuple[int, pa.Scalar]]:
+        """Yield (position in `keys`, encoded nouns) for each key that is cached."""
         for known, column in self._parts:
             rows = known.searchsorted(keys).clip(max=len(known) - 1)
             slots = np.flatnonzero(known[rows] == keys)
@@ -159,12 +161,12 @@ class NounCache:
         return pa.Table.from_batches(batches, _SCHEMA).sort_by("key").combine_chunks()
 
     def _new_captions(self, records: Records, part: range) -> Iterator[list[str]]:
-        """Mixes and web data repeat many captions, and each is tagged only once."""
+        """Yield each task's captions that are not tagged yet. Mixes and web data repeat many."""
         seen: set[int] = set()
         for task in runs(part, _TASK):
             chosen = records[task.start : task.stop]
             captions = [text for record in chosen for text in record.get("captions", ())]
-            if validate_text(captions):  # The mapper will reject those, and name their records.
+            if validate_text(captions):  # Skip invalid ones. The mapper will report their records.
                 captions = [text for text in captions if not validate_text([text])]
             keys = text_keys(captions)
             seen.update(int(keys[slot]) for slot, _ in self._cells(keys))
@@ -188,7 +190,10 @@ def draw_prompts(
     count: int,
     rng: KeyedRng,
 ) -> list[list[str]]:
-    """Each caption, then `count` of its nouns in templates. The caption fills any shortfall."""
+    """For each caption: the caption, then `count` of its nouns, each in a random template.
+
+    Nouns are drawn without replacement. If there are too few, the caption is repeated instead.
+    """
     noun_draws = rng.fork("nouns").uniform(count).tolist()
     template_draws = rng.fork("templates").integers(len(templates), count).tolist()
     prompts = []

@@ -1,4 +1,8 @@
-"""Where a record's partners are found: in its own list, or in an index of the entities."""
+"""Finds a record's partner, which is another record that shows the same entity.
+
+Partners come from the record's `pairindex` and `pairentity` fields (`ListedPartners`), or from an
+index of the entities in the whole dataset (`EntityIndex`).
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,16 +24,15 @@ from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 from catalog.storage.shard import Record, Shard
 
-_VERSION = 1  # Raise it when the rules for entities change.
+FIELDS = ("pairindex", "pairentity")
+
+_VERSION = 1  # Part of the cache key. Raise it when the rules for entities change.
+_ABSENT = -1
 _SCAN_RECORDS = 10_000
+_LOCATE_RECORDS = 100_000
 _MIN_RECORDS_PER_PROCESS = 100_000
 _NUMBERS = pa.large_list(pa.int64())
 _SCHEMA = pa.schema([("entity", pa.string()), ("images", _NUMBERS), ("positions", _NUMBERS)])
-
-
-FIELDS = ("pairindex", "pairentity")
-_ABSENT = -1
-_LOCATE_RECORDS = 100_000
 
 
 class Partner(NamedTuple):
@@ -38,9 +41,10 @@ class Partner(NamedTuple):
 
 
 class ImageIdentity:
-    """Numbers that are equal for records with the same image, wherever the dataset is copied.
+    """Hashes each record's image, so that records with the same image get the same number.
 
-    A table may give one file a row for each caption, so files are told apart by their paths.
+    Image files are identified by path, since a table may have one row per caption of a file. The
+    path is relative to the image folder, so the numbers stay the same if the dataset is moved.
     """
 
     def __init__(self, records: Records) -> None:
@@ -59,16 +63,20 @@ class ImageIdentity:
 
 
 def entities_of(record: Record, captions: Sequence[str], vocabulary: Vocabulary) -> list[str]:
-    """Those that the record's `entity` lists, or else those that `captions` mention."""
+    """The entities in the record's `entity` field, or else those that `captions` mention."""
     listed = record.get("entity") or ()
     names = listed.split(",") if isinstance(listed, str) else listed
-    if isinstance(names, Sequence) and (entities := vocabulary.canonical(map(str, names))):
+    entities = vocabulary.canonical(map(str, names)) if isinstance(names, Sequence) else []
+    if entities:
         return entities
     return list(dict.fromkeys(e for text in captions for e in vocabulary.find(text).entities))
 
 
 class EntityIndex:
-    """An entity's records are sorted by image, so that a draw can step over one image's."""
+    """For each entity, the records that mention it. It is built once and kept in the cache.
+
+    The records are sorted by image, so that a draw can skip those of one image as a single range.
+    """
 
     def __init__(self, records: Records, vocabulary: Vocabulary) -> None:
         self._records = records
@@ -82,20 +90,27 @@ class EntityIndex:
     def draw(
         self, record: Record, image: int, entities: list[str], draws: Sequence[float]
     ) -> Partner:
-        """One of `entities`, then a record that shares it. Each step takes one of two `draws`."""
+        """Draw one of `entities`, then a record of another image that has it.
+
+        `image` is the record's `ImageIdentity`. `draws` are two uniform numbers, one per choice.
+        """
         spans = {name: self._span(name, image) for name in entities if name in self._mentions}
-        if shared := [e for e, span in spans.items() if len(span) < len(self._mentions[e][1])]:
+        shared = [e for e, span in spans.items() if len(span) < len(self._mentions[e][1])]
+        if shared:
             entity = shared[int(draws[0] * len(shared))]
-            positions, own = self._mentions[entity][1], spans[entity]
+            positions = self._mentions[entity][1]
+            own = spans[entity]
             number = int(draws[1] * (len(positions) - len(own)))
             number += len(own) if number >= own.start else 0
             return Partner(int(positions[number]), entity)
-        # No other image shows any of them, but another caption of this one may.
+        # No other image has these entities. Use another caption of this image, or else the record.
         options = [
             Partner(position, entity)
             for entity in spans
             for position in self._other_captions(record, self._mentions[entity][1])
-        ] or [Partner(None, entity) for entity in entities or [""]]
+        ]
+        if not options:
+            options = [Partner(None, entity) for entity in entities or [""]]
         return options[int(draws[0] * len(options))]
 
     def _span(self, entity: str, image: int) -> range:
@@ -103,13 +118,13 @@ class EntityIndex:
         return range(images.searchsorted(image), images.searchsorted(image, side="right"))
 
     def _other_captions(self, record: Record, positions: Indices) -> list[int]:
-        # By content, since a mix holds one record at several positions.
+        # Compare captions and not positions, since a mix holds one record at several positions.
         others = zip(positions.tolist(), self._records.select(positions).records, strict=True)
         return [n for n, other in others if other.get("captions") != record["captions"]]
 
 
 def _build_entity_index(records: Records, vocabulary: Vocabulary) -> Iterator[pa.RecordBatch]:
-    """One batch for each entity. Memory holds 16 bytes for each mention, and no text."""
+    """Yield one single-row batch per entity. This keeps 16 bytes per mention in memory."""
     tasks = runs(range(len(records)), _SCAN_RECORDS)
     function = partial(_scan, records, vocabulary)
     processes = process_count(len(records), _MIN_RECORDS_PER_PROCESS)
@@ -141,11 +156,14 @@ def _scan(records: Records, vocabulary: Vocabulary, task: range) -> dict[str, In
 
 
 class ListedPartners:
-    """Leads from the row numbers of a source to positions in a view, which may lack some rows."""
+    """Resolves `pairindex`, which holds row numbers of a source, to positions in `records`.
+
+    `records` may be a subset or a mix, so some rows may be absent.
+    """
 
     def __init__(self, records: Records) -> None:
         shards = records.shards
-        # The rows of all sources are numbered through. A view may hold one source twice.
+        # Number the rows of all sources consecutively. A source that appears twice counts once.
         self._rows: dict[str, range] = {}
         total = 0
         for name, count in {s.dataset: s.first_row + s.table.num_rows for s in shards}.items():
@@ -158,11 +176,15 @@ class ListedPartners:
         )
         self._positions: Indices = table["position"].chunk(0).to_numpy()
         self._has_all_rows = self._positions.min() != _ABSENT
-        #: Whether no record of the view needs a partner from beyond its list.
+        #: Whether the lists cover every record, so that no `EntityIndex` is needed.
         self.suffice = self._has_all_rows and all(_lists_for_all(s) for s in shards if s.columns)
 
     def options(self, record: Record) -> list[Partner] | None:
-        """The other records that `record` lists; failing that, itself. None if it does not say."""
+        """The partners that `record` lists, or the record itself if it lists no others.
+
+        Returns None if the partner must come from the `EntityIndex`: the record has no list, or
+        `records` lacks some rows and none of the listed partners is left.
+        """
         rows = self._rows.get(record.get("dataset", ""))
         if rows is None or all(record.get(field) is None for field in FIELDS):
             return None
@@ -170,7 +192,8 @@ class ListedPartners:
         start = self._starts.get((record["dataset"], record.get("arr_id", _ABSENT)))
         own = None if start is None else start + record.get("cur_id", 0)
         others = [Partner(int(self._positions[row]), e) for row, e in pairs if row != own]
-        if present := [partner for partner in others if partner.position != _ABSENT]:
+        present = [partner for partner in others if partner.position != _ABSENT]
+        if present:
             return present
         if not self._has_all_rows:
             return None
@@ -188,7 +211,8 @@ def _pairs(record: Record, row_count: int) -> list[tuple[int, str]]:
         ) from None
     if len(numbers) != len(entities):
         raise BadRecordError(f"pairindex has {len(numbers)} items, but pairentity {len(entities)}")
-    if beyond := [number for number in numbers if not 0 <= number < row_count]:
+    beyond = [number for number in numbers if not 0 <= number < row_count]
+    if beyond:
         raise BadRecordError(
             f"pairindex lists row {beyond[0]}, but the table's rows are 0 to {row_count - 1}"
         )
@@ -200,7 +224,7 @@ def _lists_for_all(shard: Shard) -> bool:
 
 
 def _build_row_positions(records: Records, starts: list[int], total: int) -> pa.Table:
-    """For each row, the last position that holds it."""
+    """For each source row, its last position in `records`, or _ABSENT."""
     positions = np.full(total, _ABSENT)
     for task in runs(range(len(records)), _LOCATE_RECORDS):
         indices = np.arange(task.start, task.stop)
