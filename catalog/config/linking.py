@@ -146,7 +146,8 @@ class _Linker:
         names = (spec.fields,) if isinstance(spec.fields, str) else spec.fields
         fields = names if isinstance(names, dict) else dict.fromkeys(names)
         resolved: dict[str, Any] = {"root": root, "files": files, "classes": classes}
-        return Source(**asdict(spec) | resolved | {"fields": fields})
+        resolved["fields"] = fields
+        return Source(**asdict(spec) | resolved)
 
     def _subset(
         self, spec: SubsetSpec, declaration: Declaration, ancestors: tuple[str, ...]
