@@ -179,14 +179,23 @@ def test_the_order_of_json_rows_never_decides_a_type(tmp_path, small_blocks, ite
                 open_table(path, text, fields="x")
 
 
-def test_a_stray_word_among_numbers_is_reported_with_its_line(tmp_path, caplog):
-    text = "score;name\n0.5;a\n0.25;b\nn/a;c\n"
-    records = open_table(tmp_path / "t.csv", text, fields=["score", "name"])
-    assert field(records, "score") == ["0.5", "0.25", "n/a"]
+@pytest.mark.parametrize(
+    ("cell", "value", "outcome"),
+    [
+        ("n/a", "n/a", "so the field x is text"),
+        ("0,31", "0,31", "so the field x is text"),
+        ("0.2-", "0.2-", "so the field x is text"),
+        ("1.640", 1.64, "which is read as a fraction"),
+    ],
+)
+def test_a_doubtful_number_is_reported_with_its_line(tmp_path, caplog, cell, value, outcome):
+    text = f"x;uid;y;name\n5;007;1.125;a\n25;12;0.5;b\n{cell};13;2;c\n"
+    records = open_table(tmp_path / "t.csv", text, fields=["x", "uid", "y", "name"])
+    assert records[2]["x"] == value
     [warning] = caplog.messages
-    assert "t.csv, line 4 holds 'n/a', so the field score is text" in warning
-    with pytest.raises(catalog.DataError, match=r"t.csv, line 4: the score 'n/a' is not"):
-        open_table(tmp_path / "t.csv", text, fields={"score": "float"})
+    assert f"t.csv, line 4 holds '{cell}', {outcome}" in warning
+    with pytest.raises(catalog.DataError, match=f"t.csv, line 4: the x '{cell}' is not"):
+        open_table(tmp_path / "t.csv", text, fields={"x": "int"})
 
 
 def test_declared_types_parse_text(tmp_path):

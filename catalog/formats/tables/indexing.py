@@ -46,7 +46,7 @@ def index_rows(blocks: Iterable[Cells], source: SourceFiles) -> Iterator[pa.Reco
             with pa.ipc.new_stream(spool, batch.schema) as writer:
                 writer.write(batch)
         _require_fields(source, builder.types, cells)
-        builder.warn_of_stray_text()
+        builder.warn_of_doubtful_numbers()
 
         usual = (*first.kind.required, *first.kind.optional, *source.columns, "class_name")
         order = dict.fromkeys((*usual, *source.fields, *builder.types))

@@ -26,7 +26,9 @@ from catalog.formats.tables.cells import Cells
 from catalog.formats.tables.values import CONVERTERS, ID, OPTIONAL_PATH, Converter, below, by_name
 
 _log = logging.getLogger("catalog")
-_NUMBER_LIKE = r"^\s*[-+]?[0-9]*([.,][0-9]+)*\s*$"
+_NUMBER_LIKE = r"^[-+]?[0-9]*([.,][0-9]+)*$"
+_NUMBER_OR_ID = r"^[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"
+_THOUSANDS = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 class SchemaBuilder:
@@ -41,6 +43,7 @@ class SchemaBuilder:
         # cell that is neither a number nor an id of digits.
         self._number_majority: Counter[str] = Counter()
         self._first_word: dict[str, str] = {}
+        self._first_thousands: dict[str, str] = {}
 
     def convert(self, cells: Cells) -> dict[str, pa.Array]:
         """The block's columns, by field. Raises DataError, naming the row, for a bad value."""
@@ -48,8 +51,15 @@ class SchemaBuilder:
         self.types |= {name: column.type for name, column in known.items()}
         return {n: self._column(cells, n) for n in cells.columns if n not in known} | known
 
-    def warn_of_stray_text(self) -> None:
-        """Warn of CSV columns that are text because of a few cells, or of decimal commas."""
+    def warn_of_doubtful_numbers(self) -> None:
+        """Warn of CSV columns whose inferred type may not be what their author meant."""
+        for name, example in self._first_thousands.items():
+            if self.types[name] == pa.float64():
+                _log.warning(
+                    "%s, which is read as a fraction. If its point separates thousands, remove "
+                    "it. Otherwise declare `fields: {%s: float}`.",
+                    *(example, name),
+                )
         for name, example in self._first_word.items():
             if self._number_majority[name] > 0:
                 _log.warning(
@@ -109,14 +119,27 @@ class SchemaBuilder:
             self.types[name] = common_type(self.types.get(name, pa.null()), kind)
         except ValueError:
             self.types[name] = pa.string()
+        self._note_doubtful_numbers(cells, name, kind, trimmed(texts))
+        return texts
+
+    def _note_doubtful_numbers(
+        self, cells: Cells, name: str, kind: pa.DataType, texts: pa.Array
+    ) -> None:
+        def note(examples: dict[str, str], is_doubtful: pa.Array) -> None:
+            if is_doubtful.true_count and name not in examples:
+                row = pc.index(is_doubtful, True).as_py()
+                examples[name] = f"{cells.where(row)} holds {texts[row].as_py()!r:.60}"
+
         is_number = pc.match_substring_regex(texts, _NUMBER_LIKE)
         self._number_majority[name] += is_number.true_count - is_number.false_count
-        if kind == pa.string() and name not in self._first_word:
-            is_word = pc.match_substring_regex(texts, r"[^-+0-9.eE\s]|\..*\.")
-            row = pc.index(is_word, True).as_py()
-            if row >= 0:
-                self._first_word[name] = f"{cells.where(row)} holds {texts[row].as_py()!r:.60}"
-        return texts
+        if kind == pa.string():
+            note(self._first_word, pc.invert(pc.match_substring_regex(texts, _NUMBER_OR_ID)))
+        elif kind == pa.float64():
+            # Such as 1.640 beside 480, and no other kind of fraction.
+            has_point = pc.match_substring(texts, ".")
+            is_thousands = pc.match_substring_regex(texts, _THOUSANDS)
+            if has_point.false_count and is_thousands.true_count == has_point.true_count:
+                note(self._first_thousands, is_thousands)
 
     def _class_columns(self, cells: Cells) -> dict[str, pa.Array]:
         """Both `class_id` and `class_name`, if the rows give one and the source has classes."""
