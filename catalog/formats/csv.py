@@ -184,9 +184,9 @@ def _choose_separator(path: Path, source: SourceFiles, kind: Kind | None) -> Del
 
 def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _Header | None:
     """The first row that names the columns needed. Those above it are a title."""
-    refusals = []
-    most = _MAX_TITLE_ROWS + 1 if source.header else 1
-    for line, row in islice(file.rows(), most):
+    failures = []
+    max_rows = _MAX_TITLE_ROWS + 1 if source.header else 1
+    for line, row in islice(file.rows(), max_rows):
         names = row if source.header else [f"column{n}" for n in range(len(row))]
         while not names[-1].strip():
             names.pop()
@@ -196,14 +196,14 @@ def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _He
                 names, source.columns, own, source.fields, ids_as_paths=source.ids_as_paths
             )
         except MissingColumnError as error:
-            refusals.append((len(names) == 1, line, str(error)))
+            failures.append((len(names) == 1, line, str(error)))
         except DataError as error:
             raise DataError(f"{file.path}, line {line}: {error}", key=error.key) from None
         else:
             return _Header(names, line if source.header else 0, own, places)
-    if not refusals:
+    if not failures:
         return None
-    _, line, problem = min(refusals)
+    _, line, problem = min(failures)
     key = "columns"
     hint = " If the file has no header, add `header: false`."
     if not source.header:
@@ -226,7 +226,7 @@ def _cells(file: Delimited, header: _Header) -> Iterator[Cells]:
         cells: list[str] = []
         for line, row in chain([following], islice(rows, ROWS - 1)):
             if len(row) != width or row[0] == first:
-                _check(row, header, f"{path}, line {line}")
+                _check_row(row, header, f"{path}, line {line}")
                 del row[width:]
             lines.append(line)
             cells += row
@@ -247,7 +247,7 @@ def _refuse_total(row: list[str], where: str) -> None:
         )
 
 
-def _check(row: list[str], header: _Header, where: str) -> None:
+def _check_row(row: list[str], header: _Header, where: str) -> None:
     width = len(header.names)
     if len(row) < width or "".join(row[width:]).strip():
         raise DataError(

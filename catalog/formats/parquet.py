@@ -35,7 +35,7 @@ from catalog.formats.tables.indexing import index_rows
 from catalog.storage.shard import FILE, FILE_ROW
 
 _IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp")
-_IMG2DATASET = {"key", "status", "error_message"}
+_IMG2DATASET_COLUMNS = {"key", "status", "error_message"}
 
 
 _log = logging.getLogger("catalog")
@@ -102,16 +102,16 @@ def _require_count(file: Any, count: int) -> None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class _Layout:
     kind: Kind
     columns: dict[str, str]  #: Each field's column.
     class_names: list[str] | None
     is_download: bool  #: Whether img2dataset wrote it, which leaves a row for each failure too.
 
 
-def layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) -> Layout:
+def _layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) -> _Layout:
     names, labels = schema.names, _class_labels(schema)
-    is_download = set(names) >= _IMG2DATASET
+    is_download = set(names) >= _IMG2DATASET_COLUMNS
     given: Given = source.columns
     if source.features:
         kind = CLIPS
@@ -125,17 +125,17 @@ def layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) 
     kind = kind or kind_of(names, given)
     places = match(names, given, kind, source.fields, ids_as_paths=source.ids_as_paths)
     columns = {field: names[place] for field, place in places.items()}
-    return Layout(kind, columns, labels.get(columns.get("class_id", "")), is_download)
+    return _Layout(kind, columns, labels.get(columns.get("class_id", "")), is_download)
 
 
-def is_image_struct(kind: pa.DataType) -> bool:
+def _is_image_struct(kind: pa.DataType) -> bool:
     """Hugging Face's type for a file: its content, its path or both."""
     return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
 
 
 def _holds_images(column: pa.Field) -> bool:
     is_named = column.name.strip().lower() in _IMAGE_NAMES
-    return is_image_struct(column.type) or (is_named and is_bytes(column.type))
+    return _is_image_struct(column.type) or (is_named and is_bytes(column.type))
 
 
 def _implied(field: str, columns: list[str], given: Given) -> Given:
@@ -155,10 +155,10 @@ def _implied(field: str, columns: list[str], given: Given) -> Given:
 def _class_labels(schema: pa.Schema) -> dict[str, list[str]]:
     """The class names of each of Hugging Face's ClassLabel columns."""
     try:
-        notes = msgspec.json.decode((schema.metadata or {}).get(b"huggingface", b"{}"))
+        metadata = msgspec.json.decode((schema.metadata or {}).get(b"huggingface", b"{}"))
         return {
             column: [*map(str, msgspec.convert(feature["names"], list[str | int]))]
-            for column, feature in notes.get("info", {}).get("features", {}).items()
+            for column, feature in metadata.get("info", {}).get("features", {}).items()
             if column in schema.names
             and isinstance(feature, dict)
             and feature.get("_type") == "ClassLabel"
@@ -167,28 +167,30 @@ def _class_labels(schema: pa.Schema) -> dict[str, list[str]]:
         raise DataError("its Hugging Face metadata is damaged. Write the file again.") from None
 
 
-def parquet_cells(source: SourceFiles) -> Iterator[Cells]:
-    first: Layout | None = None
+def _all_cells(source: SourceFiles) -> Iterator[Cells]:
+    first: _Layout | None = None
     failures = 0
     for number, path in enumerate(source.files):
         with open_parquet(path) as file:
             if not file.metadata.num_rows:  # Writers give such a file's columns any type.
                 continue
-            layout = layout_of(file.schema_arrow, source, first.kind if first else None)
+            layout = _layout_of(file.schema_arrow, source, first.kind if first else None)
             first = first or layout
             if layout.class_names != first.class_names:
                 raise DataError("its classes differ from the first file's. Give it its own entry.")
             wanted = {*layout.columns.values(), *(["status"] if layout.is_download else [])}
             image = layout.columns.get("image")
-            is_light = image is None or is_text(file.schema_arrow.field(image).type)
+            has_no_image_bytes = image is None or is_text(file.schema_arrow.field(image).type)
             start = 0
-            for batch in checked_batches(file, ROWS if is_light else _IMAGE_ROWS, sorted(wanted)):
+            for batch in checked_batches(
+                file, ROWS if has_no_image_bytes else _IMAGE_ROWS, sorted(wanted)
+            ):
                 rows = np.arange(start, start := start + len(batch))
                 if layout.is_download:
                     arrived = np.array([s == "success" for s in batch["status"].to_pylist()], bool)
                     failures += len(batch) - int(arrived.sum())
                     rows = rows[arrived]
-                    batch = _only(batch, arrived) if len(rows) else batch[:0]
+                    batch = _filter_rows(batch, arrived) if len(rows) else batch[:0]
                 if len(batch):
                     yield _cells(path, number, rows.tolist(), batch, layout)
     if failures:
@@ -197,7 +199,7 @@ def parquet_cells(source: SourceFiles) -> Iterator[Cells]:
         )
 
 
-def _only(batch: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
+def _filter_rows(batch: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
     """`batch.filter(chosen)`, which pyarrow lacks for string and binary views."""
     runs = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2).tolist()
     columns = [pa.concat_arrays([column[a:b] for a, b in runs]) for column in batch.columns]
@@ -205,10 +207,10 @@ def _only(batch: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
 
 
 def _cells(
-    path: Path, number: int, rows: list[int], batch: pa.RecordBatch, layout: Layout
+    path: Path, number: int, rows: list[int], batch: pa.RecordBatch, layout: _Layout
 ) -> Cells:
     columns = {field: batch[name] for field, name in layout.columns.items()}
-    if "image" in columns and is_image_struct(columns["image"].type):
+    if "image" in columns and _is_image_struct(columns["image"].type):
         columns["image"] = _content_or_paths(columns["image"], rows)
     if "image" not in columns or not is_bytes(columns["image"].type):
         return Cells(path, "row", rows, layout.kind, columns)
@@ -241,14 +243,14 @@ def _content_or_paths(images: pa.StructArray, rows: list[int]) -> pa.Array:
 
 
 def read_parquet(source: SourceFiles) -> Iterator[pa.RecordBatch]:
-    return index_rows(parquet_cells(source), source)
+    return index_rows(_all_cells(source), source)
 
 
 def _classes(source: SourceFiles) -> Classes | None:
     with open_parquet(source.files[0]) as file:
         if not file.metadata.num_rows and not file.schema_arrow.metadata:
             return None
-        names = layout_of(file.schema_arrow, source).class_names
+        names = _layout_of(file.schema_arrow, source).class_names
     return Classes.named(names) if names else None
 
 

@@ -14,44 +14,44 @@ from typing import BinaryIO, NamedTuple
 from catalog.core.errors import DataError
 
 _BLOCK = tarfile.BLOCKSIZE
-_LARGEST_NOTE = 1 << 20
+_MAX_EXTENDED_HEADER = 1 << 20
 # More than any writer pads with. A download that set its space aside and stopped has more.
-_MOST_PADDING = 1 << 21
+_MAX_PADDING = 1 << 21
 _PAX = (b"x", b"X")
 #: Members that describe the next one, or with "g" the archive.
-_NOTES = (*_PAX, b"g", tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
-_BODILESS = (
+_EXTENDED_HEADERS = (*_PAX, b"g", tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
+_WITHOUT_CONTENT = (
     *(tarfile.DIRTYPE, tarfile.LNKTYPE, tarfile.SYMTYPE),
     *(tarfile.CHRTYPE, tarfile.BLKTYPE, tarfile.FIFOTYPE),
 )
 
 
-_LARGEST_TEXT = 1 << 24
+_MAX_MEMBER_READ = 1 << 24
 
 
 def read_headers(file: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
     """Each member, and where its content starts. Damage raises a TarError or a ValueError."""
     end, at = file.seek(0, os.SEEK_END), file.seek(0)
-    notes: dict[bytes, bytes] = {}
+    overrides: dict[bytes, bytes] = {}
     while (block := file.read(_BLOCK)).strip(b"\0"):
         info = tarfile.TarInfo.frombuf(block, "utf-8", "backslashreplace")
-        if info.type not in _NOTES:
-            _apply(notes, info)
-            notes = {}
-        size = 0 if info.type in _BODILESS else info.size
+        if info.type not in _EXTENDED_HEADERS:
+            _apply_overrides(overrides, info)
+            overrides = {}
+        size = 0 if info.type in _WITHOUT_CONTENT else info.size
         if not 0 <= size <= end - at - _BLOCK:
             raise ValueError(f"the member at byte {at:,} does not end within the file")
-        if info.type in _NOTES:
-            notes |= _note(info, file)
+        if info.type in _EXTENDED_HEADERS:
+            overrides |= _extended_header(info, file)
         else:
             yield info, at + _BLOCK
         at = file.seek(at + _BLOCK + size + -size % _BLOCK)
-    if notes or not _BLOCK <= end - at <= _MOST_PADDING or file.read().strip(b"\0"):
+    if overrides or not _BLOCK <= end - at <= _MAX_PADDING or file.read().strip(b"\0"):
         raise ValueError(f"no proper end at byte {at:,}")
 
 
-def _note(info: tarfile.TarInfo, file: BinaryIO) -> dict[bytes, bytes]:
-    if info.size > _LARGEST_NOTE:
+def _extended_header(info: tarfile.TarInfo, file: BinaryIO) -> dict[bytes, bytes]:
+    if info.size > _MAX_EXTENDED_HEADER:
         raise ValueError(f"a header has {info.size:,} bytes")
     content = file.read(info.size)
     if info.type == tarfile.GNUTYPE_LONGNAME:
@@ -72,12 +72,12 @@ def _pax_records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
         at = end
 
 
-def _apply(notes: dict[bytes, bytes], info: tarfile.TarInfo) -> None:
-    if name := notes.get(b"GNU.sparse.name") or notes.get(b"path"):
+def _apply_overrides(overrides: dict[bytes, bytes], info: tarfile.TarInfo) -> None:
+    if name := overrides.get(b"GNU.sparse.name") or overrides.get(b"path"):
         info.name = name.decode(errors="backslashreplace").rstrip("/")
-    if b"size" in notes:
-        info.size = int(notes[b"size"])
-    if any(key.startswith(b"GNU.sparse.") for key in notes):
+    if b"size" in overrides:
+        info.size = int(overrides[b"size"])
+    if any(key.startswith(b"GNU.sparse.") for key in overrides):
         info.type = tarfile.GNUTYPE_SPARSE
 
 
@@ -87,7 +87,7 @@ class Member(NamedTuple):
     size: int
 
     def content(self, file: BinaryIO) -> bytes:
-        if self.size > _LARGEST_TEXT:
+        if self.size > _MAX_MEMBER_READ:
             raise DataError(
                 f"{self.name!r} is too large for a text. Check the entry's `columns`.",
                 key="columns",

@@ -24,21 +24,25 @@ from catalog.storage.image_tree import SUFFIXES
 from catalog.storage.shard import FILE, OFFSET, SIZE
 
 #: The members that give a field unless `columns` names another.
-_USUAL = {"caption": (".txt", ".text", ".caption"), "class_id": (".cls",), "image": SUFFIXES}
+_USUAL_ENDINGS = {
+    "caption": (".txt", ".text", ".caption"),
+    "class_id": (".cls",),
+    "image": SUFFIXES,
+}
 
 
 _log = logging.getLogger("catalog")
 _IMAGE = "catalog.image"  # No key of a .json member may be taken for the image.
-_BYTES_A_PROCESS = 1 << 29
+_BYTES_PER_PROCESS = 1 << 29
 
 
-def member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None:
+def _member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None:
     if field in source.columns:
         return sample.get((source.columns[field] or "").lower().lstrip("."))
-    if field not in _USUAL:
+    if field not in _USUAL_ENDINGS:
         return sample.get(field.lower())
     taken = source.columns.values()
-    usual = _USUAL[field]
+    usual = _USUAL_ENDINGS[field]
     found = [name for name in sample if f".{name}".endswith(usual) and name not in taken]
     if len(found) > 1:
         raise DataError(
@@ -49,13 +53,13 @@ def member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None
     return sample[found[0]] if found else None
 
 
-def row_of(key: str, sample: Sample, file: BinaryIO, source: SourceFiles) -> dict[str, Any]:
+def _row_of(key: str, sample: Sample, file: BinaryIO, source: SourceFiles) -> dict[str, Any]:
     """The keys of its .json member, and the fields that other members give, which prevail."""
     row = _json(sample["json"], file, source) if "json" in sample else {}
     if not isinstance(row, dict):
         row = {"json": row}
     for field in dict.fromkeys(("caption", "class_id", *source.columns, *source.fields)):
-        if field != "image" and (member := member_for(field, sample, source)):
+        if field != "image" and (member := _member_for(field, sample, source)):
             for rival in {[*row][n] for n in candidates(field, [*row], source.columns)}:
                 if rival not in source.fields:
                     del row[rival]
@@ -96,8 +100,8 @@ def read_webdataset(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 
 
 def _all_cells(source: SourceFiles) -> Iterator[Cells]:
-    processes = process_count(sum(p.stat().st_size for p in source.files), _BYTES_A_PROCESS)
-    listings = parallel_map(partial(_list, source), source.files, processes)
+    processes = process_count(sum(p.stat().st_size for p in source.files), _BYTES_PER_PROCESS)
+    listings = parallel_map(partial(_list_shard, source), source.files, processes)
     first: Kind | None = None
     for number, listing in enumerate(listings):
         if listing.imageless:
@@ -117,24 +121,24 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
             _mark_captionless(listing.rows, given)
         for cells in cells_of([(listing.path, iter(listing.rows))], given, kind, source.fields):
             if listing.images:
-                yield _located(cells, number, [listing.images[n - 1] for n in cells.numbers])
+                yield _with_locations(cells, number, [listing.images[n - 1] for n in cells.numbers])
             else:
                 yield replace(cells, unit="sample")
 
 
-def _list(source: SourceFiles, path: Path) -> _Listing:
+def _list_shard(source: SourceFiles, path: Path) -> _Listing:
     listing = _Listing(path, [], [], [])
     with plain_tar(path).open("rb") as file:
         samples = list_samples(file, path)
         with error_context(path, DataError):
             for key, sample in samples.items():
-                if image := member_for("image", sample, source):
+                if image := _member_for("image", sample, source):
                     listing.images.append(image)
-                    listing.rows.append(row_of(key, sample, file, source) | {_IMAGE: "-"})
+                    listing.rows.append(_row_of(key, sample, file, source) | {_IMAGE: "-"})
                 else:
                     listing.imageless.append(key)
             if source.fields and not source.columns.get("image") and not listing.images:
-                rows = [row_of(key, sample, file, source) for key, sample in samples.items()]
+                rows = [_row_of(key, sample, file, source) for key, sample in samples.items()]
                 return _Listing(path, rows, [], [])
     if samples and not listing.rows:
         found = abridge(sorted({repr(name) for sample in samples.values() for name in sample}), 20)
@@ -162,7 +166,7 @@ def _mark_captionless(rows: list[dict[str, Any]], given: dict[str, str | None]) 
             row[given.get("caption") or "caption"] = None
 
 
-def _located(cells: Cells, number: int, images: list[Member]) -> Cells:
+def _with_locations(cells: Cells, number: int, images: list[Member]) -> Cells:
     names, offsets, sizes = zip(*images, strict=True)
     ready = {
         "image": pa.array(names, pa.string()),
