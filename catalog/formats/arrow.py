@@ -1,4 +1,4 @@
-"""The `arrow` format: ViLT-style shards, mapped where they lie. `catalog pack` writes them."""
+"""The `arrow` format: ViLT-style shards, memory-mapped in place. `catalog pack` writes them."""
 
 from pathlib import Path
 
@@ -12,12 +12,12 @@ from catalog.storage.ipc import MappedFile
 
 VERSION = 1
 _KEY = b"catalog"
-#: Beside ready pixels, these columns hold each image's size before it was resized.
+#: In shards of raw pixels, these columns hold each image's size before it was resized.
 SIZE_COLUMNS = ("height", "width")
 
 
 def open_arrow(path: Path) -> MappedFile:
-    """The file itself or, since compressed rows cannot be mapped, a plain copy in the cache."""
+    """Map the file. A compressed file cannot be mapped, so its copy in the cache is."""
     file = MappedFile(path)
     if not file.is_compressed():
         return file
@@ -26,16 +26,19 @@ def open_arrow(path: Path) -> MappedFile:
 
 
 class Label(msgspec.Struct, frozen=True, kw_only=True):
+    """What `catalog pack` records about a shard, as JSON in its schema's metadata."""
+
     version: int = VERSION
     fields: tuple[str, ...] = ()  #: The columns, beyond the standard ones, that records carry.
-    numbered_ids: bool = True
-    job: str = ""  #: Equal exactly for shards that hold the same rows, packed the same way.
+    numbered_ids: bool = True  #: Whether an id such as "COCO_val2014_000000000042.jpg" means 42.
+    job: str = ""  #: A digest of the shard's rows and packing options, used to resume a pack.
 
     def attached_to(self, schema: pa.Schema) -> pa.Schema:
         return schema.with_metadata({_KEY: msgspec.json.encode(self)})
 
 
 def read_label(schema: pa.Schema) -> Label | None:
+    """The shard's label, or None if `catalog pack` did not write it."""
     if _KEY not in (schema.metadata or {}):
         return None
     try:

@@ -1,4 +1,4 @@
-"""The `csv` format: delimited text, in which every cell is text until its field says otherwise."""
+"""The `csv` format: delimited text. Cells are read as text, and converted by their field."""
 
 import csv
 import glob
@@ -37,6 +37,8 @@ _SNIFF = """
 
 @dataclass(frozen=True)
 class Delimited:
+    """A text file, with the characters that separate and quote its cells."""
+
     path: Path
     encoding: str | None
     separator: str
@@ -69,12 +71,10 @@ class Delimited:
             ) from None
 
     def _refuse_swallowed_rows(self, row: list[str], line: int) -> None:
-        """Two stray quotes pair up, and make one valid cell of all the rows between them."""
+        """Refuse a cell that spans other images' rows, as two stray quotes would create."""
         lines = [part.split(self.separator) for part in self.separator.join(row).splitlines()]
-        if (
-            sum(len(cells) >= len(row) > 1 and any(map(is_image_name, cells)) for cells in lines)
-            > 1
-        ):
+        whole_rows = [cells for cells in lines if len(cells) >= len(row) > 1]
+        if sum(any(map(is_image_name, cells)) for cells in whole_rows) > 1:
             raise DataError(
                 f"{self.path}, line {line}: a quote opens a cell that runs on over the rows of "
                 'other images. If quotes are plain text here, set `options: {quote: ""}`; '
@@ -140,7 +140,7 @@ class _Header:
     names: list[str]
     line: int  #: 0 if the file has none.
     kind: Kind
-    places: dict[str, int]
+    places: dict[str, int]  #: For each field, the position of its column.
 
 
 def read_csv(source: SourceFiles) -> Iterator[pa.RecordBatch]:
@@ -151,7 +151,8 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
     kind = CLIPS if source.features else None
     for path in source.files:
         file = _choose_separator(path, source, kind)
-        if header := _find_header(file, source, kind):
+        header = _find_header(file, source, kind)
+        if header:
             kind = header.kind
             yield from _cells(file, header)
 
@@ -183,7 +184,7 @@ def _choose_separator(path: Path, source: SourceFiles, kind: Kind | None) -> Del
 
 
 def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _Header | None:
-    """The first row that names the columns needed. Those above it are a title."""
+    """The first row with the columns that are needed, below any title. None for an empty file."""
     failures = []
     max_rows = _MAX_TITLE_ROWS + 1 if source.header else 1
     for line, row in islice(file.rows(), max_rows):
@@ -203,6 +204,7 @@ def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _He
             return _Header(names, line if source.header else 0, own, places)
     if not failures:
         return None
+    # Report the first row with several cells, since a row of one cell is probably a title.
     _, line, problem = min(failures)
     key = "columns"
     hint = " If the file has no header, add `header: false`."
@@ -215,17 +217,19 @@ def _find_header(file: Delimited, source: SourceFiles, kind: Kind | None) -> _He
 
 
 def _cells(file: Delimited, header: _Header) -> Iterator[Cells]:
-    path, width, first = file.path, len(header.names), header.names[0]
-    # Only "a, b" in the header shows that such spaces are not part of the values.
+    path = file.path
+    width = len(header.names)
+    first_name = header.names[0]
+    # Spaces after separators are dropped only if the header has them too, as in "a, b".
     is_spaced = width > 1 and all(name.startswith(" ") for name in header.names[1:])
     rows = dropwhile(lambda row: row[0] <= header.line, file.rows(skip_spaces=is_spaced))
     following = next(rows, None)
     while following:
-        # One flat list: thousands of kept rows would have the garbage collector running constantly.
+        # One flat list, since keeping a list for each row makes the garbage collector run often.
         lines: list[int] = []
         cells: list[str] = []
         for line, row in chain([following], islice(rows, ROWS - 1)):
-            if len(row) != width or row[0] == first:
+            if len(row) != width or row[0] == first_name:
                 _check_row(row, header, f"{path}, line {line}")
                 del row[width:]
             lines.append(line)

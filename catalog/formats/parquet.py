@@ -34,21 +34,25 @@ from catalog.formats.tables.cells import ROWS, Cells
 from catalog.formats.tables.indexing import index_rows
 from catalog.storage.shard import FILE, FILE_ROW
 
+_log = logging.getLogger("catalog")
+
 _IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp")
 _IMG2DATASET_COLUMNS = {"key", "status", "error_message"}
-
-
-_log = logging.getLogger("catalog")
-# The file's own figures cannot size a chunk: a dictionary shrinks repeated images to nothing.
+# Rows in a block with embedded images. The sizes in the file's metadata cannot be used to choose
+# this, since dictionary encoding stores a repeated image only once.
 _IMAGE_ROWS = 256
+
+
+def read_parquet(source: SourceFiles) -> Iterator[pa.RecordBatch]:
+    return index_rows(_all_cells(source), source)
 
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[Any]:
-    """Errors within the block gain the file's name."""
+    """Open a `ParquetFile`. An error in the `with` block becomes a DataError naming the file."""
     try:
         import pyarrow.parquet as pq
-    except ImportError as error:  # conda-forge's pyarrow-core, for one.
+    except ImportError as error:  # conda-forge's pyarrow-core is built without Parquet.
         raise MissingExtraError(f"{error}. With conda, install the package libparquet.") from None
     try:
         # With these settings a row group is read page by page, however large it is.
@@ -70,10 +74,10 @@ def open_parquet(path: Path) -> Iterator[Any]:
 def checked_batches(
     file: Any, rows: int, columns: list[str] | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """All rows, in the file's order. Each value can become a Python object."""
+    """The file's rows in batches, checked so that every value converts to a Python object."""
     count = 0
     for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-        batch.validate(full=True)  # The reader lets text through that is not UTF-8.
+        batch.validate(full=True)  # pyarrow does not check that text is UTF-8 as it reads.
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             _require_convertible(name, column)
         count += len(batch)
@@ -82,7 +86,7 @@ def checked_batches(
 
 
 def _require_convertible(name: str, column: pa.Array) -> None:
-    """Only of times does that depend on the values."""
+    """Dates and times can be out of Python's range. For other types, one value is test enough."""
     has_times = any(map(pa.types.is_temporal, inner_types(column.type)))
     try:
         (column if has_times else column[:1]).to_pylist()
@@ -103,21 +107,24 @@ def _require_count(file: Any, count: int) -> None:
 
 @dataclass(frozen=True)
 class _Layout:
+    """What the columns of one Parquet file mean."""
+
     kind: Kind
     columns: dict[str, str]  #: Each field's column.
     class_names: list[str] | None
-    is_download: bool  #: Whether img2dataset wrote it, which leaves a row for each failure too.
+    is_download: bool  #: Whether img2dataset wrote it. Failed downloads then have rows too.
 
 
 def _layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) -> _Layout:
-    names, labels = schema.names, _class_labels(schema)
+    names = schema.names
+    labels = _class_labels(schema)
     is_download = set(names) >= _IMG2DATASET_COLUMNS
     given: Given = source.columns
     if source.features:
         kind = CLIPS
     else:
         given = _implied("image", [c.name for c in schema if _holds_images(c)], given)
-        # Without an image, a lone id would be taken for its path.
+        # Only beside an image column. Without one, `match` would read the ids as image paths.
         if is_download and "image" in given:
             given = _implied("image_id", ["key"], given)
         if not any(candidates(f, names, given) for f in ("caption", "question", "class_name")):
@@ -129,7 +136,7 @@ def _layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None)
 
 
 def _is_image_struct(kind: pa.DataType) -> bool:
-    """Hugging Face's type for a file: its content, its path or both."""
+    """Whether it is Hugging Face's Image type, which holds a file's bytes, its path or both."""
     return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
 
 
@@ -139,7 +146,7 @@ def _holds_images(column: pa.Field) -> bool:
 
 
 def _implied(field: str, columns: list[str], given: Given) -> Given:
-    """`given`, with the column that the file's types suggest unless the entry names its own."""
+    """`given`, with the one of `columns` as `field`, unless the entry names that field itself."""
     columns = [column for column in columns if column not in given.values()]
     if field in given or not columns:
         return given
@@ -185,7 +192,8 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
             for batch in checked_batches(
                 file, ROWS if has_no_image_bytes else _IMAGE_ROWS, sorted(wanted)
             ):
-                rows = np.arange(start, start := start + len(batch))
+                rows = np.arange(start, start + len(batch))
+                start += len(batch)
                 if layout.is_download:
                     arrived = np.array([s == "success" for s in batch["status"].to_pylist()], bool)
                     failures += len(batch) - int(arrived.sum())
@@ -219,6 +227,7 @@ def _cells(
         FILE: pa.array([number] * len(rows), pa.int32()),
         FILE_ROW: pa.array(rows, pa.int64()),
     }
+    # Rows with equal ids and bytes show one image. Labelled rows are never grouped.
     ids = columns["image_id"].to_pylist() if "image_id" in columns else [None] * len(rows)
     identities = [
         f"{id_} {hashlib.sha256(image.as_buffer()).hexdigest()}"
@@ -230,6 +239,7 @@ def _cells(
 
 
 def _content_or_paths(images: pa.StructArray, rows: list[int]) -> pa.Array:
+    """The bytes of a Hugging Face Image column, or its paths if no row has bytes."""
     content, paths = (pc.struct_field(images, name) for name in ("bytes", "path"))
     only_named = pc.and_(content.is_null(), paths.is_valid())
     if not only_named.true_count:
@@ -242,11 +252,8 @@ def _content_or_paths(images: pa.StructArray, rows: list[int]) -> pa.Array:
     )
 
 
-def read_parquet(source: SourceFiles) -> Iterator[pa.RecordBatch]:
-    return index_rows(_all_cells(source), source)
-
-
 def _classes(source: SourceFiles) -> Classes | None:
+    """The class names in the first file's Hugging Face metadata, if it has any."""
     with open_parquet(source.files[0]) as file:
         if not file.metadata.num_rows and not file.schema_arrow.metadata:
             return None

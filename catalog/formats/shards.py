@@ -80,7 +80,7 @@ def _code_of(read: Callable[..., object]) -> str:
     """Part of the cache key, so that editing a format does not serve its old tables."""
     try:
         return inspect.getsource(read)
-    except (OSError, TypeError):  # Typed at a prompt, or no plain function.
+    except (OSError, TypeError):  # Defined interactively, or not a plain function.
         code = getattr(read, "__code__", None)
         return repr(code and (code.co_code, code.co_consts, code.co_names))
 
@@ -99,6 +99,7 @@ class _ShardFactory:
     archives: Archives | None = None
 
     def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
+        """The shard for `file`, which holds the rows of `origins` and follows `earlier`."""
         table = file.table()
         in_place = format_spec(self.source.format).in_place
         with error_context(f"cannot use {next(iter(origins), 'its table')}", DataError):
@@ -107,7 +108,8 @@ class _ShardFactory:
             columns = self._match(table.schema, label, in_place=in_place) if table.num_rows else {}
         image = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
         names_images = is_text(image) and not self.archives
-        if names_images and not self.source.images and (url := self.source.root.url):
+        url = self.source.root.url
+        if names_images and not self.source.images and url:
             raise ConfigError(
                 f"its rows hold image paths and its root, {url.public()}, is remote, so `images` "
                 "must name the folder to fetch. Write `images: .` for the whole root."
@@ -158,7 +160,10 @@ class _ShardFactory:
 
 
 def _variant(source: Source, **more: object) -> str:
-    """Saved loader states depend on this text, so a setting at its default must add nothing."""
+    """The settings that decide a source's rows, as text for its fingerprint and cache key.
+
+    Saved loader states depend on this text, so a setting at its default must add nothing.
+    """
     text = {"encoding": source.encoding, "headless": source.header is False}
     columns = {field: name or "-" for field, name in source.columns.items()}
     fields = sorted(f"{field}:{kind or ''}" for field, kind in source.fields.items())

@@ -1,7 +1,8 @@
 """Lists the samples of a plain tar file, always reading forward and in bounded memory.
 
-tarfile decodes each header here, but TarFile does not walk them: it takes a damaged header or the
-file's end for the archive's, loops for ever on a negative size, and allocates any size it reads.
+`tarfile` decodes each header, but `TarFile` is not used to walk them. It takes a damaged header or
+a truncated file for the archive's end, loops for ever on a negative size, and allocates whatever
+size a header claims.
 """
 
 import os
@@ -15,10 +16,11 @@ from catalog.core.errors import DataError
 
 _BLOCK = tarfile.BLOCKSIZE
 _MAX_EXTENDED_HEADER = 1 << 20
-# More than any writer pads with. A download that set its space aside and stopped has more.
+_MAX_MEMBER_READ = 1 << 24  # For members that are read into the index, such as captions.
+# No writer ends a file with this many zeros, but an unfinished, preallocated download does.
 _MAX_PADDING = 1 << 21
 _PAX = (b"x", b"X")
-#: Members that describe the next one, or with "g" the archive.
+#: Member types that describe the next member or, for "g", the whole archive.
 _EXTENDED_HEADERS = (*_PAX, b"g", tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 _WITHOUT_CONTENT = (
     *(tarfile.DIRTYPE, tarfile.LNKTYPE, tarfile.SYMTYPE),
@@ -26,12 +28,10 @@ _WITHOUT_CONTENT = (
 )
 
 
-_MAX_MEMBER_READ = 1 << 24
-
-
 def read_headers(file: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
-    """Each member, and where its content starts. Damage raises a TarError or a ValueError."""
-    end, at = file.seek(0, os.SEEK_END), file.seek(0)
+    """Each member's header and content offset. A damaged file raises TarError or ValueError."""
+    end = file.seek(0, os.SEEK_END)
+    at = file.seek(0)
     overrides: dict[bytes, bytes] = {}
     while (block := file.read(_BLOCK)).strip(b"\0"):
         info = tarfile.TarInfo.frombuf(block, "utf-8", "backslashreplace")
@@ -51,6 +51,7 @@ def read_headers(file: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
 
 
 def _extended_header(info: tarfile.TarInfo, file: BinaryIO) -> dict[bytes, bytes]:
+    """What a pax or GNU header overrides in the next member's header, by pax key."""
     if info.size > _MAX_EXTENDED_HEADER:
         raise ValueError(f"a header has {info.size:,} bytes")
     content = file.read(info.size)
@@ -60,7 +61,7 @@ def _extended_header(info: tarfile.TarInfo, file: BinaryIO) -> dict[bytes, bytes
 
 
 def _pax_records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each is its own length, a space, KEY=VALUE and a newline."""
+    """The keys and values of a pax header. Each record is its length, a space and KEY=VALUE."""
     at = 0
     while at < len(content) and content[at]:
         space = content.index(b" ", at)
@@ -73,7 +74,8 @@ def _pax_records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _apply_overrides(overrides: dict[bytes, bytes], info: tarfile.TarInfo) -> None:
-    if name := overrides.get(b"GNU.sparse.name") or overrides.get(b"path"):
+    name = overrides.get(b"GNU.sparse.name") or overrides.get(b"path")
+    if name:
         info.name = name.decode(errors="backslashreplace").rstrip("/")
     if b"size" in overrides:
         info.size = int(overrides[b"size"])
@@ -82,6 +84,8 @@ def _apply_overrides(overrides: dict[bytes, bytes], info: tarfile.TarInfo) -> No
 
 
 class Member(NamedTuple):
+    """A file in a tar archive, and where its content lies."""
+
     name: str
     offset: int
     size: int
@@ -96,12 +100,12 @@ class Member(NamedTuple):
         return file.read(self.size)
 
 
-#: A sample's members, by all that follows the first dot of their file names, in lower case.
+#: A sample's members by ending: all that follows the first dot of the file name, in lower case.
 Sample = dict[str, Member]
 
 
 def list_samples(file: BinaryIO, path: Path) -> dict[str, Sample]:
-    """By key, in the order of their first members. Unlike in WebDataset, those may lie apart."""
+    """The samples by key, in the file's order. Their members need not be adjacent."""
     samples: dict[str, Sample] = {}
     for info, offset in _entries(file, path):
         name = info.name

@@ -1,4 +1,4 @@
-"""The `webdataset` format: tar shards, indexed once so that any image is one slice away."""
+"""The `webdataset` format: tar shards, indexed once so that images are read in place."""
 
 import json
 import logging
@@ -23,20 +23,21 @@ from catalog.storage.archives import plain_tar
 from catalog.storage.image_tree import SUFFIXES
 from catalog.storage.shard import FILE, OFFSET, SIZE
 
-#: The members that give a field unless `columns` names another.
+_log = logging.getLogger("catalog")
+
+#: The endings of the members that give a field, unless `columns` names another.
 _USUAL_ENDINGS = {
     "caption": (".txt", ".text", ".caption"),
     "class_id": (".cls",),
     "image": SUFFIXES,
 }
-
-
-_log = logging.getLogger("catalog")
-_IMAGE = "catalog.image"  # No key of a .json member may be taken for the image.
-_BYTES_PER_PROCESS = 1 << 29
+#: A placeholder key for a row's image, so that a key "image" in its .json member is not used.
+_IMAGE = "catalog.image"
+_BYTES_PER_PROCESS = 1 << 29  # One more indexing process is started for this much data.
 
 
 def _member_for(field: str, sample: Sample, source: SourceFiles) -> Member | None:
+    """The member of `sample` that gives `field`, if any."""
     if field in source.columns:
         return sample.get((source.columns[field] or "").lower().lstrip("."))
     if field not in _USUAL_ENDINGS:
@@ -54,15 +55,17 @@ def _member_for(field: str, sample: Sample, source: SourceFiles) -> Member | Non
 
 
 def _row_of(key: str, sample: Sample, file: BinaryIO, source: SourceFiles) -> dict[str, Any]:
-    """The keys of its .json member, and the fields that other members give, which prevail."""
+    """A sample as a row: the keys of its .json member, overridden by its other members."""
     row = _json(sample["json"], file, source) if "json" in sample else {}
     if not isinstance(row, dict):
         row = {"json": row}
     for field in dict.fromkeys(("caption", "class_id", *source.columns, *source.fields)):
-        if field != "image" and (member := _member_for(field, sample, source)):
-            for rival in {[*row][n] for n in candidates(field, [*row], source.columns)}:
-                if rival not in source.fields:
-                    del row[rival]
+        member = None if field == "image" else _member_for(field, sample, source)
+        if member:
+            keys = [*row]
+            for position in candidates(field, keys, source.columns):
+                if keys[position] not in source.fields:
+                    del row[keys[position]]
             row[source.columns.get(field) or field] = _value(field, member, file, source)
     if "image_id" not in source.columns and not candidates("image_id", [*row], {}):
         row["image_id"] = key
@@ -89,10 +92,12 @@ def _json(member: Member, file: BinaryIO, source: SourceFiles) -> Any:
 
 @dataclass(frozen=True)
 class _Listing:
+    """The samples of one tar file."""
+
     path: Path
     rows: list[dict[str, Any]]
-    images: list[Member]
-    imageless: list[str]  #: Keys.
+    images: list[Member]  #: One for each row, or none if the file has no images.
+    imageless: list[str]  #: The keys of samples that were left out for lacking an image.
 
 
 def read_webdataset(source: SourceFiles) -> Iterator[pa.RecordBatch]:
@@ -111,7 +116,8 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
             continue
         given = source.columns | {"image": _IMAGE if listing.images else None}
         kind = _kind(listing.rows, given)
-        if kind is not (first := first or kind):
+        first = first or kind
+        if kind is not first:
             raise DataError(
                 f"the samples of {listing.path} have other members than those before it. "
                 "Give it its own entry, or choose the members with `columns`.",
@@ -132,11 +138,13 @@ def _list_shard(source: SourceFiles, path: Path) -> _Listing:
         samples = list_samples(file, path)
         with error_context(path, DataError):
             for key, sample in samples.items():
-                if image := _member_for("image", sample, source):
+                image = _member_for("image", sample, source)
+                if image:
                     listing.images.append(image)
                     listing.rows.append(_row_of(key, sample, file, source) | {_IMAGE: "-"})
                 else:
                     listing.imageless.append(key)
+            # A source with `fields` needs no images.
             if source.fields and not source.columns.get("image") and not listing.images:
                 rows = [_row_of(key, sample, file, source) for key, sample in samples.items()]
                 return _Listing(path, rows, [], [])
@@ -151,6 +159,7 @@ def _list_shard(source: SourceFiles, path: Path) -> _Listing:
 
 
 def _kind(rows: list[dict[str, Any]], given: dict[str, str | None]) -> Kind:
+    """As `kind_of`, but samples that have only an image are allowed."""
     names = [*{name: None for row in rows for name in row}]
     kind = kind_of(names, given)
     is_bare = not given.get("caption") and not candidates("caption", names, given)
@@ -158,15 +167,16 @@ def _kind(rows: list[dict[str, Any]], given: dict[str, str | None]) -> Kind:
 
 
 def _mark_captionless(rows: list[dict[str, Any]], given: dict[str, str | None]) -> None:
-    """They then count as rows with a null caption, provided that any row has one."""
+    """Give rows without a caption a null one, so that they cause a warning and not an error."""
     bare = {names for names in {*map(tuple, rows)} if not candidates("caption", names, given)}
     captionless = [row for row in rows if tuple(row) in bare]
-    if len(captionless) < len(rows):
+    if len(captionless) < len(rows):  # If no row has one, the entry names the wrong key.
         for row in captionless:
             row[given.get("caption") or "caption"] = None
 
 
 def _with_locations(cells: Cells, number: int, images: list[Member]) -> Cells:
+    """`cells`, with where each image lies in the source's tar file `number`."""
     names, offsets, sizes = zip(*images, strict=True)
     ready = {
         "image": pa.array(names, pa.string()),

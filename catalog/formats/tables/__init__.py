@@ -1,1 +1,1 @@
-"""From the rows of tables to an index: which column is what, each value's type, and groups."""
+"""Shared by the table formats: reads rows in blocks, types their values and builds the index."""

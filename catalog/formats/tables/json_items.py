@@ -11,7 +11,8 @@ import msgspec
 from catalog.core.errors import DataError, abridge
 
 BLOCK = 1 << 20  #: Characters read at a time.
-_LONGEST_TOKEN = 16  # A value that ends or fails this near the buffer's end may just be cut off.
+# A value that ends or fails this close to the buffer's end may continue in the next block.
+_LONGEST_TOKEN = 16
 _NEXT = re.compile(r"[ \t\n\r]*(.?)", re.DOTALL).match
 _OPEN_TEXT = re.compile(r'"(?:[^"\\]++|\\.)*+\\?\Z', re.DOTALL).match
 _decode = json.JSONDecoder().raw_decode
@@ -22,17 +23,22 @@ _Item = TypeVar("_Item")
 def typed_item(
     item: Any, kind: type[_Item], where: str, remedy: str, *, strict: bool = True
 ) -> _Item:
+    """`item` as the msgspec type `kind`, or a DataError with `where` and `remedy`."""
     try:
         return msgspec.convert(item, kind, strict=strict)
-    except (msgspec.ValidationError, UnicodeError) as error:  # A key may be no valid Unicode.
+    except (msgspec.ValidationError, UnicodeError) as error:  # A key may be invalid Unicode.
         raise DataError(f"{where}: {error!s:.200}. {remedy}") from None
 
 
 class JsonItems:
+    """A streaming JSON parser that keeps one block of text, and the current item, in memory."""
+
     def __init__(self, file: TextIO, path: Path) -> None:
-        self._file, self._path = file, path
-        self._text, self._at = "", 0
-        self._lines_before = 0
+        self._file = file
+        self._path = path
+        self._text = ""  # The buffer.
+        self._at = 0  # The first unread character in it.
+        self._lines_before = 0  # The lines that were dropped from it, for messages.
 
     def is_list(self) -> bool:
         return self._peek() == "["
@@ -44,7 +50,7 @@ class JsonItems:
             self._end()
         while self._peek():
             yield from self._whole_lines()
-            # What remains of the block is a line cut off, or else needs the careful parser.
+            # Parse the rest of the buffer value by value: a partial line, or all if msgspec failed.
             block = self._text
             while self._text is block and self._peek():
                 yield self._value()
@@ -58,7 +64,8 @@ class JsonItems:
                 self._take(",")
             if self._peek() != '"':
                 self._fail("Expecting a key in double quotes", self._at)
-            seen.append(key := self._value())
+            key = self._value()
+            seen.append(key)
             self._take(":")
             if key in keys:
                 yield from ((key, item) for item in self._items())
@@ -77,7 +84,7 @@ class JsonItems:
             )
 
     def _whole_lines(self) -> list[Any]:
-        """The values of all whole lines in the block, at several times the speed; else none."""
+        """The values of the buffer's whole lines, parsed quickly by msgspec; empty if it fails."""
         end = max(self._at, self._text.rfind("\n"))
         try:
             values = _decode_lines(self._text[self._at : end])
@@ -98,22 +105,22 @@ class JsonItems:
     def _value(self) -> Any:
         self._peek()
         while True:
-            sure = len(self._text) - _LONGEST_TOKEN
+            safe_end = len(self._text) - _LONGEST_TOKEN
             try:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                may_be_cut = error.pos > sure or _OPEN_TEXT(self._text, error.pos)
+                may_be_cut = error.pos > safe_end or _OPEN_TEXT(self._text, error.pos)
                 if not (may_be_cut and self._read()):
                     self._fail(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos)
             except (ValueError, RecursionError) as error:
                 self._fail(f"{error!s:.60}", self._at)
             else:
-                if end <= sure or not self._read():
+                if end <= safe_end or not self._read():
                     self._at = end
                     return value
 
     def _peek(self) -> str:
-        """Moves to the next character that is no space, and returns it; "" at the end."""
+        """Skip whitespace and return the next character, or "" at the end of the file."""
         while True:
             found = _NEXT(self._text, self._at)
             assert found is not None
@@ -122,7 +129,8 @@ class JsonItems:
                 return found[1]
 
     def _take(self, wanted: str) -> str:
-        if not (found := self._peek()) or found not in wanted:
+        found = self._peek()
+        if not found or found not in wanted:
             self._fail(f"Expecting {' or '.join(map(repr, wanted))}", self._at)
         self._at += 1
         return found
@@ -132,10 +140,12 @@ class JsonItems:
             self._fail("More follows the end", self._at)
 
     def _read(self) -> bool:
-        """At least doubles what is unread, so that a long value takes few attempts."""
-        if more := self._file.read(max(BLOCK, len(self._text) - self._at)):
+        """Read on, if there is more. The unread text at least doubles, to limit re-parsing."""
+        more = self._file.read(max(BLOCK, len(self._text) - self._at))
+        if more:
             self._lines_before += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + more, 0
+            self._text = self._text[self._at :] + more
+            self._at = 0
         return bool(more)
 
     def _fail(self, problem: str, at: int) -> NoReturn:

@@ -10,7 +10,7 @@ from catalog.core.errors import DataError
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    """Every kind of line end reads as a newline, and a byte-order mark is dropped."""
+    """Open a text file with universal newlines, skipping a byte-order mark. Raises DataError."""
     try:
         with path.open(encoding=encoding or "utf-8") as file:
             if file.read(1) != "\ufeff":
@@ -25,7 +25,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
 def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
-            # A lone one may be part of a scraped caption.
+            # A single null character is allowed, since scraped captions contain them.
             if "\0" in line and (line[-1] == "\0" or "\0" * 8 in line):
                 raise DataError(
                     f"{path}, line {number}: null characters stand where text should, as in a "
@@ -36,7 +36,7 @@ def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def decode_text(content: bytes, encoding: str | None, name: object) -> str:
-    """As `open_text` would read a file that holds `content`."""
+    """Decode `content` as `open_text` would a file. `name` stands for it in errors."""
     try:
         text = content.decode(encoding or "utf-8")
         text.encode()  # Some codecs let half a surrogate pair through.
@@ -48,7 +48,7 @@ def decode_text(content: bytes, encoding: str | None, name: object) -> str:
 
 
 def captions_in(text: str, *, by_line: bool) -> list[str]:
-    """Those of a caption file: all of its text, or each line that is not blank."""
+    """The captions in a caption file: its whole text, or each line that is not blank."""
     if by_line:
         return [line.strip() for line in text.split("\n") if line.strip()]
     return [text.strip()]
