@@ -160,7 +160,7 @@ small_vectors = st.lists(st.integers(-2, 2), min_size=3, max_size=3).filter(any)
     st.lists(st.tuples(small_vectors, st.lists(small_vectors, min_size=1, max_size=3)), min_size=1),
     st.integers(1, 7),
 )
-def test_rivals_match_rational_arithmetic_in_blocks_of_any_size(pairs, block):
+def test_ranks_match_rational_arithmetic_in_blocks_of_any_size(pairs, block):
     def score(one, other):  # The cosine's signed square, which orders alike and is exact.
         dot = int(np.dot(one, other))
         return Fraction(dot * abs(dot), int(np.dot(one, one) * np.dot(other, other)))
@@ -178,14 +178,14 @@ def test_rivals_match_rational_arithmetic_in_blocks_of_any_size(pairs, block):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(ranking._BLOCK, "cpu", block)
-        rivals = ranking.rank_matches(
+        ranks = ranking.rank_matches(
             [[np.float32(own)] for _, own in pairs],
             [np.float32([image]) for image in images],
             torch.device("cpu"),
         )
 
-    assert rivals.of_queries.tolist() == of_texts
-    assert rivals.of_gallery.tolist() == of_images
+    assert ranks.of_queries.tolist() == of_texts
+    assert ranks.of_gallery.tolist() == of_images
 
 
 @given(st.integers(1, 30), st.integers(1, 9), st.booleans(), st.integers(0, 2**32))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torchvision.transforms import functional as oracle
 
 from catalog.core.errors import ConfigError
-from catalog.image.steps import Crop, PadCrop
+from catalog.image.steps import Crop, Flip, PadCrop
 from tests.image.steps.batches import assert_equally_likely, noise, run, stream
 
 sizes = st.tuples(st.integers(1, 20), st.integers(1, 20))
@@ -52,3 +52,15 @@ def test_the_central_crop_rounds_as_torchvision(kept, margins):
 def test_a_crop_larger_than_the_image_is_refused(step):
     with pytest.raises(ConfigError, match=r"cannot cut .* Choose a smaller size"):
         step.draw(stream(1), (10, 10))
+
+
+def test_the_chosen_images_are_mirrored(images):
+    mirrored = Flip().draw(stream(len(images)), images.shape[2:])
+    expected = [oracle.hflip(x) if yes else x for x, yes in zip(images, mirrored, strict=True)]
+    assert 0 < mirrored.sum() < len(images)
+    assert torch.equal(Flip().apply(images, mirrored), torch.stack(expected))
+
+
+@pytest.mark.parametrize(("p", "tolerance"), [(0, 0), (0.2, 0.01), (1, 0)])
+def test_images_are_chosen_with_the_given_probability(p, tolerance):
+    assert abs(Flip(p).draw(stream(20_000), (8, 8)).mean() - p) <= tolerance
