@@ -74,6 +74,6 @@ def read_lines(path: Path) -> list[str]:
 def _imagenet_1k() -> list[list[str]]:
     """ImageNet's sorted WordNet ids, and the class names that CLIP's zero-shot scores use."""
     from open_clip import IMAGENET_CLASSNAMES
-    from timm.data import ImageNetInfo
+    from timm.data import ImageNetInfo  # type: ignore[attr-defined]
 
     return [sorted(ImageNetInfo().label_names()), list(IMAGENET_CLASSNAMES)]
