@@ -16,7 +16,7 @@ from catalog.mappers.base import TokenCounter
 from catalog.records.selection import RecordSelection
 from catalog.storage.shard import Record
 from catalog.text.clip import ClipTokenizer
-from catalog.text.tokenizers import Encoder, Tokenizer, build_tokenizer, public_face
+from catalog.text.tokenizers import Encoder, Tokenizer, build_tokenizer, unwrap_tokenizer
 from catalog.text.validation import Scripts, validate_text
 
 _NO_LABEL = -1
@@ -57,7 +57,7 @@ def caption_counter(tokenizer: Tokenizer, scripts: Scripts | None = None) -> Tok
     def measure(record: Record) -> list[int]:
         captions = record.get("captions", [])
         for caption in captions:
-            reason = scripts.fault_in(caption) if scripts else None
+            reason = scripts.validate(caption) if scripts else None
             if reason:
                 raise ValueError(reason)
         lengths = [len(ids) + special_tokens for ids in encode(captions)]
@@ -85,7 +85,7 @@ class CaptionReader:
             if not isinstance(self._text, ClipTokenizer):
                 raise ConfigError('truncate=False needs the tokenizer "clip". Leave one out.')
             self._text = ClipTokenizer(self._text.max_length, truncate=False)
-        self.tokenizer = public_face(self._text)
+        self.tokenizer = unwrap_tokenizer(self._text)
 
     def token_counter(self) -> TokenCounter:
         return caption_counter(self._text, self._scripts)
@@ -106,7 +106,7 @@ class CaptionReader:
         all_valid = validate_text(captions) is None
         for slot, caption in enumerate(captions):
             reason = None if all_valid else validate_text([caption])
-            reason = reason or self._scripts.fault_in(caption)
+            reason = reason or self._scripts.validate(caption)
             if reason:
                 selection.reject(slot, reason)
                 usable[slot] = ""

@@ -9,7 +9,7 @@ from catalog.mappers.captions import caption_counter, usable_captions
 from catalog.mappers.image import ImageMapper, LoadImages, image_columns
 from catalog.mappers.layout import ROW_COUNTS, Columns, Layout
 from catalog.records.selection import RecordSelection
-from catalog.text.tokenizers import build_tokenizer, public_face
+from catalog.text.tokenizers import build_tokenizer, unwrap_tokenizer
 
 
 class ImageTextMapper(ImageMapper):
@@ -26,7 +26,7 @@ class ImageTextMapper(ImageMapper):
     ) -> None:
         super().__init__(**image_options)
         self._text = build_tokenizer(tokenizer, max_length)
-        self.tokenizer = public_face(self._text)
+        self.tokenizer = unwrap_tokenizer(self._text)
 
     def token_counter(self, *, train: bool) -> TokenCounter:
         return caption_counter(self._text)

@@ -116,8 +116,8 @@ class InstructionMapper(ImageMapper):
                 raise ValueError("it has no question")
             whole = encode(record, unlimited)
             row = whole if len(whole.ids) < limit else encode(record, truncating)
-            if row.fault:
-                raise ValueError(row.fault)
+            if row.error:
+                raise ValueError(row.error)
             return [len(whole.ids)]
 
         return TokenCounter(limit, measure)
@@ -134,8 +134,8 @@ class InstructionMapper(ImageMapper):
             columns["instruction"] = [*map(self._prompts.write, _questions(selection))]
             rows = self._text.for_generation(columns["instruction"])
         for slot, row in enumerate(rows):
-            if row.fault:
-                selection.reject(slot, row.fault)
+            if row.error:
+                selection.reject(slot, row.error)
         columns |= image_columns(selection, load(selection, rng))
         return columns | self._token_columns(rows)
 

@@ -124,7 +124,7 @@ class Row(NamedTuple):
 
     ids: Ids
     answer_start: int  #: The position of the first token that the loss covers.
-    fault: str | None  #: Why the row cannot be used, or None if it can.
+    error: str | None  #: Why the row cannot be used, or None if it can.
 
 
 class InstructionTokenizer:
@@ -164,8 +164,8 @@ class InstructionTokenizer:
         rows = []
         for body in self._encode([text[self._skipped :] for text in prompts]):
             ids = self._prefix + body
-            fault = self._too_long(len(ids)) if len(ids) > self._max_length else None
-            rows.append(Row(ids[: self._max_length], len(ids), fault or self._image_error(ids)))
+            error = self._too_long(len(ids)) if len(ids) > self._max_length else None
+            rows.append(Row(ids[: self._max_length], len(ids), error or self._image_error(ids)))
         return rows
 
     def _training_row(self, prompt: Ids, whole: Ids) -> Row:
@@ -174,12 +174,12 @@ class InstructionTokenizer:
             ids += self._suffix
         # Nothing predicts the first token, so it never counts as part of the answer.
         start = max(1, len(self._prefix) + _common_length(prompt, whole))
-        fault = self._image_error(ids)
+        error = self._image_error(ids)
         if start >= self._max_length:
-            fault = self._too_long(start)
+            error = self._too_long(start)
         elif start >= len(ids):
-            fault = "its answer has no token to learn from"
-        return Row(ids[: self._max_length], start, fault)
+            error = "its answer has no token to learn from"
+        return Row(ids[: self._max_length], start, error)
 
     def _too_long(self, length: int) -> str:
         return (

@@ -173,7 +173,7 @@ def build_tokenizer(tokenizer: Any, max_length: int | None) -> Tokenizer:
     return HuggingFaceTokenizer(load_tokenizer(tokenizer), length)
 
 
-def public_face(tokenizer: Tokenizer) -> Any:
+def unwrap_tokenizer(tokenizer: Tokenizer) -> Any:
     """The tokenizer without our wrapper, which a mapper exposes as its `tokenizer`."""
     return tokenizer.original if isinstance(tokenizer, HuggingFaceTokenizer) else tokenizer
 

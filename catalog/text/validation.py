@@ -35,7 +35,7 @@ class Scripts:
         listed = names if isinstance(names, Sequence) and not isinstance(names, str) else [names]
         self._patterns = [(name, _pattern(name)) for name in listed]
 
-    def fault_in(self, caption: str) -> str | None:
+    def validate(self, caption: str) -> str | None:
         """Return why `caption` is rejected, or None if it uses none of the scripts."""
         for name, pattern in self._patterns:
             if pattern.search(caption, concurrent=False):

@@ -56,8 +56,8 @@ def test_rows_are_the_tokenizers_own_with_the_common_prefix_hidden(make, templat
     def check(question, answer):
         prompt = prompts.write(question)
         [row], [bare] = text.for_training([prompt], [answer]), text.for_generation([prompt])
-        assert (row.ids, row.fault) == ([*unclosed(prompt + answer), end], None)
-        assert (bare.ids, bare.fault) == (unclosed(prompt), None)
+        assert (row.ids, row.error) == ([*unclosed(prompt + answer), end], None)
+        assert (bare.ids, bare.error) == (unclosed(prompt), None)
         assert row.answer_start == len([*takewhile(bool, map(eq, row.ids, bare.ids))])
 
     check()
@@ -84,13 +84,13 @@ def test_a_cut_answer_is_valid_without_an_end_token_until_nothing_is_left(frame)
     for kept in (1, 2, 3):
         row = row_of(tokenizer, "red blue no", max_length=whole.answer_start + kept)
         assert tokenizer.decode(row.ids[row.answer_start :]).split() == ["red", "blue", "no"][:kept]
-        assert row.fault is None
-    assert "no room" in row_of(tokenizer, "red", max_length=whole.answer_start).fault
+        assert row.error is None
+    assert "no room" in row_of(tokenizer, "red", max_length=whole.answer_start).error
 
 
 def test_an_empty_answer_teaches_the_end_token_or_is_a_fault():
-    assert row_of(small_tokenizer(), "").fault is None
-    assert "no token to learn" in row_of(small_tokenizer(), "", add_eos=False).fault
+    assert row_of(small_tokenizer(), "").error is None
+    assert "no token to learn" in row_of(small_tokenizer(), "", add_eos=False).error
 
 
 def test_a_template_without_an_image_needs_no_image_token():

@@ -97,7 +97,7 @@ class _PartnerSampler:
         self._images = ImageIdentity(records)
         has_lists = any(field in shard.columns for shard in records.shards for field in FIELDS)
         self._listed = ListedPartners(records) if has_lists else None
-        if not (self._listed and self._listed.suffice):
+        if not (self._listed and self._listed.covers_all):
             _ = self._index  # Build it now, and not in the middle of an epoch.
 
     def __reduce__(self) -> tuple[Any, ...]:

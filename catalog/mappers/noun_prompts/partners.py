@@ -177,7 +177,7 @@ class ListedPartners:
         self._positions: Indices = table["position"].chunk(0).to_numpy()
         self._has_all_rows = self._positions.min() != _ABSENT
         #: Whether the lists cover every record, so that no `EntityIndex` is needed.
-        self.suffice = self._has_all_rows and all(_lists_for_all(s) for s in shards if s.columns)
+        self.covers_all = self._has_all_rows and all(_lists_for_all(s) for s in shards if s.columns)
 
     def options(self, record: Record) -> list[Partner] | None:
         """The partners that `record` lists, or the record itself if it lists no others.
