@@ -6,15 +6,15 @@ import pytest
 import torch
 
 import catalog
-from catalog.loading import factory
-from catalog.loading.factory import choose_target
+from catalog.loading import decoding
+from catalog.loading.decoding import choose_target
 
 CUDA = torch.device("cuda", 0)
 
 
 @pytest.fixture(autouse=True)
 def _nothing_remembered():
-    factory._announce.cache_clear()
+    decoding._announce.cache_clear()
 
 
 def test_gpu_explains_all_that_is_missing(captions):
@@ -70,7 +70,7 @@ def test_cuda_is_not_blamed_unless_it_differs(captions, broken_torchcodec, versi
 def test_absent_libraries_name_the_extra(captions, broken_torchcodec, monkeypatch, caplog):
     broken_torchcodec("1.0.0", torch_cuda=None)
     monkeypatch.setitem(sys.modules, "torchcodec", None)
-    monkeypatch.setattr(factory, "_AUTO_TAKES_GPU", True)
+    monkeypatch.setattr(decoding, "_AUTO_TAKES_GPU", True)
     with pytest.raises(catalog.ConfigError, match=r"\[gpu\].*torchcodec"):
         choose_target("gpu", CUDA, catalog.build_mapper(captions), False)
     assert not choose_target("auto", CUDA, catalog.build_mapper(captions), False).decodes
@@ -82,8 +82,8 @@ def test_auto_takes_the_gpu_only_once_it_is_proven_and_says_so_once(
     captions, monkeypatch, caplog, proven
 ):
     caplog.set_level("INFO", "catalog")
-    monkeypatch.setattr(factory, "_library_obstacle", lambda device: None)
-    monkeypatch.setattr(factory, "_AUTO_TAKES_GPU", proven)
+    monkeypatch.setattr(decoding, "_library_obstacle", lambda device: None)
+    monkeypatch.setattr(decoding, "_AUTO_TAKES_GPU", proven)
     mapper = catalog.build_mapper(captions)
     assert [choose_target("auto", CUDA, mapper, False).decodes for _ in range(2)] == [proven] * 2
     assert caplog.text.count(f"decoding on the {'GPU' if proven else 'CPU'}") == 1

@@ -48,6 +48,6 @@ def from_raw(setting: Setting) -> Batches:
 
 def _stubbed(name: str, setting: Setting, **overrides: Any) -> Batches:
     mock.patch("catalog.image.gpu.resize.resample", _NoLaunch()).start()
-    mock.patch("catalog.loading.factory._device_obstacles", return_value=[]).start()
+    mock.patch("catalog.loading.decoding._device_obstacles", return_value=[]).start()
     torch.set_num_threads(1)
     return loader_for(name, setting, decode="gpu", **overrides)

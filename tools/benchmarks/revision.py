@@ -14,7 +14,6 @@ _FORMER_MODULES = {
     "commands.bench.meter": ["measuring.meter", "measuring.training"],
     "commands.pack.command": ["cli.pack"],
     "image.decode": ["image.decode", "image.header"],
-    "loading.factory": ["loading.decoding"],
     "storage.ipc": ["storage.ipc", "storage.pixels"],
 }
 

@@ -106,7 +106,7 @@ def bench(
 
 def _gpu_figures(loader: Any, batch_size: int, device: Any) -> dict[str, Any]:
     """Measure decoding on the GPU, even if the loader does not use it, or say what prevents it."""
-    from catalog.loading.factory import choose_target, recipe_pipeline
+    from catalog.loading.decoding import choose_target, recipe_pipeline
 
     try:
         choose_target("gpu", device, loader.mapper, processes=False)

@@ -15,7 +15,7 @@ from catalog.image.batch import Plan, render_on_cpu
 from catalog.image.memory import empty
 from catalog.image.pipeline import CPU, RecipePipeline
 from catalog.image.resize import decode_for_window, resize
-from catalog.loading.factory import recipe_pipeline
+from catalog.loading.decoding import recipe_pipeline
 from catalog.mappers.base import BatchMapper, Mapper
 from catalog.mappers.image import ImageMapper
 from catalog.records.image_groups import image_groups

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from catalog.loading import factory
+from catalog.loading import decoding
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def device(monkeypatch):
     if not (find_spec("triton") and find_spec("torchcodec")):
         pytest.skip("needs the extra gpu")
     if os.environ.get("TRITON_INTERPRET") == "1":
-        monkeypatch.setattr(factory, "_device_obstacles", lambda device: [])
+        monkeypatch.setattr(decoding, "_device_obstacles", lambda device: [])
         return "cpu"
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA device or TRITON_INTERPRET=1")
