@@ -1,4 +1,7 @@
-"""Runs tasks ahead of their consumer, on threads, and delivers the results in order."""
+"""A pool of cancellable threads, used in order by `prefetch` and in any order by `for_each`.
+
+Downloads use this module too, so it imports torch only when `prefetch` starts threads.
+"""
 
 import math
 import queue
@@ -6,29 +9,27 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, as_completed
 from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
-
-import torch
-from threadpoolctl import ThreadpoolController
 
 from catalog.core.cancellation import CancelEvent, Cancelled, CancelToken, raise_if_cancelled
 from catalog.core.errors import DataError
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-_Orders = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], CancelToken] | None]
+#: The calls that wait for a thread. None tells one thread to exit.
+_CallQueue = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], CancelToken] | None]
 
-#: How long stopped threads get to reach a checkpoint. One that is stuck is then left behind.
+#: How long `prefetch` waits for its cancelled threads to exit. It then abandons any that hang.
 _GRACE_SECONDS = 10.0
 
 
 def prefetch(
-    work: Callable[[_Task], _Result],
+    function: Callable[[_Task], _Result],
     tasks: Iterable[_Task],
     *,
     threads: int,
@@ -36,91 +37,94 @@ def prefetch(
     timeout: float | None = None,
     dataset: str = "catalog",
 ) -> Generator[_Result, None, None]:
-    """`map(work, tasks)`, at most `ahead` tasks early. Closing it ends every thread.
+    """Like `map(function, tasks)`, but computed in advance. Closing the generator ends the threads.
 
-    Waiting more than `timeout` seconds for one result is an error. That needs threads.
+    Args:
+        threads: With 0, each task runs in the caller's thread, and `timeout` has no effect.
+        ahead: How many tasks may be running, or finished and not yet consumed.
+        timeout: Seconds to wait for one result. None or 0 waits for ever.
+        dataset: Named in the timeout's error, unless the task has said which record it is on.
+
+    Raises:
+        DataError: A result took longer than `timeout`.
     """
     tasks = iter(tasks)
     if not threads:
-        yield from map(work, tasks)
+        yield from map(function, tasks)
         return
 
-    patience = timeout or math.inf
-    pool = _Pool(threads, grace=min(patience, _GRACE_SECONDS))
+    timeout = timeout or math.inf
+    grace = min(timeout, _GRACE_SECONDS)
+    pool = _Pool(threads, "catalog", grace, initializer=_openmp_limiter())
     pending: deque[tuple[Future[_Result], CancelToken]] = deque()
     try:
-        pending.extend(pool.submit(partial(work, task)) for task in islice(tasks, ahead))
+        pending.extend(pool.submit(partial(function, task)) for task in islice(tasks, ahead))
         while pending:
-            _wait(*pending[0], patience, dataset)
-            pending.extend(pool.submit(partial(work, task)) for task in islice(tasks, 1))
+            _wait(*pending[0], timeout, dataset)
+            pending.extend(pool.submit(partial(function, task)) for task in islice(tasks, 1))
             yield pending.popleft()[0].result()
     finally:
-        pending.clear()  # An error's traceback would keep these batches alive.
+        pending.clear()  # Otherwise an error's traceback would keep these batches alive.
         pool.close()
 
 
-def _wait(future: Future[Any], watch: CancelToken, timeout: float, dataset: str) -> None:
-    # Waits are counted, and not read off the clock, which runs on while a job is suspended.
-    waited, tick = 0.0, min(timeout / 4, 1.0)
-    while waited < timeout:
-        with suppress(TimeoutError):
-            future.exception(tick)
-            return
-        waited += tick
-    raise DataError(
-        f"{watch.latest() or dataset}: reading has not finished after {timeout:g} s. "
-        "Check that the storage answers. If the work is only slow, raise `timeout`."
-    )
+def for_each(function: Callable[[_Task], None], tasks: Sequence[_Task], *, threads: int) -> None:
+    """Call `function` on every task, in any order.
+
+    The first failure, or Ctrl-C, cancels the other tasks and is raised at once. Their threads are
+    not waited for, because a stalled network request cannot be interrupted.
+    """
+    # The threads share one iterator. A future for each of a million images would take gigabytes.
+    remaining = iter(tasks)
+
+    def drain() -> None:
+        for task in remaining:
+            raise_if_cancelled()
+            function(task)
+
+    threads = min(threads, len(tasks))
+    pool = _Pool(threads, "catalog-fetch", grace=0)
+    try:
+        for future in as_completed([pool.submit(drain)[0] for _ in range(threads)]):
+            future.result()
+    finally:
+        pool.close()
 
 
 class _Pool:
-    """ThreadPoolExecutor would wait for a hung read for ever, even when the program exits."""
+    """Daemon threads. `close` cancels their calls, and waits up to `grace` seconds for them.
 
-    def __init__(self, count: int, grace: float) -> None:
-        self._stop, self._orders = CancelEvent(), _Orders()
-        serve = partial(_serve, self._orders, _openmp())
-        threads = [threading.Thread(None, serve, f"catalog_{n}", daemon=True) for n in range(count)]
-        # It also runs at exit: a daemon thread that is then inside torch would abort the process.
-        self.close = weakref.finalize(self, _end, threads, self._stop, self._orders, grace)
+    ThreadPoolExecutor would wait for ever for a read that hangs, even when the program exits.
+    """
+
+    def __init__(
+        self, count: int, name: str, grace: float, initializer: Callable[[], None] = lambda: None
+    ) -> None:
+        self._stop = CancelEvent()
+        self._calls = _CallQueue()
+        serve = partial(_serve, self._calls, initializer)
+        threads = [threading.Thread(None, serve, f"{name}_{n}", daemon=True) for n in range(count)]
+        # A finalizer also runs at exit, when a daemon thread inside torch would abort the process.
+        self.close = weakref.finalize(self, _shut_down, threads, self._stop, self._calls, grace)
         for thread in threads:
             thread.start()
 
     def submit(self, call: Callable[[], _Result]) -> tuple[Future[_Result], CancelToken]:
-        future, watch = Future[_Result](), CancelToken(self._stop)
-        self._orders.put((call, future, watch))
-        return future, watch
+        future: Future[_Result] = Future()
+        token = CancelToken(self._stop)
+        self._calls.put((call, future, token))
+        return future, token
 
 
-def _end(
-    threads: list[threading.Thread], stop: threading.Event, orders: _Orders, grace: float
-) -> None:
-    stop.set()
-    for _ in threads:
-        orders.put(None)
-    deadline = time.monotonic() + grace
-    for thread in threads:
-        # The garbage collector may close us on one of the workers, which cannot wait for itself.
-        if thread.is_alive() and thread is not threading.current_thread():
-            thread.join(deadline - time.monotonic())
+def _serve(calls: _CallQueue, initializer: Callable[[], None]) -> None:
+    initializer()
+    while item := calls.get():
+        _run(*item)
+        del item  # Otherwise an idle thread would keep its last batch alive.
 
 
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
-
-
-def _serve(orders: _Orders, openmp: ThreadpoolController) -> None:
-    # Otherwise each worker starts a team of threads, one a core. OpenMP's limit belongs to the
-    # calling thread, whereas torch.set_num_threads would reach the trainer's threads too.
-    torch.get_num_threads()  # torch sets its own limit on a thread's first call.
-    openmp.limit(limits=1)
-    while order := orders.get():
-        _fulfil(*order)
-        del order  # Or an idle thread would keep a delivered batch alive.
-
-
-def _fulfil(call: Callable[[], Any], future: Future[Any], watch: CancelToken) -> None:
-    watch.attach()
+def _run(call: Callable[[], Any], future: Future[Any], token: CancelToken) -> None:
+    token.attach()
     try:
         raise_if_cancelled()
         future.set_result(call())
@@ -128,4 +132,51 @@ def _fulfil(call: Callable[[], Any], future: Future[Any], watch: CancelToken) ->
         future.cancel()
     except BaseException as error:
         future.set_exception(error)
-    watch.latest = str
+    token.latest = str  # The thread keeps the token, and `latest` may refer to the batch.
+
+
+def _shut_down(
+    threads: list[threading.Thread], stop: CancelEvent, calls: _CallQueue, grace: float
+) -> None:
+    stop.set()
+    for _ in threads:
+        calls.put(None)
+    deadline = time.monotonic() + grace
+    for thread in threads:
+        # The garbage collector may run this on one of the threads, which cannot join itself.
+        if thread.is_alive() and thread is not threading.current_thread():
+            thread.join(deadline - time.monotonic())
+
+
+def _wait(future: Future[Any], token: CancelToken, timeout: float, dataset: str) -> None:
+    # Add up short waits instead of reading the clock, which keeps running while a job is suspended.
+    interval = min(timeout / 4, 1.0)
+    waited = 0.0
+    while waited < timeout:
+        with suppress(TimeoutError):
+            future.exception(interval)
+            return
+        waited += interval
+    raise DataError(
+        f"{token.latest() or dataset}: reading has not finished after {timeout:g} s. "
+        "Check that the storage answers. If the work is only slow, raise `timeout`."
+    )
+
+
+@cache
+def _openmp_limiter() -> Callable[[], None]:
+    """A function that makes torch's operations single-threaded in the thread that calls it.
+
+    Otherwise each worker would start one OpenMP thread per core. OpenMP's limit is per thread,
+    whereas `torch.set_num_threads` would also slow down the trainer.
+    """
+    import torch
+    from threadpoolctl import ThreadpoolController
+
+    openmp = ThreadpoolController().select(user_api="openmp")
+
+    def limit() -> None:
+        torch.get_num_threads()  # torch resets the limit on a thread's first call, so get past it.
+        openmp.limit(limits=1)
+
+    return limit

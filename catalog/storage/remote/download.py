@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from catalog.core.cancellation import cancel_flag
 from catalog.core.errors import DataError, abridge
 from catalog.core.progress import printable, progress
-from catalog.parallel.unordered import for_each
+from catalog.parallel.threads import for_each
 from catalog.storage.atomic import write_atomically
 from catalog.storage.cache import cache_folder, key_name
 from catalog.storage.remote.mirror import Mirror
@@ -40,9 +41,8 @@ def transfer(
     _log.info("%s: %s file(s), %s.", printable(title), f"{len(files):,}", spell_size(total))
 
     with progress(title, total // _MB or None, "MB") as advance:
-        meter = _Meter(advance)
         try:
-            for_each(files, partial(_fetch, server, mirror, meter), workers, meter.stop)
+            for_each(partial(_fetch, server, mirror, _Meter(advance)), files, threads=workers)
         finally:  # Without its draft, a thread that is still waiting can commit nothing.
             shutil.rmtree(mirror.drafts, ignore_errors=True)
 
@@ -54,17 +54,14 @@ def spell_size(size: int) -> str:
 
 
 class _Meter:
-    """Turns the threads' bytes into megabytes, and ends their transfers once one has failed."""
+    """Adds up the bytes that all threads receive, and advances a progress bar by megabytes."""
 
     def __init__(self, advance: Callable[[int], None]) -> None:
-        self.stop = threading.Event()
         self._advance = advance
         self._lock = threading.Lock()
         self._bytes = 0
 
     def add(self, count: int) -> None:
-        if self.stop.is_set():
-            raise DataError("the transfer was stopped.")
         with self._lock:
             megabytes, self._bytes = divmod(self._bytes + count, _MB)
             self._advance(megabytes)
@@ -72,10 +69,14 @@ class _Meter:
 
 def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> None:
     path = mirror.files / file.name
-    received, is_repeat = 0, False
+    received = 0
+    is_repeat = False
+    cancelled = cancel_flag()  # fsspec may call `count` on its own thread, which has no token.
 
     def count(size: int) -> None:
         nonlocal received
+        if cancelled[0]:
+            raise DataError("the transfer was stopped.")
         received += size
         meter.add(size)
         if file.size is not None and received > file.size:  # It might go on until the disk is full.

@@ -11,7 +11,7 @@ from pathlib import Path
 from catalog.core.errors import CatalogError, DataError, MissingDataError, abridge
 from catalog.core.progress import printable
 from catalog.core.url import Url
-from catalog.parallel.unordered import for_each
+from catalog.parallel.threads import for_each
 from catalog.storage.cache import key_name, lease
 from catalog.storage.remote.download import outdated, transfer
 from catalog.storage.remote.mirror import Manifest, Mirror, RemotePattern, editing_notes
@@ -164,7 +164,7 @@ def _list(server: Server, mirror: Mirror, wants: list[RemotePattern], workers: i
             if want.kind != "optional" or (mirror.files / name).exists():
                 raise
 
-    for_each(range(len(names)), ask, workers)
+    for_each(ask, range(len(names)), threads=workers)
 
     pairs = zip(names, answers, strict=True)
     if absent := [(w, name) for (w, name), found in pairs if not found and w.kind != "optional"]:

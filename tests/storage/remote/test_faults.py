@@ -182,7 +182,7 @@ def test_a_failure_is_reported_while_another_file_stalls(two, web, command, monk
     web.before_body = both.wait
     with pytest.raises(catalog.DataError, match=r"1.arrow: 403"):
         command("pull", "mine")
-    assert any(thread.name == "catalog-fetch" for thread in threading.enumerate())
+    assert any(thread.name.startswith("catalog-fetch") for thread in threading.enumerate())
 
 
 def test_a_body_longer_than_its_listed_size_is_broken_off(web, copies):
