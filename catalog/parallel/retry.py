@@ -1,9 +1,10 @@
-"""Outlasts the faults that a disk or a network file system gets over by itself."""
+"""Retries calls that fail for a transient reason, such as a network file system's outage."""
 
 import errno
 import logging
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from catalog.core.cancellation import cancellable_sleep
 from catalog.core.errors import BadRecordError, DataError, machine_fault
@@ -11,38 +12,86 @@ from catalog.core.progress import printable
 
 _Result = TypeVar("_Result")
 
-_log = logging.getLogger("catalog")
-
-_PAUSES = (0.05, 0.25, 1, 4, 15)  # Seconds.
-_PASSING = {
+_PAUSES = (0.05, 0.25, 1, 4, 15)  # Seconds before each further attempt to read.
+_TRANSIENT_ERRNOS = {
     *(errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE),
     *(errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH),
 }
 
+_log = logging.getLogger("catalog")
+
 
 def retrying(read: Callable[[], _Result], name: Callable[[], str]) -> _Result:
-    """`read()`, again after each passing fault. One that lasts is a DataError; others propagate."""
-    pauses = iter(_PAUSES)
-    while True:
-        try:
-            return read()
-        except (OSError, DataError) as error:
-            if not (fault := _passing_fault(error)):
-                raise
-            explained = error if isinstance(error, DataError) else machine_fault(name(), fault)
-        if (seconds := next(pauses, None)) is None:
-            # Outside the handler it has no context, so an enclosing `retrying` lets it pass.
-            raise DataError(f"{explained} Tried {len(_PAUSES) + 1} times.") from fault
-        _log.warning("%s. Trying again in %g s.", printable(f"{name()}: {fault}"), seconds)
-        cancellable_sleep(seconds)
+    """Call `read`, and retry it with a warning after each transient fault of a disk or mount.
+
+    `name` says what is being read. It is called only after a failure.
+
+    Raises:
+        DataError: The fault outlasted all attempts. Other errors propagate unchanged.
+    """
+    try:
+        return call_with_retries(read, _PAUSES, _is_transient, partial(_warn, name))
+    except (OSError, DataError) as error:
+        fault = _transient_fault(error)
+        if fault is None:
+            raise
+        explained = error if isinstance(error, DataError) else machine_fault(name(), fault)
+    # Raised outside the handler, it has no `__context__`, so an outer `retrying` won't retry it.
+    raise DataError(f"{explained} Tried {len(_PAUSES) + 1} times.") from fault
 
 
-def _passing_fault(error: BaseException | None) -> OSError | None:
-    """Also one that a reader has already explained."""
+def call_with_retries(
+    call: Callable[[], _Result],
+    pauses: Sequence[float],
+    is_transient: Callable[[BaseException], bool],
+    before_pause: Callable[[BaseException, float], None] = lambda error, seconds: None,
+) -> _Result:
+    """Return `call()`, trying again after each of `pauses` while its error `is_transient`.
+
+    The last error is raised unchanged. Cancelling the calling thread cuts a pause short.
+    """
+    # The first attempt bypasses tenacity, which would add 25 µs to every record that is read.
+    try:
+        return call()
+    except Exception as error:
+        if not pauses or not is_transient(error):
+            raise
+        before_pause(error, pauses[0])
+    cancellable_sleep(pauses[0])
+    pauses = pauses[1:]
+    try:
+        import tenacity
+    except OSError:  # The same fault, such as too many open files, can hit the import too.
+        return call_with_retries(call, pauses, is_transient, before_pause)
+
+    def before_sleep(state: Any) -> None:
+        before_pause(state.outcome.exception(), state.upcoming_sleep)
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_transient),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, pauses), tenacity.wait_none()),
+        stop=tenacity.stop_after_attempt(len(pauses) + 1),
+        sleep=cancellable_sleep,
+        before_sleep=before_sleep,
+        reraise=True,
+    )(call)
+
+
+def _warn(name: Callable[[], str], error: BaseException, seconds: float) -> None:
+    problem = printable(f"{name()}: {_transient_fault(error)}")
+    _log.warning("%s. Trying again in %g s.", problem, seconds)
+
+
+def _is_transient(error: BaseException) -> bool:
+    return _transient_fault(error) is not None
+
+
+def _transient_fault(error: BaseException | None) -> OSError | None:
+    """The transient OSError that `error` is, or that a reader has wrapped in a DataError."""
     while isinstance(error, DataError):
         if isinstance(error, BadRecordError):
             return None
         error = error.__context__
     if isinstance(error, TimeoutError | ConnectionError):
         return error
-    return error if isinstance(error, OSError) and error.errno in _PASSING else None
+    return error if isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS else None

@@ -5,7 +5,6 @@ import math
 import posixpath
 import re
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 from catalog.core.errors import CatalogError, ConfigError, DataError
 from catalog.core.extras import MissingExtraError, import_extra
 from catalog.core.url import Url
+from catalog.parallel.retry import call_with_retries
 from catalog.storage.remote.mirror import RemotePattern, has_wildcard, is_inside
 
 PATIENCE = 30  #: Seconds of silence that end a request.
@@ -93,28 +93,25 @@ class RefusedError(DataError):
 
 
 def with_retries(url: Url, name: str, request: Callable[[], _Result]) -> _Result:
-    """What `request` returns. It concerns the file or folder `name` below `url`."""
-    pauses = iter(PAUSES)
-    while True:
-        try:
-            return request()
-        except CatalogError:
-            raise
-        except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
-            failure = _explain(url, name, error)
-            if _is_final(error) or (pause := next(pauses, None)) is None:
-                raise failure from None  # The cause may quote a signed URL.
-        time.sleep(pause)
+    """Return `request()`, retrying failures. Errors name the file or folder `name` below `url`."""
+    try:
+        return call_with_retries(request, PAUSES, _is_transient)
+    except CatalogError:
+        raise
+    except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
+        raise _explain(url, name, error) from None  # The cause may quote a signed URL.
+
+
+def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, CatalogError) or not isinstance(error, Exception):
+        return False
+    is_local = getattr(error, "errno", None) in _LOCAL_FAULTS + _NAME_FAULTS
+    return not is_local and not _is_refusal(error)
 
 
 def _is_refusal(error: Exception) -> bool:
     is_remote = isinstance(error, PermissionError) and error.filename is None
     return is_remote or getattr(error, "status", None) in (401, 403)
-
-
-def _is_final(error: Exception) -> bool:
-    is_local = getattr(error, "errno", None) in _LOCAL_FAULTS + _NAME_FAULTS
-    return is_local or _is_refusal(error)
 
 
 def _explain(url: Url, name: str, error: Exception) -> DataError:

@@ -7,7 +7,7 @@ import typer
 
 from catalog.commands.cache import cache
 from catalog.commands.pull import pull
-from catalog.storage.remote import server as retries
+from catalog.storage.remote import server
 from tests.storage.remote.servers import Bucket, WebServer, s3_server, serving
 from tests.support.data import photo_rows, write_shard
 
@@ -16,7 +16,7 @@ from tests.support.data import photo_rows, write_shard
 def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("CATALOG_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("CATALOG_OFFLINE", raising=False)
-    monkeypatch.setattr(retries, "PAUSES", (0,) * len(retries.PAUSES))
+    monkeypatch.setattr(server, "PAUSES", (0,) * len(server.PAUSES))
     return tmp_path / "cache"
 
 
@@ -24,9 +24,9 @@ def cache_dir(tmp_path, monkeypatch):
 def web(monkeypatch):
     """DATASET is this server."""
     pytest.importorskip("aiohttp")
-    with serving(WebServer()) as server:
-        monkeypatch.setenv("DATASET", server.url)
-        yield server
+    with serving(WebServer()) as site:
+        monkeypatch.setenv("DATASET", site.url)
+        yield site
 
 
 @pytest.fixture(scope="package")

@@ -131,8 +131,8 @@ def test_a_forked_child_and_its_parent_can_both_go_on_fetching(two, web):
     code = """
         import gc, os, catalog
         from catalog.commands.pull import pull
-        from catalog.storage.remote import connection, retries
-        server.PATIENCE, retries.PAUSES = 3600, ()
+        from catalog.storage.remote import server
+        server.PATIENCE, server.PAUSES = 3600, ()
         pull(["mine"])
         if not (child := os.fork()):
             gc.collect()
