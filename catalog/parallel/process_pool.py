@@ -1,106 +1,142 @@
-"""Spreads the building of a table over fresh interpreters, for work that holds the GIL.
+"""Maps a function over worker processes, for building cached tables with code that holds the GIL.
 
-multiprocessing would either fork a process that has threads, or run the user's script again,
-and it cannot start from one of torch's daemonic workers.
+The pool is loky's. multiprocessing would either fork a process that has threads, or run the user's
+script again.
 """
 
+import multiprocessing
 import os
-import subprocess
-import sys
+import pickle
+import re
+import shutil
+import signal
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from itertools import islice
-from multiprocessing.connection import Connection, Pipe
-from typing import Any, TypeVar
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import TypeVar
 
-from catalog.core.errors import CatalogError, DataError
+from catalog.core.errors import DataError
 from catalog.parallel.cores import usable_cores
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
-_MOST_PROCESSES = 16  # Each imports the package anew, so memory grows with them.
+_MAX_PROCESSES = 16  # Each imports the package again, so memory grows with their number.
+_ENVIRONMENT = {
+    # Keep the working directory off the import path. It may be a dataset that holds .py files.
+    "PYTHONSAFEPATH": "1",
+    # loky restarts a worker whose memory grows, and it counts mapped shards as memory.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**60),
+}
+
+_environment_lock = threading.Lock()
 
 
 def process_count(items: int, least_each: int) -> int:
-    """How many processes `items` keep busy, if `least_each` of them repay the start of one."""
-    return min(items // least_each, usable_cores(), _MOST_PROCESSES)
+    """How many processes to use for `items`, if starting one pays off from `least_each` items."""
+    return min(items // least_each, usable_cores(), _MAX_PROCESSES)
 
 
 def parallel_map(
-    work: Callable[[_Task], _Result], tasks: Iterable[_Task], processes: int
+    function: Callable[[_Task], _Result], tasks: Iterable[_Task], processes: int
 ) -> Generator[_Result, None, None]:
-    """`map(work, tasks)`, in order, with one task in each process. Closing it ends them all.
+    """Like `map(function, tasks)`, in up to `processes` workers. Closing the generator kills them.
 
-    `work` is pickled once for each process, and must not come from `__main__`.
+    `function` must be picklable, and not defined in `__main__`. Each worker unpickles it once.
+    A daemonic process, such as a DataLoader's worker, may have no children and maps serially.
+    loky's two idle resource trackers stay until this process ends.
+
+    Raises:
+        DataError: A worker died. What `function` raises is raised here unchanged.
     """
-    if processes < 2:
-        yield from map(work, tasks)
+    if processes < 2 or multiprocessing.current_process().daemon or not _has_semaphores():
+        yield from map(function, tasks)
         return
     tasks = iter(tasks)
     first_tasks = list(islice(tasks, processes))
-    with ExitStack() as stack:
-        workers = deque(stack.enter_context(_Worker()) for _ in first_tasks)
-        for worker, task in zip(workers, first_tasks, strict=True):
-            worker.send(work)
-            worker.send(task)
-        for task in tasks:
-            result = workers[0].receive()
-            workers[0].send(task)
-            workers.rotate(-1)
-            yield result
-        for worker in workers:
-            yield worker.receive()
+    if not first_tasks:
+        return
+    import loky
 
-
-class _Worker:
-    def __init__(self) -> None:
-        self._channel, theirs = Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                start_new_session=True,  # Ctrl-C is for the parent, which then ends us.
+    their_end, our_end = multiprocessing.Pipe(duplex=False)
+    with their_end, our_end, TemporaryDirectory(prefix="catalog-") as folder, ExitStack() as stack:
+        call = partial(_call, pickle.dumps(function), folder)
+        with _worker_environment():  # The first `submit` starts the processes.
+            pool = loky.ProcessPoolExecutor(
+                len(first_tasks), initializer=_start_worker, initargs=(their_end, folder)
             )
-
-    def __enter__(self) -> "_Worker":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._channel.close()
-
-    def send(self, message: object) -> None:
-        with suppress(ConnectionError):  # `receive` reports it.
-            self._channel.send(message)
-
-    def receive(self) -> Any:
+            stack.callback(pool.shutdown, kill_workers=True)
+            pending = deque(pool.submit(call, task) for task in first_tasks)
         try:
-            result = self._channel.recv()
-        except (EOFError, ConnectionError):
+            while pending:
+                path = pending.popleft().result()
+                pending.extend(pool.submit(call, task) for task in islice(tasks, 1))
+                result = pickle.loads(path.read_bytes())
+                path.unlink()
+                yield result
+        except BrokenExecutor as error:
+            codes = re.findall(r"\((-?\d+)\)", str(error))  # loky gives them only in its message.
             raise DataError(
-                f"a process that helped to fill the cache ended with code {self._process.wait()}. "
-                "Code -9 usually means too little memory; otherwise its error is on stderr."
-            ) from None
-        if isinstance(result, CatalogError):
-            raise result
-        return result
+                f"a process that helped to fill the cache ended with code {next(iter(codes), '?')}."
+                " Code -9 usually means too little memory; otherwise its error is on stderr."
+            ) from error
 
 
-def _serve(channel: Connection) -> None:
-    with suppress(EOFError, ConnectionError):  # The parent has gone.
-        work = channel.recv()
-        while True:
-            task = channel.recv()
-            try:
-                channel.send(work(task))
-            except CatalogError as error:
-                channel.send(error)
+def _has_semaphores() -> bool:
+    """loky needs POSIX semaphores, which a container without a writable /dev/shm lacks."""
+    try:
+        multiprocessing.get_context("fork").Lock()  # Other contexts would start a helper process.
+    except (ImportError, OSError):
+        return False
+    return True
 
 
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+@contextmanager
+def _worker_environment() -> Iterator[None]:
+    """Set `_ENVIRONMENT` within the block. loky's `env` would miss its two resource trackers."""
+    with _environment_lock:
+        saved = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
+        os.environ.update(_ENVIRONMENT)
+        try:
+            yield
+        finally:
+            for name in _ENVIRONMENT:
+                del os.environ[name]
+            os.environ.update(saved)
+
+
+def _start_worker(parent: Connection, folder: str) -> None:
+    def exit_with_parent() -> None:
+        parent.poll(None)  # Nothing is ever sent, so this returns when the other end closes.
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and kills us.
+    # loky's workers would wait for ever for a parent that was killed.
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+_unpickle_once = cache(pickle.loads)
+
+
+def _call(pickled_function: bytes, folder: str, task: object) -> Path:
+    """Run one task in a worker, and return the file in `folder` that holds its pickled result.
+
+    If a worker were killed while it sent a large result, loky would wait for the rest for ever.
+    """
+    result = _unpickle_once(pickled_function)(task)
+    try:
+        with NamedTemporaryFile(dir=folder, delete=False) as file:
+            pickle.dump(result, file)
+    except OSError as error:
+        raise DataError(
+            f"cannot write to {folder}: {error.strerror}. Set TMPDIR to a folder with free space."
+        ) from None
+    return Path(file.name)
