@@ -247,6 +247,21 @@ def test_parquet_files_may_store_a_field_differently(tmp_path):
     assert [(r["x"], r["tag"], r["at"]) for r in records] == [(1, "a", None), (0.5, "b", moment)]
 
 
+def test_packing_merges_the_types_that_a_field_has_in_its_shards(tmp_path):
+    def packed(*columns):
+        for n, column in enumerate(columns):
+            write_shard(tmp_path / f"{n}.arrow", pa.table({"image": IMAGES[:1], "x": column}))
+        name = f"ends_with_{columns[1][0]}"
+        source = {"format": "arrow", "files": tmp_path / "*.arrow", "fields": ["x"]}
+        catalog.register(name, source=source)
+        return field(catalog.get(pack(name, tmp_path / name)), "x")
+
+    assert packed([1], [0.5]) == [1, 0.5]
+    assert packed(*(pa.array([word]).dictionary_encode() for word in "ab")) == ["a", "b"]
+    with pytest.raises(SystemExit, match=r"field x has the types \['int64', 'string'\]"):
+        packed([1], ["c"])
+
+
 def test_a_tar_member_is_a_field_too(tmp_path):
     members = {"score": b"0.5\n", "meta.json": {"a": 1}, "npy": b"\x93\0", "txt": "a cat"}
     tar = write_tar(tmp_path / "0.tar", [{"__key__": "a", "json": {"title": "Tom"}} | members])

@@ -51,7 +51,7 @@ class RowMaker:
         textual = [shard for shard in shards if _has_text_ids(shard)]
         types = {"caption": pa.list_(pa.string())} if "caption" in shared else {}
         types["image_id"] = pa.string() if textual else pa.int64()
-        types |= {name: shards[0].column(name).type for name in fields}
+        types |= {name: _field_type(records.name, shards, name) for name in fields}
         label = Label(fields=fields, numbered_ids=all(shard.numbered_ids for shard in textual))
         return cls(records, storage, types, label)
 
@@ -93,6 +93,21 @@ class RowMaker:
             key: pa.array([row[key] for row in rows], kind) for key, kind in self.types.items()
         }
         return pa.record_batch(self.storage.columns(images, sizes) | columns)
+
+
+def _field_type(dataset: str, shards: list[Shard], name: str) -> pa.DataType:
+    """One type for a field's values in all shards."""
+    kinds = {shard.column(name).type for shard in shards}
+    # An Arrow file cannot hold a dictionary that changes from one batch to the next.
+    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+    schemas = [pa.schema({name: kind}) for kind in sorted(kinds, key=str)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").field(name).type
+    except pa.ArrowException:
+        raise DataError(
+            f"{dataset}: its field {name} has the types {sorted(map(str, kinds))}, so it cannot be "
+            "packed. Give it one type in each source's `fields`."
+        ) from None
 
 
 def _has_text_ids(shard: Shard) -> bool:
