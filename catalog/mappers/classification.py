@@ -15,7 +15,7 @@ from catalog.records.selection import RecordSelection
 class ClassificationMapper(ImageMapper):
     """Builds no record dicts, so that stored pixels load without Python for each image."""
 
-    layout = Layout(left_out=("image_id", "class_name"), reads_fields=False)
+    layout = Layout(left_out=("image_id", "class_name", "captions"))
 
     def __init__(
         self,

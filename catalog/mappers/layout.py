@@ -36,8 +36,6 @@ class Layout:
     Args:
         left_out: Record fields that samples keep and batches do not.
         listed: Record fields that a batch always lists, even if they are numbers.
-        reads_fields: False leaves all record fields out of a batch that is made from columns,
-            so that none has to be read.
         per_caption: Keys with a row for each caption, each with the number of axes of a row. A
             value may be a dict of tensors. The batch gains `caption_rows`, each row's record.
         squeezes: Whether a sample with exactly one caption has no axis for its captions.
@@ -49,7 +47,6 @@ class Layout:
 
     left_out: Collection[str] = ()
     listed: Collection[str] = ()
-    reads_fields: bool = True
     per_caption: Mapping[str, int] = field(default_factory=dict)
     squeezes: bool = False
     padded: Mapping[str, int] = field(default_factory=dict)
@@ -79,7 +76,7 @@ class Layout:
     def collate_columns(self, columns: Columns, selection: RecordSelection) -> Batch:
         """Return the batch directly, without making a sample for each record."""
         unwanted = {*_ADDRESS, *self.left_out, *self.ragged, *columns}
-        return self._batch(selection.fields(unwanted) if self.reads_fields else {}, columns)
+        return self._batch(selection.fields(unwanted), columns)
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         """Return the batch of samples such as `split` gives."""

@@ -247,6 +247,14 @@ def test_parquet_files_may_store_a_field_differently(tmp_path):
     assert [(r["x"], r["tag"], r["at"]) for r in records] == [(1, "a", None), (0.5, "b", moment)]
 
 
+def test_fields_reach_classification_batches(tmp_path):
+    rows = [row | {"class_id": 0} for row in CAPTIONED]
+    open_source(**store("json", tmp_path, rows), fields=["uid"])
+    [batch] = catalog.build_loader("mine", batch_size=2, mapper="classification", size=8)
+    assert batch.keys() == {"image", "class_id", "height", "width", "index", "uid"}
+    assert batch["uid"] == VALUES["uid"]
+
+
 def test_packing_merges_the_types_that_a_field_has_in_its_shards(tmp_path):
     def packed(*columns):
         for n, column in enumerate(columns):
