@@ -20,7 +20,7 @@ from catalog.formats.columns import RESERVED, is_bytes, is_list, is_text
 from catalog.formats.tables.values import parse_literal
 
 #: What the functions here raise for values that do not fit a type.
-TYPE_ERRORS = (ValueError, OverflowError, pa.ArrowException)
+TYPE_ERRORS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 
 #: As in Python, `int` and `float` have 64 bits. Arrow's own `float` has 32.
 _SHORT_NAMES = {"int": "int64", "integer": "int64", "float": "float64", "text": "string"}
@@ -184,6 +184,8 @@ def _split_members(text: str) -> list[str]:
 def _parse_texts(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_nested(kind):
         values = [None if text is None else parse_literal(text) for text in texts.to_pylist()]
+        if not set(map(type, values)) <= {list, tuple, dict, NoneType}:
+            raise ValueError("it is neither a list nor a mapping")
         return cast(array_of(values), kind)
     if pa.types.is_integer(kind):
         # pandas writes 3.0 in a column with gaps. 3.000 is refused: it may mean three thousand.

@@ -209,6 +209,12 @@ def test_declared_types_parse_text(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("cell", ["9" * 30, "'[1]'", "{1: 2}", "{1, 2}", "[1.5]", "[len('')]"])
+def test_a_cell_that_is_no_list_of_the_declared_type_is_refused(tmp_path, cell):
+    with pytest.raises(catalog.DataError, match=r"t.csv, line 3: the x .* is not of the type list"):
+        open_table(tmp_path / "t.csv", as_csv([["x"], ["[1]"], [cell]]), fields={"x": "list<int>"})
+
+
 def test_json_items_may_lack_a_field_an_image_or_a_caption(tmp_path, small_blocks, caplog):
     rows = [{"x": 0}, {"image": "a"}, {"image": "a", "text": "b"}, {"image": "a", "text": "c"}]
     [record] = open_table(tmp_path / "t.json", as_lines(rows), per="image", fields=["x"])
