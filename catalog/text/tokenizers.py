@@ -144,16 +144,12 @@ class Encoder:
 
 
 def pad(
-    rows: Sequence[Sequence[int]], fill: int, *, width: int | None = None, side: str = "right"
+    rows: Sequence[Sequence[int]], fill: int, *, width: int
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """Pad `rows` to `width`, by default the longest row's. Returns the ids and the attention mask.
-
-    No row may be longer than `width`.
-    """
+    """Pad `rows` on the right to `width`, which none may exceed. Returns the ids and the mask."""
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))[:, None]
-    width = int(lengths.max()) if width is None else width
     # The padding id may also be a real token, so the mask comes from lengths, not from the ids.
-    real = np.arange(width) < lengths if side == "right" else np.arange(width) >= width - lengths
+    real = np.arange(width) < lengths
     ids = np.full(real.shape, fill, np.int64)
     ids[real] = np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum()))
     return ids, real
