@@ -53,7 +53,7 @@ def _show(items: list[Item], users: set[str] | None, as_json: bool) -> None:
     items = sorted(items, key=lambda item: (not item.users, item.users, item.kind))
     total = inventory.total_size(items)
     if as_json:
-        _print_json(bytes=total, items=list(map(_facts, items)))
+        _print_json(bytes=total, items=list(map(_summary, items)))
         return
     if items:
         for row in aligned(
@@ -70,7 +70,9 @@ def _clear(items: list[Item], users: set[str] | None, as_json: bool) -> None:
     freed, busy = inventory.clear(is_chosen)
     shared = [item for item in items if not is_chosen(item)]
     if as_json:
-        _print_json(freed=freed, in_use=list(map(_facts, busy)), shared=list(map(_facts, shared)))
+        _print_json(
+            freed=freed, in_use=list(map(_summary, busy)), shared=list(map(_summary, shared))
+        )
         return
     print(printable(f"Freed {spell_size(freed)} in {cache_folder()}"))
     for item in busy:
@@ -79,7 +81,7 @@ def _clear(items: list[Item], users: set[str] | None, as_json: bool) -> None:
         print(printable(f"Kept {_describe(item)}: name all of these to clear it."))
 
 
-def _facts(item: Item) -> dict[str, Any]:
+def _summary(item: Item) -> dict[str, Any]:
     return {
         "kind": item.kind,
         "for": item.users,
@@ -91,10 +93,10 @@ def _facts(item: Item) -> dict[str, Any]:
 
 
 def _cells(item: Item) -> list[str]:
-    facts = _facts(item)
+    summary = _summary(item)
     kind = item.kind if item.is_complete else f"{item.kind} (incomplete)"
     users = abridge(list(item.users)) or "-"
-    return [users, kind, f"{facts['files']:,}", spell_size(facts["bytes"]), item.source or ""]
+    return [users, kind, f"{summary['files']:,}", spell_size(summary["bytes"]), item.source or ""]
 
 
 def _describe(item: Item) -> str:
@@ -102,5 +104,5 @@ def _describe(item: Item) -> str:
     return f"{item.source or f'the {item.kind} file'} of {users}"
 
 
-def _print_json(**facts: Any) -> None:
-    print_json({"folder": str(cache_folder())} | facts)
+def _print_json(**summary: Any) -> None:
+    print_json({"folder": str(cache_folder())} | summary)

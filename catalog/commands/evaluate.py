@@ -58,8 +58,8 @@ def _score(
         get(name)  # Missing data should not have to wait for the model's download.
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         own_gpu = f"cuda:{launch_variables().local_rank}"
-        place = resolve_device(own_gpu if device == "cuda" else device)
-        model = model_for(metadata(name), model_name, place, recipe, templates)
+        resolved = resolve_device(own_gpu if device == "cuda" else device)
+        model = model_for(metadata(name), model_name, resolved, recipe, templates)
     return evaluate(name, model, batch_size=batch_size, mapper=model.mapper)
 
 

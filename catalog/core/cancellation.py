@@ -37,26 +37,26 @@ class CancelToken:
 
     def attach(self) -> None:
         """Make `raise_if_cancelled` and `cancellable_sleep` in the calling thread obey this."""
-        _thread.watch = self
+        _thread.token = self
 
 
-def raise_if_cancelled(beginning: Callable[[], str] | None = None) -> None:
+def raise_if_cancelled(describe: Callable[[], str] | None = None) -> None:
     """Call between slow pieces of work, with what names the next one."""
-    if watch := getattr(_thread, "watch", None):
-        if watch.stop.is_set():
+    if token := getattr(_thread, "token", None):
+        if token.stop.is_set():
             raise Cancelled
-        if beginning:
-            watch.latest = beginning
+        if describe:
+            token.latest = describe
 
 
 def cancel_flag() -> bytearray:
     """A byte that becomes 1 once the calling thread's work is to stop."""
-    watch = getattr(_thread, "watch", None)
-    return watch.stop.flag if watch else bytearray(1)
+    token = getattr(_thread, "token", None)
+    return token.stop.flag if token else bytearray(1)
 
 
 def cancellable_sleep(seconds: float) -> None:
     """Sleep, unless the work is stopped meanwhile."""
-    watch = getattr(_thread, "watch", None)
-    (watch.stop.wait if watch else time.sleep)(seconds)
+    token = getattr(_thread, "token", None)
+    (token.stop.wait if token else time.sleep)(seconds)
     raise_if_cancelled()

@@ -19,16 +19,16 @@ from catalog.core.errors import CatalogError, ConfigError, picklable_error
 from catalog.core.validation import require_count
 from catalog.parallel.cores import usable_cores
 
-_MOST_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.
+_MAX_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.
 
 
 _Item = TypeVar("_Item")
 
 _MAIN = 0
 #: Ranks wait for the slowest one and for the scoring. A dead rank needs no waiting.
-_PATIENCE = timedelta(hours=2)
+_TIMEOUT = timedelta(hours=2)
 #: Items in one message. Pickling makes copies, so whole shares would double the memory.
-_PARCEL = 1024
+_CHUNK_ITEMS = 1024
 
 _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -84,7 +84,7 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
 
 
 def default_workers() -> int:
-    return max(1, min(usable_cores() // _local_ranks(), _MOST_DEFAULT_WORKERS))
+    return max(1, min(usable_cores() // _local_ranks(), _MAX_DEFAULT_WORKERS))
 
 
 def _local_ranks() -> int:
@@ -116,7 +116,7 @@ class Ranks:
     def together(self) -> Iterator[None]:
         """A block that fails on every rank if it fails on one."""
         if self.count > 1:
-            with self._reaching("a rank"):
+            with self._reporting_loss("a rank"):
                 _group()  # Made first, since making it waits for ranks that may die in the block.
         try:
             yield
@@ -130,17 +130,17 @@ class Ranks:
     def gather(self, items: list[_Item]) -> list[_Item]:
         """On the main rank, every rank's items in the order of the ranks. Elsewhere, none."""
         if not self.is_main:
-            for start in range(0, len(items), _PARCEL):
-                self._send(items[start : start + _PARCEL], _MAIN)
+            for start in range(0, len(items), _CHUNK_ITEMS):
+                self._send(items[start : start + _CHUNK_ITEMS], _MAIN)
             self._send([], _MAIN)
         gathered, lost = list(items) if self.is_main else [], None
-        for sender in self._followers():
+        for sender in self._peers():
             try:
-                while parcel := self._receive(sender):
-                    gathered += parcel
+                while chunk := self._receive(sender):
+                    gathered += chunk
             except _LostRankError as error:  # The others are still sending.
                 lost = error
-        if (failure := self._tell(lost)) is not None:
+        if (failure := self._broadcast(lost)) is not None:
             raise failure
         return gathered
 
@@ -150,42 +150,42 @@ class Ranks:
             return value
         with self.together():
             pickled = pickle.dumps(value) if self.is_main else b""
-        shared: _Item = pickle.loads(self._tell(pickled))
+        shared: _Item = pickle.loads(self._broadcast(pickled))
         return shared
 
     def _first_failure(self, own: Exception | None) -> Exception | None:
         if not self.is_main:
             self._send(own, _MAIN)
         failures = [own]
-        for sender in self._followers():
+        for sender in self._peers():
             try:
                 failures.append(self._receive(sender))
             except _LostRankError as error:
                 failures.append(error)
-        return self._tell(next((one for one in failures if one is not None), None))
+        return self._broadcast(next((one for one in failures if one is not None), None))
 
-    def _tell(self, value: _Item) -> _Item:
+    def _broadcast(self, value: _Item) -> _Item:
         """The main rank's `value`, on every rank that is left."""
-        for receiver in self._followers():
+        for receiver in self._peers():
             with suppress(_LostRankError):
                 self._send(value, receiver)
         return value if self.is_main else self._receive(_MAIN)
 
-    def _followers(self) -> range:
+    def _peers(self) -> range:
         return range(1, self.count if self.is_main else 0)
 
     def _send(self, value: object, receiver: int) -> None:
-        with self._reaching(f"rank {receiver}"):
+        with self._reporting_loss(f"rank {receiver}"):
             dist.send_object_list([value], dst=receiver, group=_group())
 
     def _receive(self, sender: int) -> Any:
         message = [None]
-        with self._reaching(f"rank {sender}"):
+        with self._reporting_loss(f"rank {sender}"):
             dist.recv_object_list(message, src=sender, group=_group())
         return message[0]
 
     @contextmanager
-    def _reaching(self, whom: str) -> Iterator[None]:
+    def _reporting_loss(self, whom: str) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
@@ -202,5 +202,5 @@ def _group() -> Any:
     shared group, a failure's report could be taken for a message of the model's.
     """
     if (world := dist.group.WORLD) not in _groups:
-        _groups[world] = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        _groups[world] = dist.new_group(backend="gloo", timeout=_TIMEOUT)
     return _groups[world]

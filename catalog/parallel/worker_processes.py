@@ -34,7 +34,7 @@ _Function = Callable[[Any], Any]
 _POLL_SECONDS = 0.05
 _SOCKET_BUFFER = 4 << 20
 _ANSWER_SECONDS = 5
-_DYING_SECONDS = 30  # A read that hangs in the kernel can outlast even a kill.
+_KILL_SECONDS = 30  # A read that hangs in the kernel can outlast even a kill.
 
 _CAUSES = {
     -signal.SIGKILL: "That usually means too little memory: use fewer workers",
@@ -55,19 +55,19 @@ def _tensor(raw: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tens
     return torch.from_numpy(raw).view(dtype).view(shape)
 
 
-def pack(message: object) -> list[memoryview]:
+def _encode(message: object) -> list[memoryview]:
     head, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     _Pickler(head, protocol=5, buffer_callback=buffers.append).dump(message)
     return [head.getbuffer(), *(buffer.raw() for buffer in buffers)]
 
 
-def send(channel: socket.socket, parts: list[memoryview]) -> None:
-    channel.sendall(struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
+def _send(channel: socket.socket, parts: list[memoryview]) -> None:
+    channel.sendall(struct._encode(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
     for part in parts:
         channel.sendall(part)
 
 
-def receive(channel: socket.socket, wait: Callable[[], None]) -> Any:
+def _receive(channel: socket.socket, wait: Callable[[], None]) -> Any:
     """The next message, or EOFError. `wait` returns once there is something to read."""
 
     def read(size: int) -> np.ndarray:
@@ -87,56 +87,56 @@ def receive(channel: socket.socket, wait: Callable[[], None]) -> Any:
 
 @contextmanager
 def worker_processes(
-    job: _Function, dataset: str, count: int, start_method: str | None
+    fetch: _Function, dataset: str, count: int, start_method: str | None
 ) -> Iterator[_Function]:
     """Yields a function that makes a batch in a free process. `count` threads may call it."""
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
-    def make(task: Any) -> Any:
+    def run(task: Any) -> Any:
         worker = idle.get()
         try:
-            return worker.make(task)
+            return worker.run(task)
         finally:
             idle.put(worker)
 
     with ExitStack() as stack:
         for _ in range(count):
             try:
-                worker = _Worker(job, dataset, start_method)
+                worker = _Worker(fetch, dataset, start_method)
             except OSError as error:
                 raise CatalogError(
                     f"{dataset}: cannot start a worker process: {error}. Use fewer workers."
                 ) from error
             stack.callback(worker.close)
             idle.put(worker)
-        yield make
+        yield run
 
 
-class _Parcel:
+class _LazyPickle:
     """A forked process inherits the job, and a spawned one gets it through its channel.
 
     multiprocessing would wait for ever to hand a large one to a process that has died.
     """
 
-    def __init__(self, job: _Function | None = None) -> None:
-        self.job = job
+    def __init__(self, fetch: _Function | None = None) -> None:
+        self.fetch = fetch
         self.pickled = b""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickled now all the same: locks and shared values allow it only during a spawn.
-        self.pickled = bytes(ForkingPickler.dumps(self.job))
-        return _Parcel, ()
+        self.pickled = bytes(ForkingPickler.dumps(self.fetch))
+        return _LazyPickle, ()
 
 
 class _Worker:
-    def __init__(self, job: _Function, dataset: str, start_method: str | None) -> None:
-        self._dataset, self._parcel = dataset, _Parcel(job)
+    def __init__(self, fetch: _Function, dataset: str, start_method: str | None) -> None:
+        self._dataset, self._payload = dataset, _LazyPickle(fetch)
         self._channel, theirs = socket.socketpair()
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         self._questions, asked = multiprocessing.Pipe()
         context: Any = multiprocessing.get_context(start_method)
         self._process = context.Process(
-            target=_serve, args=(self._parcel, theirs, asked), daemon=True
+            target=_serve, args=(self._payload, theirs, asked), daemon=True
         )
         try:
             with theirs, asked:
@@ -149,12 +149,12 @@ class _Worker:
                 'Define it at the top level of a module, or pass start_method="fork".'
             ) from error
 
-    def make(self, task: Any) -> Any:
+    def run(self, task: Any) -> Any:
         raise_if_cancelled(self._latest)
-        pickled, self._parcel.pickled = self._parcel.pickled, b""
+        pickled, self._payload.pickled = self._payload.pickled, b""
         try:
-            send(self._channel, pack((task, pickled)))
-            result = receive(self._channel, self._wait)
+            _send(self._channel, _encode((task, pickled)))
+            result = _receive(self._channel, self._wait)
         except (EOFError, ConnectionError):
             self._process.join(_ANSWER_SECONDS)
             code = self._process.exitcode
@@ -169,7 +169,7 @@ class _Worker:
     def close(self) -> None:
         # A worker holds nothing worth saving, and user code may ignore a gentler signal.
         self._process.kill()
-        self._process.join(_DYING_SECONDS)
+        self._process.join(_KILL_SECONDS)
         self._channel.close()
         self._questions.close()
 
@@ -188,31 +188,31 @@ class _Worker:
             raise EOFError
 
 
-def _serve(parcel: _Parcel, channel: socket.socket, questions: Connection) -> None:
+def _serve(payload: _LazyPickle, channel: socket.socket, questions: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
-    watch = CancelToken(CancelEvent())
-    watch.attach()
-    threading.Thread(target=_attend_parent, args=(questions, watch), daemon=True).start()
+    token = CancelToken(CancelEvent())
+    token.attach()
+    threading.Thread(target=_answer_parent, args=(questions, token), daemon=True).start()
     torch.set_num_threads(1)
     with suppress(EOFError, ConnectionError):
         while True:
-            task, pickled = receive(channel, lambda: None)
-            parcel.pickled = parcel.pickled or pickled
+            task, pickled = _receive(channel, lambda: None)
+            payload.pickled = payload.pickled or pickled
             try:
-                parcel.job = parcel.job or pickle.loads(parcel.pickled)
-                reply = pack(parcel.job(task))
+                payload.fetch = payload.fetch or pickle.loads(payload.pickled)
+                reply = _encode(payload.fetch(task))
             except Exception as error:
-                reply = pack(picklable_error(error, "in a worker process"))
-            send(channel, reply)
+                reply = _encode(picklable_error(error, "in a worker process"))
+            _send(channel, reply)
 
 
-def _attend_parent(questions: Connection, watch: CancelToken) -> None:
+def _answer_parent(questions: Connection, token: CancelToken) -> None:
     """Tells the parent what we are reading, whenever it asks, and ends us when it ends."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     with suppress(EOFError, ConnectionError):
         while parent.sentinel not in wait([parent.sentinel, questions]):
             questions.recv()
-            questions.send(watch.latest())
+            questions.send(token.latest())
     os._exit(1)

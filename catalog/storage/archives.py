@@ -26,7 +26,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
 }
 _BLOCK = 1 << 20
-_MOST_MAPPINGS = 8192  # Linux allows a process 65,530 by default.
+_MAX_MAPPINGS = 8192  # Linux allows a process 65,530 by default.
 
 
 class Archives:
@@ -42,7 +42,7 @@ class Archives:
     def mapped(self, number: int, dataset: str) -> pa.Buffer:
         if (content := self._mapped.get(number)) is None:
             raise_if_cancelled(lambda: f"{dataset}: {self.files[number].path}")
-            if len(self._mapped) >= _MOST_MAPPINGS:
+            if len(self._mapped) >= _MAX_MAPPINGS:
                 self._mapped = {}
             self.files[number].require_same()
             content = self._mapped[number] = map_bytes(self.files[number].path)
@@ -66,11 +66,11 @@ def plain_tar(path: Path) -> Path:
 
 def _decompress(path: Path, opener: Callable[[Path], Any], title: str, copy: BinaryIO) -> None:
     # Small archives are mostly padding, so they count as one block.
-    most = INFLATION.value * max(path.stat().st_size, _BLOCK)
+    limit = INFLATION.value * max(path.stat().st_size, _BLOCK)
     try:
         with progress(title, None, "files"), opener(path) as stream:
             while block := stream.read(_BLOCK):
-                if copy.tell() >= most:
+                if copy.tell() >= limit:
                     raise DataError(f"{INFLATION.refusal(f'{path} unpacks to')}. Check the file.")
                 copy.write(block)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:

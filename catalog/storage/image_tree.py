@@ -25,7 +25,7 @@ SUFFIXES = (
 #: A change within one tick of a coarse clock leaves the stamp as it was, so a young one proves
 #: nothing. FAT's tick is the longest, at two seconds.
 SETTLING_NS = 3 * 10**9
-_MOST_WAYS = 1000  # To one folder. Forty folders with two links each to the next give 2**40.
+_MAX_VISITS = 1000  # To one folder. Forty folders with two links each to the next give 2**40.
 
 
 class Folder(msgspec.Struct, array_like=True):
@@ -37,13 +37,13 @@ class Folder(msgspec.Struct, array_like=True):
 
 def survey_tree(top: Path) -> dict[str, Folder]:
     """`top`, as "", and every visible folder below it, by relative path. Follows links."""
-    notes = cache_path("folders", [top.resolve(), SUFFIXES], ".msgpack")
+    listing_file = cache_path("folders", [top.resolve(), SUFFIXES], ".msgpack")
     known: dict[str, Folder] = {}
     with suppress(OSError, UnicodeError, msgspec.DecodeError):
-        known = msgspec.msgpack.decode(notes.read_bytes(), type=dict[str, Folder])
+        known = msgspec.msgpack.decode(listing_file.read_bytes(), type=dict[str, Folder])
 
     tree: dict[str, Folder] = {}
-    ways: Counter[tuple[int, int]] = Counter()
+    visits: Counter[tuple[int, int]] = Counter()
     waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
     while waiting:
         name, ancestors = waiting.pop()
@@ -54,9 +54,9 @@ def survey_tree(top: Path) -> dict[str, Folder]:
             raise _unlistable(path, error) from None
         if (identity := (status.st_dev, status.st_ino)) in ancestors:
             raise DataError(f"{path} links to a folder that holds it. Remove the link.")
-        ways[identity] += 1
-        if ways[identity] > _MOST_WAYS and path.is_symlink():
-            raise DataError(f"links lead to {path} in over {_MOST_WAYS:,} ways. Remove them.")
+        visits[identity] += 1
+        if visits[identity] > _MAX_VISITS and path.is_symlink():
+            raise DataError(f"links lead to {path} in over {_MAX_VISITS:,} ways. Remove them.")
         stamp = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
         if name in known and known[name].stamp == stamp:
             tree[name] = known[name]
@@ -70,8 +70,8 @@ def survey_tree(top: Path) -> dict[str, Folder]:
 
     if tree != known:
         with suppress(OSError):  # The notes only save time, and ranks may race to write them.
-            notes.parent.mkdir(parents=True, exist_ok=True)
-            with write_atomically(notes) as file:
+            listing_file.parent.mkdir(parents=True, exist_ok=True)
+            with write_atomically(listing_file) as file:
                 file.write(msgspec.msgpack.encode(tree))
     return tree
 

@@ -13,8 +13,8 @@ from catalog.storage.remote.mirror import (
     Manifest,
     Mirror,
     RemotePattern,
-    editing_notes,
-    keyed,
+    editing_manifests,
+    keyed_paths,
     sizes_of,
 )
 
@@ -33,7 +33,7 @@ class Item:
 
 
 def inventory() -> list[Item]:
-    downloads = [_download(m, *pair) for m in _mirrors() for pair in _notes(m).items()]
+    downloads = [_download(m, *pair) for m in _mirrors() for pair in _manifests(m).items()]
     # A companion that the root lacks leaves only a note.
     downloads = [item for item in downloads if item.sizes or not item.is_complete]
     return [*downloads, *_built_files(), *_listings()]
@@ -61,10 +61,10 @@ def clear(is_chosen: Callable[[Item], bool]) -> tuple[int, list[Item]]:
 
 def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[Item]) -> int:
     with ExitStack() as locks:
-        locks.enter_context(editing_notes())
-        notes = _notes(mirror)
+        locks.enter_context(editing_manifests())
+        manifests = _manifests(mirror)
         gone: set[Path] = set()
-        for item in filter(is_chosen, (_download(mirror, *pair) for pair in notes.items())):
+        for item in filter(is_chosen, (_download(mirror, *pair) for pair in manifests.items())):
             if locks.enter_context(claim(item.path)):
                 gone.add(item.path)
             elif item.sizes:
@@ -72,9 +72,9 @@ def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[
         if not gone:
             return 0
 
-        kept = notes.keys() - gone
-        names = {name for path in gone for name in mirror.held(notes[path].want)}
-        names -= {name for path in kept for name in mirror.held(notes[path].want)}
+        kept = manifests.keys() - gone
+        names = {name for path in gone for name in mirror.local_names(manifests[path].pattern)}
+        names -= {name for path in kept for name in mirror.local_names(manifests[path].pattern)}
         freed = sum(mirror.sizes(names).values()) + _clear_drafts(mirror)
         # An empty note is a damaged one, so what an interrupt leaves is never taken for whole.
         # Unlike any other change to a note, this one works on a full disk.
@@ -101,30 +101,30 @@ def _clear_drafts(mirror: Mirror) -> int:
 
 
 def _mirrors() -> list[Mirror]:
-    paths = keyed(cache_folder(), DOWNLOADS, "")
+    paths = keyed_paths(cache_folder(), DOWNLOADS, "")
     return [Mirror(path) for path in paths if not path.is_symlink()]
 
 
-def _notes(mirror: Mirror) -> dict[Path, Manifest]:
-    return {path: note or _DAMAGED for path, note in mirror.notes().items()}
+def _manifests(mirror: Mirror) -> dict[Path, Manifest]:
+    return {path: manifest or _DAMAGED for path, manifest in mirror.manifests().items()}
 
 
-def _download(mirror: Mirror, path: Path, note: Manifest) -> Item:
-    is_complete = mirror.is_complete(note.want) and note is not _DAMAGED
+def _download(mirror: Mirror, path: Path, manifest: Manifest) -> Item:
+    is_complete = mirror.is_complete(manifest.pattern) and manifest is not _DAMAGED
     drafts = () if is_complete else mirror.drafts.glob("*")
     return Item(
         kind="download",
-        users=tuple(note.datasets),
-        source=f"{note.root}/{note.want.text}" if note.root else "unknown",
+        users=tuple(manifest.datasets),
+        source=f"{manifest.root}/{manifest.pattern.text}" if manifest.root else "unknown",
         path=path,
-        sizes=mirror.sizes(mirror.held(note.want)) | sizes_of(drafts),
+        sizes=mirror.sizes(mirror.local_names(manifest.pattern)) | sizes_of(drafts),
         is_complete=is_complete,
     )
 
 
 def _built_files() -> Iterator[Item]:
     """An item for each `cached_file`: its data, seal, lock and labels, and any leftover draft."""
-    label_files = keyed(cache_folder(), "*", LABELS)
+    label_files = keyed_paths(cache_folder(), "*", LABELS)
     for folder, in_folder in groupby(label_files, lambda path: path.parent):
         by_key: dict[str, list[Path]] = {}
         for path in folder.iterdir():
@@ -144,5 +144,5 @@ def _built_files() -> Iterator[Item]:
 
 
 def _listings() -> Iterator[Item]:
-    for path in keyed(cache_folder(), "folders", ".msgpack"):
+    for path in keyed_paths(cache_folder(), "folders", ".msgpack"):
         yield Item("listing", (), None, path, sizes_of([path]))

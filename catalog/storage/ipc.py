@@ -15,7 +15,7 @@ _FILE_MAGIC = b"ARROW1"
 _MESSAGE_START = b"\xff\xff\xff\xff"
 _STREAM_END = _MESSAGE_START + b"\0\0\0\0"
 _CUT_SHORT = "it is cut short or damaged. Copy or write it again"
-_IMPOSTORS = {
+_OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
     b"PAR1": "it is a Parquet file, not an Arrow file. Set `format: parquet`",
 }
@@ -29,12 +29,12 @@ def map_bytes(path: Path) -> pa.Buffer:
 
 def require_sound(rows: pa.ChunkedArray | pa.RecordBatch, path: Path) -> None:
     """pyarrow trusts the offsets in a file, so reading a damaged one could crash the process."""
-    with _refusing_damage(path):
+    with _reporting_damage(path):
         rows.validate(full=True)
 
 
 @contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -49,12 +49,12 @@ class MappedFile:
         try:
             self._bytes = map_bytes(path)
         except OSError as error:
-            raise self._refusal(f"{error}. Check the path and its permissions") from None
-        self._is_stream = self._recognise()
+            raise self._error(f"{error}. Check the path and its permissions") from None
+        self._is_stream = self._detect_stream()
 
     def table(self) -> pa.Table:
         """All rows. Unless the file is compressed, this copies nothing."""
-        with _refusing_damage(self.path):
+        with _reporting_damage(self.path):
             table = self._reader().read_all()
             table.validate()
         return table
@@ -76,7 +76,7 @@ class MappedFile:
         )
 
     def _unchecked_batches(self) -> Iterator[pa.RecordBatch]:
-        with _refusing_damage(self.path):
+        with _reporting_damage(self.path):
             reader = self._reader()
             if self._is_stream:
                 batches = iter(reader)
@@ -91,7 +91,7 @@ class MappedFile:
         _ = reader.schema.names  # Raises now, and not later, if one is no UTF-8.
         return reader
 
-    def _recognise(self) -> bool:
+    def _detect_stream(self) -> bool:
         """Whether the file is a stream; an error if it is no whole Arrow file at all."""
         head, tail = self._bytes[:32].to_pybytes(), self._bytes[-8:].to_pybytes()
         if head.startswith(_FILE_MAGIC):
@@ -99,13 +99,13 @@ class MappedFile:
         if head.startswith(_MESSAGE_START):
             # A stream that was cut between two batches would read as a shorter dataset.
             if tail != _STREAM_END:
-                raise self._refusal(_CUT_SHORT)
+                raise self._error(_CUT_SHORT)
             return True
-        causes = (cause for magic, cause in _IMPOSTORS.items() if head.startswith(magic))
+        causes = (cause for magic, cause in _OTHER_FORMATS.items() if head.startswith(magic))
         other = "it is not an Arrow file. Check `format`" if head else "it is empty. Copy it again"
-        raise self._refusal(next(causes, other))
+        raise self._error(next(causes, other))
 
-    def _refusal(self, cause: str) -> DataError:
+    def _error(self, cause: str) -> DataError:
         return DataError(f"cannot read {self.path}: {cause}.")
 
 

@@ -46,7 +46,7 @@ FILE, FILE_ROW, OFFSET, SIZE = "catalog.file", "catalog.file_row", "catalog.offs
 OWN_COLUMNS = (FIRST_ROW, NEXT_ROW, FILE, FILE_ROW, OFFSET, SIZE)
 
 
-def paged_in(mapped: pa.Buffer, offset: int, size: int) -> memoryview:
+def _paged_in(mapped: pa.Buffer, offset: int, size: int) -> memoryview:
     """That part of `mapped`, not copied, once it has been read; or OSError."""
     part = mapped.slice(offset, size)
     slack = part.address % mmap.PAGESIZE
@@ -74,7 +74,7 @@ class Blobs:
         start, stop = self._bounds.unpack_from(
             offsets, (chunk.offset + row) * self._bounds.size // 2
         )
-        return paged_in(data, start, stop - start) if start < stop else memoryview(b"")
+        return _paged_in(data, start, stop - start) if start < stop else memoryview(b"")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -100,11 +100,11 @@ class Shard:
     _digest: str | None = field(default=None, init=False)
     _mapped: list[pa.Table] = field(default_factory=list, init=False, repr=False)
     # Looking a column up costs time in proportion to its chunks, so each is kept.
-    _kept: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
+    _column_cache: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
     _blobs: dict[str, Blobs] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_mapped": [], "_kept": {}, "_blobs": {}}
+        return vars(self) | {"_mapped": [], "_column_cache": {}, "_blobs": {}}
 
     def attach(self, table: pa.Table) -> None:
         """Use `table`, which was just mapped from `path`."""
@@ -127,13 +127,13 @@ class Shard:
         return self._mapped[0]
 
     def column(self, name: str) -> pa.ChunkedArray:
-        if name not in self._kept:
+        if name not in self._column_cache:
             column = self.table[self.columns.get(name, name)]
             if self.origins == (self.path,):  # What the cache holds is sealed.
                 with reading(self.dataset):
                     require_sound(column, self.path)
-            self._kept[name] = column
-        return self._kept[name]
+            self._column_cache[name] = column
+        return self._column_cache[name]
 
     @property
     def has_features(self) -> bool:
@@ -165,7 +165,7 @@ class Shard:
         if self.archives:
             number, offset, size = self._values(row, FILE, OFFSET, SIZE)
             try:
-                return paged_in(self.archives.mapped(number, self.dataset), offset, size)
+                return _paged_in(self.archives.mapped(number, self.dataset), offset, size)
             except DataError as error:
                 raise DataError(f"{self.dataset}: {error}") from None
         if self.pixel_size and (cell := self.column("image")[row]).is_valid:

@@ -97,12 +97,12 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
             # A file that is overwritten while it is sent may arrive as part of each version.
             if size > _MB and server.describe(file.name) != file:
                 raise OSError("it changed during the transfer")
-            os.utime(draft.name, (_mark(file), _mark(file)))
+            os.utime(draft.name, (_version_mtime(file), _version_mtime(file)))
 
     with_retries(server.url, file.name, attempt)
 
 
-def _mark(file: RemoteFile) -> int:
+def _version_mtime(file: RemoteFile) -> int:
     """A hash of the version, as a modification time that any file system can keep.
 
     So one rename commits content and version together, and no manifest can disagree with a file.
@@ -118,7 +118,7 @@ def _is_current(path: Path, file: RemoteFile) -> bool:
     except OSError:
         return False
     # Without a version, nothing proves a copy current.
-    is_same_version = bool(file.version) and status.st_mtime == _mark(file)
+    is_same_version = bool(file.version) and status.st_mtime == _version_mtime(file)
     return is_same_version and file.size in (None, status.st_size)
 
 

@@ -37,7 +37,7 @@ class RemotePattern(msgspec.Struct, frozen=True):
 
 class Manifest(msgspec.Struct):
     root: str
-    want: RemotePattern
+    pattern: RemotePattern = msgspec.field(name="want")  # Its key in existing caches.
     datasets: list[str] = []
     #: When the check began that the copy last passed, in ns. None while the copy is incomplete.
     checked: int | None = None
@@ -65,47 +65,51 @@ class Mirror:
     def transfer_lock(self) -> Path:
         return self.folder / "transfer.lock"
 
-    def note_path(self, want: RemotePattern) -> Path:
-        return self.folder / "notes" / f"{key_name([want.kind, want.names])}.json"
+    def manifest_path(self, pattern: RemotePattern) -> Path:
+        return self.folder / "notes" / f"{key_name([pattern.kind, pattern.names])}.json"
 
-    def note(self, want: RemotePattern) -> Manifest | None:
-        return self._read(self.note_path(want))
+    def manifest(self, pattern: RemotePattern) -> Manifest | None:
+        return self._read(self.manifest_path(pattern))
 
-    def notes(self) -> dict[Path, Manifest | None]:
+    def manifests(self) -> dict[Path, Manifest | None]:
         """None stands for a damaged one."""
-        return {path: self._read(path) for path in keyed(self.folder, "notes", ".json")}
+        return {path: self._read(path) for path in keyed_paths(self.folder, "notes", ".json")}
 
-    def write(self, note: Manifest) -> None:
+    def write(self, manifest: Manifest) -> None:
         """Call this under `editing_notes`."""
-        path = self.note_path(note.want)
+        path = self.manifest_path(manifest.pattern)
         path.parent.mkdir(parents=True, exist_ok=True)
         with write_atomically(path) as file:
-            file.write(msgspec.json.encode(note))
+            file.write(msgspec.json.encode(manifest))
 
-    def is_complete(self, want: RemotePattern) -> bool:
+    def is_complete(self, pattern: RemotePattern) -> bool:
         """Whether the copy passed its last check, and has lost or gained nothing since."""
-        note = self.note(want)
-        return note is not None and note.checked is not None and note.extent == self.extent(note)
+        manifest = self.manifest(pattern)
+        return (
+            manifest is not None
+            and manifest.checked is not None
+            and manifest.extent == self.extent(manifest)
+        )
 
-    def extent(self, note: Manifest) -> tuple[int, int]:
+    def extent(self, manifest: Manifest) -> tuple[int, int]:
         """The number of files and their bytes. A large folder is only looked for, to open fast."""
-        if note.is_large and note.want.kind == "folder":
-            return sum((self.files / name).is_dir() for name in note.want.names), 0
-        sizes = self.sizes(self.held(note.want))
+        if manifest.is_large and manifest.pattern.kind == "folder":
+            return sum((self.files / name).is_dir() for name in manifest.pattern.names), 0
+        sizes = self.sizes(self.local_names(manifest.pattern))
         return len(sizes), sum(sizes.values())
 
     def sizes(self, names: Iterable[str]) -> dict[str, int]:
         return sizes_of(f"{self.files}/{name}" for name in names if not name.endswith("/"))
 
-    def held(self, want: RemotePattern) -> Iterator[str]:
+    def local_names(self, pattern: RemotePattern) -> Iterator[str]:
         """The names of the local files that `want` covers, and of its folders, with a final "/"."""
-        for name in want.names:
+        for name in pattern.names:
             if os.path.isfile(self.files / name):  # noqa: PTH113 (Path's raises for a long name.)
                 yield name
-            elif want.is_glob(name):
+            elif pattern.is_glob(name):
                 matches = glob.glob(name, root_dir=self.files, recursive=True, include_hidden=True)  # noqa: PTH207
                 yield from (match for match in matches if (self.files / match).is_file())
-            elif want.kind != "optional":
+            elif pattern.kind != "optional":
                 yield from self._below(name)
 
     def remove(self, names: set[str]) -> None:
@@ -119,12 +123,12 @@ class Mirror:
 
     def _read(self, path: Path) -> Manifest | None:
         try:
-            note = msgspec.json.decode(path.read_bytes(), type=Manifest)
+            manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             return None
         # Clearing deletes what these names cover.
-        is_safe = all(map(is_inside, filter(None, note.want.names)))
-        return note if is_safe and path == self.note_path(note.want) else None
+        is_safe = all(map(is_inside, filter(None, manifest.pattern.names)))
+        return manifest if is_safe and path == self.manifest_path(manifest.pattern) else None
 
     def _below(self, name: str) -> Iterator[str]:
         for folder, _, files in os.walk(self.files / name):
@@ -133,7 +137,7 @@ class Mirror:
 
 
 @contextmanager
-def editing_notes() -> Iterator[None]:
+def editing_manifests() -> Iterator[None]:
     """Clearing holds this lock too, so it knows of every file that somebody is about to use."""
     from filelock import FileLock
 
@@ -142,7 +146,7 @@ def editing_notes() -> Iterator[None]:
         yield
 
 
-def keyed(folder: Path, kind: str, suffix: str) -> list[Path]:
+def keyed_paths(folder: Path, kind: str, suffix: str) -> list[Path]:
     """Those of the paths `kind/*suffix` whose names we could have made."""
     paths = sorted(folder.glob(f"{kind}/*{suffix}"))
     return [path for path in paths if re.fullmatch("[0-9a-f]{32}", path.name.removesuffix(suffix))]

@@ -147,28 +147,28 @@ class Server(threading.local):
         self.url = url
         self._fs, self._top = connect(url)
 
-    def look_up(self, want: RemotePattern, name: str) -> list[RemoteFile]:
+    def look_up(self, pattern: RemotePattern, name: str) -> list[RemoteFile]:
         """All that one of `want`'s names covers. Nothing, if it does not exist."""
-        if want.is_glob(name):
+        if pattern.is_glob(name):
             return self._matches(name)
-        if want.kind == "folder":
+        if pattern.kind == "folder":
             return self._below(name)
         file = with_retries(self.url, name, lambda: self.describe(name))
         if file and file.name.endswith("/"):
-            return [] if want.kind == "optional" else self._below(name)
+            return [] if pattern.kind == "optional" else self._below(name)
         return [file] if file else []
 
     def describe(self, name: str) -> RemoteFile | None:
         try:
-            facts = self._fs.info(self._address(name))
+            info = self._fs.info(self._address(name))
         except FileNotFoundError as error:
             # Over HTTP, fsspec reports every failure like this, even a refused connection.
             cause = error.__cause__
             if self.url.is_http and cause and getattr(cause, "status", None) not in (404, 410):
                 raise cause from None
             return None
-        is_index_page = self.url.is_http and facts.get("url", "").partition("?")[0].endswith("/")
-        return _file(name, facts | {"type": "directory"} if is_index_page else facts)
+        is_index_page = self.url.is_http and info.get("url", "").partition("?")[0].endswith("/")
+        return _file(name, info | {"type": "directory"} if is_index_page else info)
 
     def download(self, name: str, target: str, advance: Callable[[int], None]) -> None:
         from fsspec.callbacks import Callback
@@ -180,18 +180,18 @@ class Server(threading.local):
     def _address(self, name: str) -> str:
         return self.url.private(name) if self.url.is_http else f"{self._top}/{name}".rstrip("/")
 
-    def _matches(self, pattern: str) -> list[RemoteFile]:
+    def _matches(self, glob: str) -> list[RemoteFile]:
         """fsspec's own glob would take brackets in the root's name for part of the pattern."""
         from fsspec.utils import glob_translate
 
-        parts = [p if p == "**" else re.sub(r"\*+", "*", p) for p in pattern.split("/")]
+        parts = [p if p == "**" else re.sub(r"\*+", "*", p) for p in glob.split("/")]
         fixed = list(takewhile(lambda part: not has_wildcard(part), parts))
         depth = math.inf if "**" in parts else len(parts) - len(fixed)
         matches = re.compile(glob_translate("/".join(parts))).match
         return self._below(
             "/".join(fixed),
             depth,
-            lambda name: name == pattern or (not name.endswith("/") and bool(matches(name))),
+            lambda name: name == glob or (not name.endswith("/") and bool(matches(name))),
         )
 
     def _below(
@@ -200,8 +200,8 @@ class Server(threading.local):
         files = []
         start = posixpath.join(folder, "")
         listing = with_retries(self.url, folder, lambda: self._list(self._address(folder), depth))
-        for path, facts in listing.items():
-            file = _file(f"{path}/".removeprefix(f"{self._top}/")[:-1], facts)
+        for path, info in listing.items():
+            file = _file(f"{path}/".removeprefix(f"{self._top}/")[:-1], info)
             if file.name.startswith(start) and file.name != "/" and keep(file.name):
                 if not is_inside(file.name):
                     raise DataError(
@@ -215,26 +215,26 @@ class Server(threading.local):
         try:
             if depth == math.inf and self.url.scheme in _BUCKETS:
                 return self._fs.find(path, withdirs=True, detail=True)
-            listing = {facts["name"]: facts for facts in self._fs.ls(path, detail=True)}
+            listing = {info["name"]: info for info in self._fs.ls(path, detail=True)}
         except FileNotFoundError:
             return {}
-        for name, facts in list(listing.items()):
-            if depth > 1 and facts["type"] == "directory" and name.rstrip("/") != path:
+        for name, info in list(listing.items()):
+            if depth > 1 and info["type"] == "directory" and name.rstrip("/") != path:
                 listing |= self._list(name, depth - 1)
         return listing
 
 
-def require_listable(url: Url, want: RemotePattern) -> None:
-    if url.is_http and (want.kind == "folder" or any(map(want.is_glob, want.names))):
+def require_listable(url: Url, pattern: RemotePattern) -> None:
+    if url.is_http and (pattern.kind == "folder" or any(map(pattern.is_glob, pattern.names))):
         raise ConfigError(
-            f"{url.public(want.text)} must be listed, which HTTP cannot do. Name each file, as in "
+            f"{url.public(pattern.text)} must be listed, which HTTP cannot do. Name each file, as in "
             '"part_{0..9}.arrow", and put images into the files with `catalog pack`; '
             "or use a bucket's own URL."
         )
 
 
-def _file(name: str, facts: dict[str, Any]) -> RemoteFile:
-    if facts["type"] == "directory" or name.endswith("/"):
+def _file(name: str, info: dict[str, Any]) -> RemoteFile:
+    if info["type"] == "directory" or name.endswith("/"):
         return RemoteFile(f"{name.removesuffix('/')}/", 0, "")
-    version = next(filter(None, map(facts.get, _VERSION_KEYS)), "")
-    return RemoteFile(name, facts["size"], str(version))
+    version = next(filter(None, map(info.get, _VERSION_KEYS)), "")
+    return RemoteFile(name, info["size"], str(version))
