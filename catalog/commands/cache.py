@@ -37,7 +37,7 @@ def cache(
 
 
 def _users(datasets: list[str], items: list[Item]) -> set[str]:
-    """The names that stand for `datasets` in the cache: theirs, their members', their files'."""
+    """The owner names to look for: those of `datasets`, of their members and of their files."""
     known = {*names(), *(user for item in items for user in item.users)}
     users = set(datasets)
     for name in datasets:

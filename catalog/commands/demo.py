@@ -1,4 +1,4 @@
-"""`catalog demo`: the main job from end to end."""
+"""`catalog demo`: lists the datasets, loads one epoch, and saves a picture of a batch."""
 
 import time
 from pathlib import Path
@@ -34,7 +34,8 @@ def demo(
 
     list_datasets()
     loader = build_loader(name, batch_size=64, drop_last=False)
-    images, start = 0, time.perf_counter()
+    images = 0
+    start = time.perf_counter()
     with progress(name, len(loader.dataset), "images") as advance:
         for batch in loader:
             images += len(batch["image"])

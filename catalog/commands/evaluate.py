@@ -27,7 +27,8 @@ def evaluate_model(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a split, with the model's own preprocessing. Runs under torchrun too."""
-    if (tag := entry_of(name).evaluator) not in ("retrieval", "classification"):
+    tag = entry_of(name).evaluator
+    if tag not in ("retrieval", "classification"):
         raise ConfigError(
             f"{name}: its evaluator is {tag or 'not set'}, but this command scores retrieval and "
             "classification. For other tasks, call catalog.evaluate with your model."
@@ -55,7 +56,7 @@ def _score(
     from catalog.parallel.distributed import Ranks, launch_variables
 
     with Ranks(name).together():
-        get(name)  # Missing data should not have to wait for the model's download.
+        get(name)  # Report missing data before downloading the model.
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         own_gpu = f"cuda:{launch_variables().local_rank}"
         resolved = resolve_device(own_gpu if device == "cuda" else device)

@@ -1,4 +1,4 @@
-"""The `catalog` command. One file a command; each imports heavy libraries only when it runs."""
+"""The `catalog` command. Each subcommand imports heavy libraries only when it runs."""
 
 import errno
 import logging
@@ -59,7 +59,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         with suppress(OSError):
             sys.stdout.close()
-        is_unread = error.errno == errno.EPIPE
-        sys.exit(
-            1 if is_unread else f"cannot write the result: {error.strerror}. Make room for it."
-        )
+        if error.errno == errno.EPIPE:  # The reader, such as `head`, has stopped reading.
+            sys.exit(1)
+        sys.exit(f"cannot write the result: {error.strerror}. Make room for it.")

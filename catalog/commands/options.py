@@ -14,7 +14,7 @@ LARGEST = 2**63 - 1  #: Numbers end up in int64 arrays.
 
 
 def expanded(path: Path | None) -> Path | None:
-    """Shells leave the "~" in --flag=~/x."""
+    """Expand a leading "~", which shells leave as it is in --flag=~/x."""
     return path and at_home(path)
 
 
@@ -37,7 +37,7 @@ Tokenizer = Annotated[
 
 
 def mapper_options(text: str | None, **flags: object) -> dict[str, Any]:
-    """As under an entry's `mapper`, a bare name is the type. The flags that were given win."""
+    """Parse `--mapper` like an entry's `mapper` key. `flags` that are not None override it."""
     options = parse_yaml(os.fsencode(text), "--mapper") if text else {}
     options = {"type": options} if isinstance(options, str) else options
     if not isinstance(options, dict) or not all(isinstance(key, str) for key in options):

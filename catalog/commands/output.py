@@ -18,7 +18,7 @@ def print_json(result: Any) -> None:
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[list[str]]:
-    """Cells of one line each, padded to their column's width. A side is "<" or ">"."""
+    """Pad each cell to its column's width. `sides` has "<" (left) or ">" for each column."""
     rows = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     forms = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
@@ -36,7 +36,7 @@ def prepare(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """After a failure, `path` is as it was."""
+    """Write `path` atomically, so that a failure leaves it as it was."""
     prepare(path)
     with _explaining(path), write_atomically(path) as file:
         yield file
@@ -67,7 +67,7 @@ def joined_ranks() -> Iterator[bool]:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Down to the file descriptor, since gloo greets on stdout from C++."""
+    """Redirect file descriptor 1 too, because gloo prints to it from C++."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

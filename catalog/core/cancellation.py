@@ -1,18 +1,19 @@
-"""Lets the owner of a worker thread stop it, and learn what it is stuck on."""
+"""Cooperative cancellation of worker threads, and a way to ask which record one is reading."""
 
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-#: Seconds to wait for one task. Below NCCL's ten minutes, so that the error names the file.
+#: Default seconds to wait for one task. It is shorter than NCCL's ten minutes, so that a hung read
+#: ends in our error, which names the file.
 TIMEOUT = 300
 
 _thread = threading.local()
 
 
 class Cancelled(BaseException):
-    """Unwinds a worker. Not an Exception, so that no handler takes it for a bad record."""
+    """Raised in a cancelled worker. Not an Exception, so no handler takes it for a bad record."""
 
 
 class CancelEvent(threading.Event):
@@ -29,20 +30,24 @@ class CancelEvent(threading.Event):
 
 @dataclass
 class CancelToken:
-    """What one task and its owner share."""
+    """Shared by a task and its caller, who can cancel the task and ask what it is reading."""
 
     stop: CancelEvent
-    #: Names the record that was begun last. A function, since the name is seldom needed.
+    #: Returns the name of the record being read. A function, because only errors need the name.
     latest: Callable[[], str] = str
 
     def attach(self) -> None:
-        """Make `raise_if_cancelled` and `cancellable_sleep` in the calling thread obey this."""
+        """Make `raise_if_cancelled` and `cancellable_sleep` in this thread obey this token."""
         _thread.token = self
 
 
 def raise_if_cancelled(describe: Callable[[], str] | None = None) -> None:
-    """Call between slow pieces of work, with what names the next one."""
-    if token := getattr(_thread, "token", None):
+    """Raise `Cancelled` if this thread's task was cancelled. Call it between slow steps.
+
+    `describe` returns the name of what is read next, for the error if that read hangs.
+    """
+    token = getattr(_thread, "token", None)
+    if token:
         if token.stop.is_set():
             raise Cancelled
         if describe:
@@ -50,13 +55,16 @@ def raise_if_cancelled(describe: Callable[[], str] | None = None) -> None:
 
 
 def cancel_flag() -> bytearray:
-    """A byte that becomes 1 once the calling thread's work is to stop."""
+    """A byte that becomes 1 when this thread's task is cancelled. Any thread may poll it."""
     token = getattr(_thread, "token", None)
     return token.stop.flag if token else bytearray(1)
 
 
 def cancellable_sleep(seconds: float) -> None:
-    """Sleep, unless the work is stopped meanwhile."""
+    """Sleep, but raise `Cancelled` as soon as this thread's task is cancelled."""
     token = getattr(_thread, "token", None)
-    (token.stop.wait if token else time.sleep)(seconds)
+    if token:
+        token.stop.wait(seconds)
+    else:
+        time.sleep(seconds)
     raise_if_cancelled()

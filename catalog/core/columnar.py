@@ -23,12 +23,12 @@ _COUNTING = np.arange(SMALL)
 
 
 def arange(count: int, start: int = 0) -> Indices:
-    """`count` consecutive numbers from `start`."""
+    """`np.arange(start, start + count)`, without releasing the GIL for a small `count`."""
     return _COUNTING[:count] + start if count <= SMALL else np.arange(start, start + count)
 
 
 def table_of(rows: Sequence[ArrayLike], count: int) -> Indices:
-    """An int64 `[len(rows), count]` table. A row may be one number for all columns."""
+    """Stack `rows` into an int64 `[len(rows), count]` array. A scalar fills its whole row."""
     table = np.empty((len(rows), count), np.int64)
     for number, row in enumerate(rows):
         table[number] = row
@@ -36,17 +36,23 @@ def table_of(rows: Sequence[ArrayLike], count: int) -> Indices:
 
 
 class Bins:
-    """Arrays of int32 or int64 that are contiguous and sorted, and give where each bin starts."""
+    """`searchsorted` over several arrays at once, each of which lists where its bins start.
+
+    The arrays must be sorted, contiguous, and of type int32 or int64.
+    """
 
     def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
         self._arrays = arrays
         self._layout = np.array([(a.ctypes.data, len(a), a.itemsize) for a in arrays], np.int64).T
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Bins, (self._arrays,)  # Addresses hold only in this process.
+        return Bins, (self._arrays,)  # `_layout` holds addresses, valid only in this process.
 
     def find(self, values: Indices, arrays: Indices | int = 0) -> tuple[Indices, Indices]:
-        """Each value's bin in its array, and how far it lies past that bin's start."""
+        """Return each value's bin, and its offset from that bin's start.
+
+        `arrays` says which array to search: one number for all values, or one for each.
+        """
         if native.kernel:
             table = table_of([*(row[arrays] for row in self._layout), values], len(values))
             native.kernel.search(table)
@@ -61,7 +67,7 @@ class Bins:
 
 
 def group_equal(values: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each distinct value, in rising order, with the positions that hold it."""
+    """Yield each distinct value, in ascending order, with the positions at which it occurs."""
     if len(values) > SMALL:
         order = values.argsort(kind="stable")
         for positions in np.split(order, np.flatnonzero(np.diff(values[order])) + 1):

@@ -68,7 +68,7 @@ class StateError(CatalogError, ValueError):
 
 @contextmanager
 def error_context(subject: object, *kinds: type[CatalogError]) -> Iterator[None]:
-    """Lower layers know what is wrong, but not with what. This puts that before their message."""
+    """Prefix `subject`, such as a dataset's name, to errors of these `kinds` from the block."""
     try:
         yield
     except kinds as error:
@@ -79,7 +79,7 @@ def error_context(subject: object, *kinds: type[CatalogError]) -> Iterator[None]
 
 @contextmanager
 def reading(dataset: str) -> Iterator[None]:
-    """For code that knows only files: its errors, and the system's, get the dataset's name."""
+    """Prefix the dataset's name to DataErrors from the block, and turn OSErrors into those."""
     try:
         with error_context(dataset, DataError):
             yield
@@ -90,7 +90,7 @@ def reading(dataset: str) -> Iterator[None]:
 
 
 def machine_fault(subject: str, error: OSError) -> DataError:
-    """No BadRecordError: the fault is not the record's, so no substitute may hide it."""
+    """The error for a failing disk or mount. Not a BadRecordError, so `max_bad` can't hide it."""
     return DataError(f"{subject}: {error}. Check the disk or mount, and the permissions.")
 
 
@@ -106,12 +106,13 @@ def picklable_error(error: Exception, where: str) -> Exception:
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `word` or, failing that, lists the choices."""
     spelled = {choice.lower(): choice for choice in sorted(choices)}
-    if nearest := difflib.get_close_matches(str(word).strip().lower(), spelled, n=1):
+    nearest = difflib.get_close_matches(str(word).strip().lower(), spelled, n=1)
+    if nearest:
         return f'Did you mean "{spelled[nearest[0]]}"?'
     return f"Choose from: {abridge(list(spelled.values()), 20)}." if spelled else ""
 
 
 def abridge(items: list[str], most: int = 3) -> str:
-    """The first few items, and how many more there are."""
+    """Join the first `most` items and count the rest, as in "a, b, c and 7 more"."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest

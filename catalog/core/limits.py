@@ -1,4 +1,7 @@
-"""How large an input may be. Variables adjust these, since they reach workers and ranks alike."""
+"""Limits on the size of inputs.
+
+Users change them through environment variables, which workers and other ranks inherit.
+"""
 
 import os
 import re
@@ -12,23 +15,24 @@ class Limit(NamedTuple):
     variable: str
     default: int
     unit: str
-    #: What the variable may be raised to. More levels would exhaust Python's stack.
+    #: The largest value that the variable may have. Deeper nesting would overflow Python's stack.
     ceiling: int = sys.maxsize
 
     @property
     def value(self) -> int:
         """Read on every use, so that a program can set the variable after the import."""
-        if not (text := os.environ.get(self.variable, "").strip()):
+        text = os.environ.get(self.variable, "").strip()
+        if not text:
             return self.default
         if re.fullmatch(r"\d(_?\d){0,18}", text) and 1 <= int(text) <= self.ceiling:
             return int(text)
-        # No ConfigError: that is a ValueError, which readers would take for a damaged record.
+        # Not a ConfigError: that is a ValueError, which readers would take for a damaged record.
         raise CatalogError(
             f"{self.variable} must be a whole number from 1 to {self.ceiling:,}, not {text!r}."
         )
 
     def refusal(self, subject: str) -> str:
-        """Completes a `subject` such as "its caption has", without a full stop."""
+        """An error text that starts with `subject`, such as "its caption has". No full stop."""
         return f"{subject} more than {self.value:,} {self.unit}, the limit set by {self.variable}"
 
 

@@ -1,4 +1,4 @@
-"""Progress bars and text for the terminal. Both keep users' text as text."""
+"""Progress bars, and escaping of untrusted text before it is printed to a terminal."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 def printable(text: object) -> str:
-    """`text` with control characters spelled out, so that it cannot steer a terminal."""
+    """`text` with control characters escaped, so that a terminal does not act on them."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 

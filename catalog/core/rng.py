@@ -14,30 +14,29 @@ from numpy.typing import ArrayLike, NDArray
 from catalog.core import native
 
 Keys = NDArray[np.uint64]
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
-_SPARE_BITS = np.uint64(11)  # A float64 holds 53.
-
-
 Indices = NDArray[np.int64]
 
-_ROUNDS = 8  # Even, so that the two halves end in their own places.
-_SHORTEST_SIDE = 4  # Narrower halves reach too few of the possible orders.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND = np.uint64(0x94D049BB133111EB)
+_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
+_SPARE_BITS = np.uint64(11)  # Dropped from 64 random bits, since a float64 holds only 53.
+
+_ROUNDS = 8  # Of the Feistel network. Each swaps row and column, so the number must be even.
+_SHORTEST_SIDE = 4  # Of its grid. A narrower grid would give too few different permutations.
 
 
 @lru_cache(maxsize=1024)
 def derive(*parts: int | str) -> int:
-    """One 64-bit key for a tuple such as (seed, epoch, "order")."""
+    """Hash a tuple to a 64-bit key, for example (seed, epoch, "order")."""
     text = "\0".join(map(str, parts))
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little")
 
 
 def scramble(keys: Keys) -> Keys:
-    """SplitMix64's finaliser: a bijection in which every bit depends on every other."""
-    if native.kernel:  # One call in place of eight, and a batch needs dozens.
+    """Hash each key with SplitMix64's finaliser. Different keys give different results."""
+    if native.kernel:  # One call instead of NumPy's eight. A batch scrambles dozens of times.
         keys = np.array(keys, np.uint64, order="C")
         native.kernel.scramble(keys)
         return keys
@@ -50,7 +49,8 @@ def scramble(keys: Keys) -> Keys:
 class KeyedRng:
     """Random numbers for a batch: one key, and so one row of draws, for each record.
 
-    A stream has no position. Equal calls give equal numbers; `fork` makes independent ones.
+    Unlike a usual generator it has no state: calling `uniform` twice gives the same numbers.
+    Call `fork` with a new name for each independent draw.
     """
 
     keys: Keys
@@ -71,6 +71,7 @@ class KeyedRng:
         return KeyedRng(self.keys[rows])
 
     def fork(self, name: str | int) -> "KeyedRng":
+        """An independent generator for the same records. The same `name` gives the same one."""
         return KeyedRng(scramble(self.keys ^ np.uint64(derive(name))))
 
     def uniform(self, count: int = 1) -> NDArray[np.float64]:
@@ -78,7 +79,7 @@ class KeyedRng:
         return (self._bits(count) >> _SPARE_BITS) * 2.0**-53
 
     def uniform_at(self, positions: ArrayLike) -> NDArray[np.float64]:
-        """`[B]`: the draw that `uniform` has at this position, or at each record's own."""
+        """`[B]`: one column of `uniform`. `positions` is one column number, or one a record."""
         steps = np.array(positions, np.uint64, ndmin=1) + np.uint64(1)
         return (scramble(self.keys + steps * _GOLDEN) >> _SPARE_BITS) * 2.0**-53
 
@@ -91,7 +92,7 @@ class KeyedRng:
 
 
 def permute(positions: Indices, size: int, key: int) -> Indices:
-    """Where the permutation of range(size) that `key` selects sends each of `positions`.
+    """`permutation[positions]` for a random permutation of range(size), without building it.
 
     A Feistel network permutes the smallest near-square grid that holds `size` cells. Cells that
     land outside go through it again (cycle walking), which on such a grid is rare.
@@ -99,8 +100,10 @@ def permute(positions: Indices, size: int, key: int) -> Indices:
     height = max(math.isqrt(size), _SHORTEST_SIDE)
     width = max(-(-size // height), _SHORTEST_SIDE)
     cells = _feistel(positions.astype(np.uint64), height, width, key)
-    while (outside := cells >= size).any():
+    outside = cells >= size
+    while outside.any():
         cells[outside] = _feistel(cells[outside], height, width, key)
+        outside = cells >= size
     return cells.astype(np.int64)
 
 

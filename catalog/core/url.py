@@ -1,4 +1,4 @@
-"""A root's URL, which shows its credentials to the server and to nobody else."""
+"""Parses a remote root's URL, and keeps its credentials out of messages and cache keys."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _URL = re.compile(
     (?P<query>\?.*)?""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
-_NAMES_A_CONTAINER = ("abfs", "abfss")  # There, what precedes the "@" is no login.
+_NAMES_A_CONTAINER = ("abfs", "abfss")  # In these, "name@" is a container and not a login.
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,14 @@ class Url:
 
     @classmethod
     def parse(cls, text: str) -> "Url | None":
-        """None for a local path."""
-        if not (match := _URL.fullmatch(text.strip())):
+        """The URL in `text`, or None if it is a local path."""
+        match = _URL.fullmatch(text.strip())
+        if not match:
             return None
         scheme, login, place, query = match.groups("")
         if scheme in _NAMES_A_CONTAINER:
-            login, place = "", login + place
+            place = login + place
+            login = ""
         return cls(scheme.lower(), place.rstrip("/"), login, query)
 
     @property
@@ -38,19 +40,20 @@ class Url:
         return self.scheme in ("http", "https")
 
     def public(self, name: str = "") -> str:
-        """The address of `name` for messages and cache keys."""
+        """The URL of `name` without credentials, for messages and cache keys."""
         return f"{self.scheme}://{self.place}/{name}".removesuffix("/")
 
     def private(self, name: str = "") -> str:
-        """The address of `name` for requests."""
+        """The URL of `name` with credentials, for requests."""
         login, place = self.login, self.place
-        if self.is_http:  # As typed, a "/" in the login or a "#" would change what is asked for.
+        if self.is_http:  # Unescaped, a "#" or a "/" in the login would change the request.
             login = login and f"{quote(os.fsencode(login[:-1]), safe=':%')}@"
-            place, name = place.replace("#", "%23"), quote(os.fsencode(name))
+            place = place.replace("#", "%23")
+            name = quote(os.fsencode(name))
         return f"{self.scheme}://{login}{place}/{name}".removesuffix("/") + self.query
 
     def redact(self, text: str) -> str:
-        """A library's message without our secrets, or those of a URL that we were redirected to."""
+        """Remove credentials from a library's message: this URL's, and any redirect's."""
         password = self.login.removesuffix("@").partition(":")[2]
         for secret in filter(None, (self.login, self.query, unquote(self.query))):
             text = text.replace(secret, "")

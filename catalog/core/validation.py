@@ -11,7 +11,7 @@ from catalog.core.limits import NESTING
 
 Range = tuple[float, float]
 
-# Far above any real use. Past these, a typing error would exhaust the memory or overflow a float.
+# Upper bounds far above any real use. They keep a typo from exhausting memory or overflowing.
 MOST_SIDE = 16_384
 MOST_REPEATS = 100
 MOST_FACTOR = 1000
@@ -33,7 +33,8 @@ def plain(value: Any, level: int = 0) -> Any:
 def require_count(name: str, value: Any, least: int) -> int:
     """`value` as an int, provided that it is a whole number of at least `least`."""
     with suppress(TypeError):
-        if not isinstance(value, bool) and (count := operator.index(value)) >= least:
+        count = operator.index(value)
+        if count >= least and not isinstance(value, bool):
             return count
     raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
@@ -47,20 +48,21 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> str:
 
 
 def require_flags(**flags: object) -> None:
-    """The text "false" would otherwise count as true."""
+    """Require real booleans, since the string "false" would count as true."""
     for name, value in flags.items():
         if not isinstance(value, bool):
             raise ConfigError(f"{name} must be true or false, not {value!r}.")
 
 
 def settle(step: object, **options: object) -> None:
-    """Store checked options in a frozen step. Lists become tuples, so that it stays hashable."""
+    """Set fields of a frozen dataclass to their checked values, from its `__post_init__`."""
     for name, value in options.items():
         object.__setattr__(step, name, value)
 
 
 def require_number(name: str, value: object, least: float, most: float = MOST_FACTOR) -> float:
-    if _is_within(number := plain(value), least, most):
+    number = plain(value)
+    if _is_within(number, least, most):
         return float(number)
     raise ConfigError(f"{name} must be a number from {least:g} to {most:g}, not {value!r:.60}.")
 
@@ -76,7 +78,8 @@ def require_range(name: str, value: object, least: float, most: float = MOST_FAC
 
 
 def require_whole(name: str, value: object, least: int, most: int = MOST_SIDE) -> int:
-    if (count := require_count(name, plain(value), least)) > most:
+    count = require_count(name, plain(value), least)
+    if count > most:
         raise ConfigError(f"{name} must be at most {most:,}, not {value!r:.60}.")
     return count
 

@@ -10,6 +10,6 @@ def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):  # No cgroup, or the quota "max".
+    except (OSError, ValueError):  # There is no cgroup, or its quota is "max" (unlimited).
         return cores or 1
     return min(cores or 1, math.ceil(quota / period))

@@ -1,7 +1,7 @@
 """This process's place among the ranks of torch.distributed, and the messages between them.
 
-Everything passes through the main rank, by send and receive. gloo runs its collectives on threads
-that free their tensors afterwards, which aborts a program that is by then exiting.
+Messages pass through the main rank, by send and receive. Collectives are avoided: gloo frees their
+tensors later on a background thread, which aborts the program if it is exiting by then.
 """
 
 import os
@@ -19,22 +19,20 @@ from catalog.core.errors import CatalogError, ConfigError, picklable_error
 from catalog.core.validation import require_count
 from catalog.parallel.cores import usable_cores
 
-_MAX_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with them.
-
-
 _Item = TypeVar("_Item")
 
+_MAX_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with their number.
 _MAIN = 0
-#: Ranks wait for the slowest one and for the scoring. A dead rank needs no waiting.
+#: Long, because ranks wait for the slowest one and for the scoring. A dead rank is noticed at once.
 _TIMEOUT = timedelta(hours=2)
-#: Items in one message. Pickling makes copies, so whole shares would double the memory.
+#: Items in one message. Pickling copies them, so sending all at once would double the memory.
 _CHUNK_ITEMS = 1024
 
 _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 class Launch(NamedTuple):
-    """What torchrun's variables say about this process. They need no process group."""
+    """torchrun's environment variables, which can be read before there is a process group."""
 
     rank: int
     world_size: int
@@ -84,17 +82,19 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
 
 
 def default_workers() -> int:
+    """This rank's share of the machine's cores."""
     return max(1, min(usable_cores() // _local_ranks(), _MAX_DEFAULT_WORKERS))
 
 
 def _local_ranks() -> int:
-    if ranks := os.environ.get("LOCAL_WORLD_SIZE"):  # Set by torchrun.
+    ranks = os.environ.get("LOCAL_WORLD_SIZE")  # Set by torchrun.
+    if ranks:
         return int(ranks)
     _, world_size = rank_and_world_size(None, None)
-    # detectron2's launcher sets no variable, but starts one rank a GPU.
-    return (
-        world_size if world_size == 1 else min(world_size, torch.cuda.device_count() or world_size)
-    )
+    if world_size == 1:
+        return 1
+    # detectron2's launcher sets no variable, but starts one rank per GPU.
+    return min(world_size, torch.cuda.device_count() or world_size)
 
 
 class _LostRankError(CatalogError):
@@ -102,7 +102,11 @@ class _LostRankError(CatalogError):
 
 
 class Ranks:
-    """All processes of torch.distributed, or this one alone. All must call the same methods."""
+    """Exchanges objects and errors between the ranks of torch.distributed.
+
+    Every rank must call the same methods in the same order. Without a process group, or with
+    `distributed=False`, this process is the only rank.
+    """
 
     def __init__(self, dataset: str, distributed: bool = True) -> None:
         self._dataset = dataset
@@ -114,38 +118,41 @@ class Ranks:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """A block that fails on every rank if it fails on one."""
+        """If the block raises on any rank, raise on every rank, so that none is left waiting."""
         if self.count > 1:
             with self._reporting_loss("a rank"):
-                _group()  # Made first, since making it waits for ranks that may die in the block.
+                _group()  # Creating it waits for all ranks, so do that before any can die.
         try:
             yield
         except Exception as error:
             with suppress(_LostRankError):
                 self._first_failure(picklable_error(error, f"on rank {self.rank}"))
             raise
-        if (failure := self._first_failure(None)) is not None:
+        failure = self._first_failure(None)
+        if failure is not None:
             raise failure
 
     def gather(self, items: list[_Item]) -> list[_Item]:
-        """On the main rank, every rank's items in the order of the ranks. Elsewhere, none."""
+        """On the main rank, every rank's items in the order of the ranks. Elsewhere, []."""
         if not self.is_main:
             for start in range(0, len(items), _CHUNK_ITEMS):
                 self._send(items[start : start + _CHUNK_ITEMS], _MAIN)
             self._send([], _MAIN)
-        gathered, lost = list(items) if self.is_main else [], None
+        gathered = list(items) if self.is_main else []
+        lost = None
         for sender in self._peers():
             try:
                 while chunk := self._receive(sender):
                     gathered += chunk
-            except _LostRankError as error:  # The others are still sending.
+            except _LostRankError as error:  # Go on receiving, or the other ranks would block.
                 lost = error
-        if (failure := self._broadcast(lost)) is not None:
+        failure = self._broadcast(lost)
+        if failure is not None:
             raise failure
         return gathered
 
     def share(self, value: _Item) -> _Item:
-        """The main rank's `value`."""
+        """Return the main rank's `value` on every rank."""
         if self.count == 1:
             return value
         with self.together():
@@ -165,13 +172,14 @@ class Ranks:
         return self._broadcast(next((one for one in failures if one is not None), None))
 
     def _broadcast(self, value: _Item) -> _Item:
-        """The main rank's `value`, on every rank that is left."""
+        """Return the main rank's `value` on every rank that is still alive."""
         for receiver in self._peers():
             with suppress(_LostRankError):
                 self._send(value, receiver)
         return value if self.is_main else self._receive(_MAIN)
 
     def _peers(self) -> range:
+        """On the main rank, all other ranks. Elsewhere, none."""
         return range(1, self.count if self.is_main else 0)
 
     def _send(self, value: object, receiver: int) -> None:
@@ -199,8 +207,9 @@ def _group() -> Any:
     """A gloo group of our own, whichever backend the job uses.
 
     NCCL would move objects through GPU memory and time out while the main rank scores. On a
-    shared group, a failure's report could be taken for a message of the model's.
+    shared group, our messages could be mixed up with the model's.
     """
-    if (world := dist.group.WORLD) not in _groups:
+    world = dist.group.WORLD
+    if world not in _groups:
         _groups[world] = dist.new_group(backend="gloo", timeout=_TIMEOUT)
     return _groups[world]

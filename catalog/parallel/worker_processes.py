@@ -1,7 +1,7 @@
-"""Worker processes, for user code that holds the GIL. A loader thread drives each.
+"""The loader's worker processes, for mappers that hold the GIL. One thread waits on each.
 
-Batches travel through a socket. Unlike torch's queues it needs no shared memory, which containers
-ration, and it leaves no helper thread or file behind.
+Batches travel through a socket. Unlike torch's queues it needs no shared memory, which is scarce
+in containers, and it leaves no helper thread or file behind.
 """
 
 import io
@@ -26,11 +26,9 @@ from torch import Tensor
 from catalog.core.cancellation import CancelEvent, CancelToken, raise_if_cancelled
 from catalog.core.errors import CatalogError, ConfigError, picklable_error
 
-_LENGTH = struct.Struct("<Q")
-
-
 _Function = Callable[[Any], Any]
 
+_LENGTH = struct.Struct("<Q")
 _POLL_SECONDS = 0.05
 _SOCKET_BUFFER = 4 << 20
 _ANSWER_SECONDS = 5
@@ -42,54 +40,11 @@ _CAUSES = {
 }
 
 
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is not Tensor or not value.numel() or value.layout != torch.strided:
-            return NotImplemented
-        # As a NumPy array, its bytes bypass the pickle, and a view leaves its base behind.
-        raw = value.detach().contiguous().as_strided([value.numel()], [1]).view(torch.uint8).numpy()
-        return _tensor, (raw, value.dtype, tuple(value.shape))
-
-
-def _tensor(raw: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
-    return torch.from_numpy(raw).view(dtype).view(shape)
-
-
-def _encode(message: object) -> list[memoryview]:
-    head, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
-    _Pickler(head, protocol=5, buffer_callback=buffers.append).dump(message)
-    return [head.getbuffer(), *(buffer.raw() for buffer in buffers)]
-
-
-def _send(channel: socket.socket, parts: list[memoryview]) -> None:
-    channel.sendall(struct._encode(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
-    for part in parts:
-        channel.sendall(part)
-
-
-def _receive(channel: socket.socket, wait: Callable[[], None]) -> Any:
-    """The next message, or EOFError. `wait` returns once there is something to read."""
-
-    def read(size: int) -> np.ndarray:
-        data = np.empty(size, np.uint8)
-        rest = data.data
-        while rest:
-            wait()
-            if not (count := channel.recv_into(rest)):
-                raise EOFError
-            rest = rest[count:]
-        return data
-
-    [count] = read(_LENGTH.size).view("<u8").tolist()
-    head, *buffers = map(read, read(count * _LENGTH.size).view("<u8").tolist())
-    return pickle.loads(head.data, buffers=buffers)
-
-
 @contextmanager
 def worker_processes(
     fetch: _Function, dataset: str, count: int, start_method: str | None
 ) -> Iterator[_Function]:
-    """Yields a function that makes a batch in a free process. `count` threads may call it."""
+    """Start `count` processes, and yield a thread-safe function that runs `fetch` in one."""
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
     def run(task: Any) -> Any:
@@ -113,9 +68,10 @@ def worker_processes(
 
 
 class _LazyPickle:
-    """A forked process inherits the job, and a spawned one gets it through its channel.
+    """Holds `fetch` for a worker. A forked one inherits it; a spawned one gets it by socket.
 
-    multiprocessing would wait for ever to hand a large one to a process that has died.
+    If it were an argument of the process, multiprocessing would block for ever while writing a
+    large pickle to a process that died during its start.
     """
 
     def __init__(self, fetch: _Function | None = None) -> None:
@@ -123,14 +79,15 @@ class _LazyPickle:
         self.pickled = b""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Pickled now all the same: locks and shared values allow it only during a spawn.
+        # Pickle it now and send it later. Locks and shared values pickle only during a spawn.
         self.pickled = bytes(ForkingPickler.dumps(self.fetch))
         return _LazyPickle, ()
 
 
 class _Worker:
     def __init__(self, fetch: _Function, dataset: str, start_method: str | None) -> None:
-        self._dataset, self._payload = dataset, _LazyPickle(fetch)
+        self._dataset = dataset
+        self._payload = _LazyPickle(fetch)
         self._channel, theirs = socket.socketpair()
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         self._questions, asked = multiprocessing.Pipe()
@@ -151,7 +108,8 @@ class _Worker:
 
     def run(self, task: Any) -> Any:
         raise_if_cancelled(self._latest)
-        pickled, self._payload.pickled = self._payload.pickled, b""
+        pickled = self._payload.pickled
+        self._payload.pickled = b""  # Only the first task carries it.
         try:
             _send(self._channel, _encode((task, pickled)))
             result = _receive(self._channel, self._wait)
@@ -174,7 +132,7 @@ class _Worker:
         self._questions.close()
 
     def _latest(self) -> str:
-        """The record that the process began last, if it can still say."""
+        """Ask the process which record it is reading. Empty if it does not answer."""
         with suppress(EOFError, OSError):
             self._questions.send(None)
             if self._questions.poll(_ANSWER_SECONDS):
@@ -182,14 +140,18 @@ class _Worker:
         return ""
 
     def _wait(self) -> None:
-        while not (ready := wait([self._channel, self._process.sentinel], _POLL_SECONDS)):
+        """Return once there is something to read. Raises EOFError if the process has died."""
+        while True:
+            ready = wait([self._channel, self._process.sentinel], _POLL_SECONDS)
+            if self._channel in ready:
+                return
+            if ready:
+                raise EOFError
             raise_if_cancelled()
-        if self._channel not in ready:
-            raise EOFError
 
 
 def _serve(payload: _LazyPickle, channel: socket.socket, questions: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and kills us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
     token = CancelToken(CancelEvent())
     token.attach()
@@ -208,7 +170,7 @@ def _serve(payload: _LazyPickle, channel: socket.socket, questions: Connection) 
 
 
 def _answer_parent(questions: Connection, token: CancelToken) -> None:
-    """Tells the parent what we are reading, whenever it asks, and ends us when it ends."""
+    """Tell the parent which record is being read whenever it asks. Exit when the parent does."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     with suppress(EOFError, ConnectionError):
@@ -216,3 +178,50 @@ def _answer_parent(questions: Connection, token: CancelToken) -> None:
             questions.recv()
             questions.send(token.latest())
     os._exit(1)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not Tensor or not value.numel() or value.layout != torch.strided:
+            return NotImplemented
+        # As a NumPy array, the bytes are sent without being copied into the pickle. For a view,
+        # only its own elements are sent, and not the whole storage.
+        raw = value.detach().contiguous().as_strided([value.numel()], [1]).view(torch.uint8).numpy()
+        return _tensor, (raw, value.dtype, tuple(value.shape))
+
+
+def _tensor(raw: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(raw).view(dtype).view(shape)
+
+
+def _encode(message: object) -> list[memoryview]:
+    """Pickle `message` into parts: the pickle itself, then each array's bytes."""
+    head = io.BytesIO()
+    buffers: list[pickle.PickleBuffer] = []
+    _Pickler(head, protocol=5, buffer_callback=buffers.append).dump(message)
+    return [head.getbuffer(), *(buffer.raw() for buffer in buffers)]
+
+
+def _send(channel: socket.socket, parts: list[memoryview]) -> None:
+    channel.sendall(struct._encode(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
+    for part in parts:
+        channel.sendall(part)
+
+
+def _receive(channel: socket.socket, wait: Callable[[], None]) -> Any:
+    """The next message, or EOFError. `wait` returns once there is something to read."""
+
+    def read(size: int) -> np.ndarray:
+        data = np.empty(size, np.uint8)
+        rest = data.data
+        while rest:
+            wait()
+            count = channel.recv_into(rest)
+            if not count:
+                raise EOFError
+            rest = rest[count:]
+        return data
+
+    [count] = read(_LENGTH.size).view("<u8").tolist()
+    head, *buffers = map(read, read(count * _LENGTH.size).view("<u8").tolist())
+    return pickle.loads(head.data, buffers=buffers)

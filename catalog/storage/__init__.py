@@ -1,1 +1,1 @@
-"""Memory-mapped Arrow tables, the cache of derived files, and the identity of source files."""
+"""Finds, downloads and memory-maps a dataset's files, and caches what is derived from them."""

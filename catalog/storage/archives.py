@@ -1,4 +1,7 @@
-"""Tar files, whose members are read where they lie. A member's name is never used as a path."""
+"""Memory-maps tar files, after decompressing them into the cache if need be.
+
+Members are read in place and never extracted, so their names are never used as paths.
+"""
 
 import bz2
 import gzip
@@ -40,7 +43,8 @@ class Archives:
         return vars(self) | {"_mapped": {}}
 
     def mapped(self, number: int, dataset: str) -> pa.Buffer:
-        if (content := self._mapped.get(number)) is None:
+        content = self._mapped.get(number)
+        if content is None:
             raise_if_cancelled(lambda: f"{dataset}: {self.files[number].path}")
             if len(self._mapped) >= _MAX_MAPPINGS:
                 self._mapped = {}
@@ -50,7 +54,7 @@ class Archives:
 
 
 def plain_tar(path: Path) -> Path:
-    """The file itself or, since compressed data has no offsets, a plain copy in the cache."""
+    """`path`, or a decompressed copy in the cache. Compressed data allows no random access."""
     try:
         with path.open("rb") as file:
             head = file.read(16)
@@ -65,7 +69,7 @@ def plain_tar(path: Path) -> Path:
 
 
 def _decompress(path: Path, opener: Callable[[Path], Any], title: str, copy: BinaryIO) -> None:
-    # Small archives are mostly padding, so they count as one block.
+    # A small tar is mostly padding, which compresses very well, so count it as at least one block.
     limit = INFLATION.value * max(path.stat().st_size, _BLOCK)
     try:
         with progress(title, None, "files"), opener(path) as stream:
@@ -74,7 +78,7 @@ def _decompress(path: Path, opener: Callable[[Path], Any], title: str, copy: Bin
                     raise DataError(f"{INFLATION.refusal(f'{path} unpacks to')}. Check the file.")
                 copy.write(block)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        if getattr(error, "errno", None):  # The system's, and not the decompressor's.
+        if getattr(error, "errno", None):  # A fault of the disk. A decompressor sets no errno.
             raise
         raise DataError(
             f"cannot decompress {path}: {error}. It is cut short or damaged; copy it again."

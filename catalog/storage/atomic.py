@@ -11,11 +11,13 @@ from typing import BinaryIO
 
 @contextmanager
 def write_atomically(path: Path, *, drafts: Path | None = None) -> Iterator[BinaryIO]:
-    """A file that appears at `path` once the block ends.
+    """Yield a temporary file (a draft), and rename it to `path` if the block succeeds.
 
-    Drafts that killed writers left are removed. A writer that still runs thereby fails at its
-    end, so two writers can never mix their bytes. A caller that writes many files names a folder
-    of `drafts` and tidies that itself, which saves a search of the target's folder for each.
+    By default the draft lies beside `path`, and earlier drafts of `path` are deleted first. That
+    cleans up after killed writers. A writer that is still running then fails at its rename.
+
+    If `drafts` names a folder, the draft goes there, and cleaning up is left to the caller. This
+    saves listing the target's folder for each of many files.
     """
     if drafts:
         draft = drafts / f"{secrets.token_hex(16)}.partial"

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 LABELS = ".titles"  #: Suffix of the file that lists a cached file's labels, one JSON value a line.
-_VERSION = 1  # Raise it when cached tables change their meaning.
+_VERSION = 1  # Part of every key. Increase it to make all cached files obsolete.
 
 Rows: TypeAlias = "pa.Table | Iterable[pa.RecordBatch | pa.Table]"
 Kind: TypeAlias = Literal["index", "copy", "derived"]
@@ -34,7 +34,7 @@ _VERBS: dict[Kind, str] = {"index": "Indexing", "copy": "Decompressing", "derive
 #: Release 0.1.0 stored progress titles instead of labels. Any other verb meant "derived".
 _OLD_KINDS: dict[str, Kind] = {"Indexing": "index", "Decompressing": "copy"}
 
-# Never closed, since closing any descriptor of a file ends all of a process's locks on it.
+# Never closed, because closing any descriptor of a file releases all the process's locks on it.
 _lease_files: dict[Path, int] = {}
 
 
@@ -58,6 +58,7 @@ def cache_folder() -> Path:
 
 
 def key_name(key: object) -> str:
+    """Hash `key`, any JSON-like value, to 32 hex digits for use as a file name."""
     text = json.dumps([_VERSION, key], sort_keys=True, default=str)
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
@@ -67,13 +68,19 @@ def cache_path(kind: str, key: object, suffix: str) -> Path:
 
 
 def cached_table(key: object, build: Callable[[], Rows], label: CacheLabel) -> Path:
-    """The Arrow file that holds what `build` gives. `key` lists all that this depends on."""
+    """Return the path of a cached Arrow file, calling `build` for its rows if it is missing.
+
+    `key` must list everything that the rows depend on.
+    """
     path = cache_path("tables", key, ".arrow")
     return cached_file(path, lambda file: _write_table(file, build, label.title), label)
 
 
 def cached_file(path: Path, write: Callable[[BinaryIO], None], label: CacheLabel) -> Path:
-    """`path`, a `cache_path`, which `write` fills unless it is there and undamaged."""
+    """Return `path`, a `cache_path`, calling `write` to fill it if it is missing or damaged.
+
+    Of several processes that ask at once, one writes the file and the others wait.
+    """
     lease(path)
     if is_sealed(path):
         _add_label(path, label)
@@ -135,7 +142,7 @@ def _parse_label(line: str) -> CacheLabel:
 
 
 def lease(path: Path) -> None:
-    """Keep other processes from clearing `path` until this one ends, however it ends."""
+    """Keep `catalog cache --clear` from deleting `path` for as long as this process lives."""
     with suppress(OSError, ImportError):  # Not every system or mount has locks.
         import fcntl
 
@@ -144,7 +151,7 @@ def lease(path: Path) -> None:
 
 @contextmanager
 def claim(path: Path) -> Iterator[bool]:
-    """Whether no other process leases `path`. If so, new leases wait until the block ends."""
+    """Yield True if no other process leases `path`. New leases then wait for the block's end."""
     import fcntl
 
     try:
@@ -159,7 +166,7 @@ def claim(path: Path) -> Iterator[bool]:
 
 
 def _lock(path: Path, operation: int) -> None:
-    """Each path has a byte of one file, so that thousands of leases take one descriptor."""
+    """Lock the byte for `path` in one shared file, so thousands of leases need one descriptor."""
     import fcntl
 
     file = cache_folder() / "vl-catalog.leases"
@@ -176,7 +183,7 @@ def _write_table(file: BinaryIO, build: Callable[[], Rows], title: str) -> None:
 
     rows = build()
     pieces = iter([rows] if isinstance(rows, pa.Table | pa.RecordBatch) else rows)
-    with progress(title, None) as advance:  # Shown already while the first rows are made.
+    with progress(title, None) as advance:  # Opened first, since the first piece may be slow.
         first = next(pieces, pa.Table.from_batches([], pa.schema([])))
         with pa.ipc.new_file(file, first.schema) as writer:
             for piece in chain([first], pieces):

@@ -1,4 +1,8 @@
-"""Tells whether a file has changed: by its stamp, by a sample of its content, or by a checksum."""
+"""Three ways to tell whether a file has changed, from the cheapest to the surest.
+
+A stamp is its size and times. A content digest hashes samples of it. A seal is a checksum of a
+whole cached file, stored beside it.
+"""
 
 import hashlib
 import zlib
@@ -12,32 +16,31 @@ from catalog.core.errors import DataError
 from catalog.parallel.retry import retrying
 from catalog.storage.atomic import write_atomically
 
+SEAL = ".seal"  #: Suffix of the file that holds a cached file's checksum.
+
 _SAMPLE_BYTES = 8192
 _SAMPLED_BLOCKS = 32
-_READ_WHOLE = 1 << 20
+_READ_WHOLE = 1 << 20  # Files up to this size are hashed in full.
+_READ_BYTES = 1 << 20
 
 Stamp = tuple[int, int, int]
 
 _digests: dict[tuple[Path, Stamp], str] = {}
 
 
-SEAL = ".seal"
-
-_READ_BYTES = 1 << 20
-
-
 def stamp(path: Path) -> Stamp:
-    """Changes whenever the file does. The inode's change time catches a restored mtime."""
+    """The file's size, mtime and ctime. The ctime reveals an edit whose mtime was restored."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def content_digest(path: Path) -> str:
-    """Hashes a small file whole; of a large one, its size and evenly spaced blocks.
+    """Hash a small file in full, and a large one by its size and evenly spaced blocks.
 
     Saved loader states hold these digests, so the sampling must never change.
     """
-    if (key := (path, stamp(path))) not in _digests:
+    key = path, stamp(path)
+    if key not in _digests:
         _digests[key] = retrying(partial(_sample, path), path.__str__)
     return _digests[key]
 
@@ -56,14 +59,15 @@ def _sample(path: Path) -> str:
 
 
 class OpenedFile:
-    """A file as it was when its dataset was opened."""
+    """Remembers a file's state when its dataset was opened, to detect later changes."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._inode, self._stamp = path.stat().st_ino, stamp(path)
+        self._inode = path.stat().st_ino
+        self._stamp = stamp(path)
 
     def require_same(self) -> None:
-        """Call before mapping it again."""
+        """Raise if the file was changed or removed. Call this before mapping it again."""
         if not (self.path.exists() and (stamp(self.path) == self._stamp or self._was_touched())):
             raise DataError(
                 f"{self.path} was changed or removed after the dataset was opened. "
@@ -71,16 +75,17 @@ class OpenedFile:
             )
 
     def require_not_overwritten(self) -> None:
-        """A mapping outlives a removal or a renaming, but not a write."""
+        """Raise if the file was written in place. Removing or replacing it harms no mapping."""
         with suppress(FileNotFoundError):
-            if (status := self.path.stat()).st_ino != self._inode:
+            status = self.path.stat()
+            if status.st_ino != self._inode:
                 return
             if (status.st_size, status.st_mtime_ns) != self._stamp[:2]:
                 self.require_same()
-            content_digest(self.path)  # Remembered, so that a later touch can be told apart.
+            content_digest(self.path)  # Cached now, for `_was_touched` to compare with later.
 
     def _was_touched(self) -> bool:
-        """People touch their files so that scratch space keeps them, which must not end a run."""
+        """Whether only its times changed. Users `touch` files to keep them on scratch disks."""
         if _digests.get((self.path, self._stamp)) != content_digest(self.path):
             return False
         self._stamp = stamp(self.path)
@@ -93,26 +98,29 @@ class _Seal(msgspec.Struct, frozen=True):
 
 
 def seal(path: Path) -> None:
+    """Store the checksum of `path` beside it."""
     _write(path, _Seal(stamp(path), _checksum(path)))
 
 
 def is_sealed(path: Path) -> bool:
-    """Reads the file only if something has happened to it, so that opening stays instant."""
+    """Whether `path` matches its seal. To open fast, it is read only if its stamp has changed."""
     try:
         known = msgspec.json.decode(path.with_suffix(SEAL).read_bytes(), type=_Seal)
-        if (now := stamp(path)) == known.stamp:
+        now = stamp(path)
+        if now == known.stamp:
             return True
         if _checksum(path) != known.checksum:
             return False
     except (OSError, msgspec.DecodeError):
         return False
-    with suppress(OSError):  # It was only copied or touched, and a read-only cache still serves.
+    # The file was only copied or touched. Store its new stamp, unless the cache is read-only.
+    with suppress(OSError):
         _write(path, _Seal(now, known.checksum))
     return True
 
 
 def _write(path: Path, content: _Seal) -> None:
-    # Readers write seals without the lock, so none may tidy away another's draft.
+    # Readers update seals without a lock. `drafts` keeps them from deleting each other's drafts.
     with write_atomically(path.with_suffix(SEAL), drafts=path.parent) as file:
         file.write(msgspec.json.encode(content))
 

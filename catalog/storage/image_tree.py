@@ -1,7 +1,7 @@
-"""Knows which images lie below a folder, at the cost of one `stat` for each folder in it.
+"""Tracks the images below a folder, at the cost of one `stat` for each subfolder.
 
-Adding, removing or renaming a file changes its folder's stamp. So what a folder held is kept
-in the cache beside that stamp, and only folders whose stamp has changed are listed again.
+Adding, removing or renaming a file changes its folder's stamp (inode, mtime and ctime). So a
+summary of each folder is cached with its stamp, and only changed folders are listed again.
 """
 
 import hashlib
@@ -22,21 +22,22 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
 )
-#: A change within one tick of a coarse clock leaves the stamp as it was, so a young one proves
-#: nothing. FAT's tick is the longest, at two seconds.
+#: A stamp younger than this is not trusted: a second change within the same tick of the file
+#: system's clock would not alter it. FAT's tick is the longest, at two seconds.
 SETTLING_NS = 3 * 10**9
-_MAX_VISITS = 1000  # To one folder. Forty folders with two links each to the next give 2**40.
+#: How many paths may lead to one folder. Forty folders with two links each to the next give 2**40.
+_MAX_VISITS = 1000
 
 
 class Folder(msgspec.Struct, array_like=True):
     stamp: tuple[int, int, int] | None
     folders: list[str]
-    count: int  #: Of the images directly in it.
-    digest: str  #: Of their names.
+    count: int  #: The number of images directly in it.
+    digest: str  #: A hash of their names.
 
 
 def survey_tree(top: Path) -> dict[str, Folder]:
-    """`top`, as "", and every visible folder below it, by relative path. Follows links."""
+    """Summarise `top` (as "") and each visible folder below, by relative path. Follows links."""
     listing_file = cache_path("folders", [top.resolve(), SUFFIXES], ".msgpack")
     known: dict[str, Folder] = {}
     with suppress(OSError, UnicodeError, msgspec.DecodeError):
@@ -52,7 +53,8 @@ def survey_tree(top: Path) -> dict[str, Folder]:
             status = path.stat()
         except OSError as error:
             raise _unlistable(path, error) from None
-        if (identity := (status.st_dev, status.st_ino)) in ancestors:
+        identity = status.st_dev, status.st_ino
+        if identity in ancestors:
             raise DataError(f"{path} links to a folder that holds it. Remove the link.")
         visits[identity] += 1
         if visits[identity] > _MAX_VISITS and path.is_symlink():
@@ -69,7 +71,7 @@ def survey_tree(top: Path) -> dict[str, Folder]:
         waiting += [(f"{name}/{child}".lstrip("/"), inside) for child in tree[name].folders]
 
     if tree != known:
-        with suppress(OSError):  # The notes only save time, and ranks may race to write them.
+        with suppress(OSError):  # The file only saves time, and ranks may race to write it.
             listing_file.parent.mkdir(parents=True, exist_ok=True)
             with write_atomically(listing_file) as file:
                 file.write(msgspec.msgpack.encode(tree))
@@ -88,7 +90,7 @@ def list_folder(path: Path) -> tuple[list[str], list[str]]:
                     folders.append(entry.name)
                 elif entry.name.lower().endswith(SUFFIXES):
                     images.append(entry.name)
-        "".join(folders + images).encode()
+        "".join(folders + images).encode()  # Raises if a name is not UTF-8.
     except OSError as error:
         raise _unlistable(path, error) from None
     except UnicodeEncodeError as error:

@@ -18,23 +18,25 @@ from catalog.storage.remote.mirror import (
     sizes_of,
 )
 
-#: Stands in for a note that cannot be read, which may have covered any file of its mirror.
+#: Replaces a manifest that cannot be read. That may have covered any file, so this covers all.
 _DAMAGED = Manifest("", RemotePattern("folder", "", ("",)))
 
 
 @dataclass(frozen=True)
 class Item:
+    """One row of `catalog cache`: files that are listed and deleted together."""
+
     kind: str  #: download, index, copy, derived or listing.
     users: tuple[str, ...]  #: Datasets or, for a copy, the name of the file.
     source: str | None  #: A download's URL.
     path: Path  #: The file whose lease protects it.
-    sizes: dict[str, int] = field(repr=False)  #: By path, since downloads may share files.
+    sizes: dict[str, int] = field(repr=False)  #: By path, so that shared files count once.
     is_complete: bool = True
 
 
 def inventory() -> list[Item]:
     downloads = [_download(m, *pair) for m in _mirrors() for pair in _manifests(m).items()]
-    # A companion that the root lacks leaves only a note.
+    # Hide optional files that the root turned out to lack. Only their manifests exist.
     downloads = [item for item in downloads if item.sizes or not item.is_complete]
     return [*downloads, *_built_files(), *_listings()]
 
@@ -45,7 +47,8 @@ def total_size(items: list[Item]) -> int:
 
 def clear(is_chosen: Callable[[Item], bool]) -> tuple[int, list[Item]]:
     """Delete the chosen items. Returns the bytes freed, and the items that a process still uses."""
-    freed, busy = 0, []
+    freed = 0
+    busy = []
     for item in filter(is_chosen, [*_built_files(), *_listings()]):
         with claim(item.path) as is_free:
             if not is_free:
@@ -76,10 +79,10 @@ def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[
         names = {name for path in gone for name in mirror.local_names(manifests[path].pattern)}
         names -= {name for path in kept for name in mirror.local_names(manifests[path].pattern)}
         freed = sum(mirror.sizes(names).values()) + _clear_drafts(mirror)
-        # An empty note is a damaged one, so what an interrupt leaves is never taken for whole.
-        # Unlike any other change to a note, this one works on a full disk.
+        # Empty the manifests first. They then count as damaged, so an interrupted deletion is never
+        # taken for a complete copy. Unlike rewriting them, this works on a full disk.
         for path in gone:
-            path.unlink()  # Were it a link, writing would empty its target.
+            path.unlink()  # Truncating it would empty the target if it were a link.
             path.touch()
         mirror.remove(names)
         for path in gone:
@@ -90,7 +93,7 @@ def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[
 
 
 def _clear_drafts(mirror: Mirror) -> int:
-    """Unless a transfer is running, they are those of a killed process."""
+    """Delete the partial downloads of killed processes, and return their size in bytes."""
     from filelock import FileLock, Timeout
 
     with suppress(Timeout), FileLock(mirror.transfer_lock, timeout=0):

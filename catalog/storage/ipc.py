@@ -1,4 +1,4 @@
-"""Opens Arrow IPC files in place, and defines the column type of ready pixels."""
+"""Opens Arrow IPC files in place, and defines the column type for decoded images."""
 
 import os
 from collections.abc import Iterator
@@ -22,13 +22,13 @@ _OTHER_FORMATS = {
 
 
 def map_bytes(path: Path) -> pa.Buffer:
-    """The whole file. Unlike Python's mmap it holds no descriptor, so thousands can be open."""
+    """Memory-map a file. Unlike `mmap`, this keeps no descriptor, so thousands can be open."""
     with pa.memory_map(os.fsencode(path)) as mapping:
         return mapping.read_buffer()
 
 
 def require_sound(rows: pa.ChunkedArray | pa.RecordBatch, path: Path) -> None:
-    """pyarrow trusts the offsets in a file, so reading a damaged one could crash the process."""
+    """Validate `rows` in full. pyarrow trusts a file's offsets, and bad ones could crash it."""
     with _reporting_damage(path):
         rows.validate(full=True)
 
@@ -42,7 +42,7 @@ def _reporting_damage(path: Path) -> Iterator[None]:
 
 
 class MappedFile:
-    """An Arrow file in memory that the system pages in on demand."""
+    """A memory-mapped Arrow IPC file or stream."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -60,13 +60,13 @@ class MappedFile:
         return table
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """Each one checked in full, which reads all of its text."""
+        """The record batches, each validated in full. That reads all of their text."""
         for batch in self._unchecked_batches():
             require_sound(batch, self.path)
             yield batch
 
     def is_compressed(self) -> bool:
-        """pyarrow does not say, but decompressed buffers lie outside the mapping."""
+        """pyarrow has no flag for this, so look for buffers that lie outside the mapping."""
         first = next((batch for batch in self._unchecked_batches() if batch.num_rows), None)
         mapped = range(self._bytes.address, self._bytes.address + self._bytes.size)
         return first is not None and any(
@@ -88,17 +88,17 @@ class MappedFile:
 
     def _reader(self) -> pa.RecordBatchFileReader | pa.RecordBatchStreamReader:
         reader = (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(self._bytes)
-        _ = reader.schema.names  # Raises now, and not later, if one is no UTF-8.
+        _ = reader.schema.names  # Fail here, and not later, if a name is not UTF-8.
         return reader
 
     def _detect_stream(self) -> bool:
-        """Whether the file is a stream; an error if it is no whole Arrow file at all."""
-        head, tail = self._bytes[:32].to_pybytes(), self._bytes[-8:].to_pybytes()
+        """True for Arrow's stream format, False for its file format. Raises for anything else."""
+        head = self._bytes[:32].to_pybytes()
         if head.startswith(_FILE_MAGIC):
             return False
         if head.startswith(_MESSAGE_START):
             # A stream that was cut between two batches would read as a shorter dataset.
-            if tail != _STREAM_END:
+            if self._bytes[-8:].to_pybytes() != _STREAM_END:
                 raise self._error(_CUT_SHORT)
             return True
         causes = (cause for magic, cause in _OTHER_FORMATS.items() if head.startswith(magic))
@@ -110,7 +110,7 @@ class MappedFile:
 
 
 def pixel_size(kind: pa.DataType) -> tuple[int, int] | None:
-    """The height and width of a column of ready pixels; None for any other type."""
+    """The height and width of a column of decoded images; None for any other type."""
     if not isinstance(kind, pa.FixedShapeTensorType) or kind.value_type != pa.uint8():
         return None
     match kind.shape, kind.permutation:

@@ -1,7 +1,8 @@
-"""One memory-mapped table of a dataset, and the way to one row's image.
+"""One memory-mapped table of a dataset, and access to its rows' images.
 
-An image is paged in before Python looks at it. A page fault would wait for the disk with the GIL
-held, which stops the trainer and every worker; and if the disk fails, it ends the process.
+An image's pages are loaded with `madvise` before Python reads them. A page fault would wait for
+the disk while holding the GIL, which stalls the trainer and every worker. If the disk failed, it
+would also kill the process with SIGBUS.
 """
 
 import ctypes
@@ -26,28 +27,29 @@ from catalog.storage.archives import Archives
 from catalog.storage.checksums import OpenedFile, content_digest
 from catalog.storage.ipc import MappedFile, require_sound
 
+Record = dict[str, Any]
+
+ALL_CAPTIONS = -1  #: In place of a caption's number: the record has all captions of its row.
+#: Where several rows show one image or clip, these columns link them in a list, in table order.
+FIRST_ROW = "catalog.first_row"
+NEXT_ROW = "catalog.next_row"
+NO_ROW = -1
+FILE = "catalog.file"  #: Which of a shard's `origins` holds the row's image.
+FILE_ROW = "catalog.file_row"  #: The image's row, if that file is a table.
+OFFSET = "catalog.offset"  #: The image's first byte, if that file is a tar.
+SIZE = "catalog.size"
+OWN_COLUMNS = (FIRST_ROW, NEXT_ROW, FILE, FILE_ROW, OFFSET, SIZE)
+
+#: How to unpack a value's start and end from the offsets of a binary column.
+_BOUNDS = {pa.binary(): Struct("=2i"), pa.large_binary(): Struct("=2q")}
 _POPULATE_READ = 22  # Linux 5.14 and later. Other systems refuse it, which does no harm.
 
 _madvise = ctypes.CDLL(None, use_errno=True).madvise  # ctypes releases the GIL for a call.
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-_BOUNDS = {pa.binary(): Struct("=2i"), pa.large_binary(): Struct("=2q")}
-
-
-Record = dict[str, Any]
-
-ALL_CAPTIONS = -1
-#: Where several rows show one image or clip, these columns chain them in the table's order.
-FIRST_ROW, NEXT_ROW = "catalog.first_row", "catalog.next_row"
-NO_ROW = -1
-#: Which of the origins holds a row's image, and where: in a row of a table, or in a tar file.
-FILE, FILE_ROW, OFFSET, SIZE = "catalog.file", "catalog.file_row", "catalog.offset", "catalog.size"
-OWN_COLUMNS = (FIRST_ROW, NEXT_ROW, FILE, FILE_ROW, OFFSET, SIZE)
-
-
 def _paged_in(mapped: pa.Buffer, offset: int, size: int) -> memoryview:
-    """That part of `mapped`, not copied, once it has been read; or OSError."""
+    """Load part of `mapped` from disk, and return a view of it. Raises OSError if that fails."""
     part = mapped.slice(offset, size)
     slack = part.address % mmap.PAGESIZE
     span = part.address - slack, size + slack
@@ -59,15 +61,18 @@ def _paged_in(mapped: pa.Buffer, offset: int, size: int) -> memoryview:
 
 
 class Blobs:
+    """Reads single values of a mapped binary column, without copying them."""
+
     def __init__(self, column: pa.ChunkedArray) -> None:
         self._chunks = column.chunks
         self._starts = [0, *accumulate(map(len, self._chunks))]
         self._bounds = _BOUNDS.get(column.type)
 
     def __getitem__(self, row: int) -> memoryview:
-        """Empty for a null."""
+        """The value's bytes. A null gives an empty view."""
         number = bisect_right(self._starts, row) - 1
-        chunk, row = self._chunks[number], row - self._starts[number]
+        chunk = self._chunks[number]
+        row -= self._starts[number]
         if self._bounds is None or (chunk.null_count and chunk.slice(row, 1).null_count):
             return memoryview(chunk[row].as_py() or b"")
         _, offsets, data = chunk.buffers()
@@ -86,12 +91,12 @@ class Shard:
     first_row: int  #: How many rows the dataset's earlier shards hold.
     path: Path  #: What is mapped: the user's file, or a table in the cache.
     origins: tuple[Path, ...]  #: The user's files that the rows come from.
-    variant: str  #: What else decides the rows, such as a split.
+    variant: str  #: The options that select or change the rows, such as a split.
     columns: dict[str, str]  #: Record fields, and the columns that hold them.
-    images: Path | None  #: Where image paths start, if the table holds paths and not images.
+    images: Path | None  #: The folder that image paths are relative to, if the table holds paths.
     numbered_ids: bool  #: Whether "COCO_val2014_000000000042.jpg" is the id 42.
-    pixel_size: tuple[int, int] | None  #: If its images are ready pixels.
-    size_columns: tuple[str, ...]  #: Where such images' original heights and widths are, if at all.
+    pixel_size: tuple[int, int] | None  #: Height and width, if images are stored decoded.
+    size_columns: tuple[str, ...]  #: The columns, if any, with such images' original sizes.
     features: Path | None = None  #: The folder that holds a .npy file for each video id.
     is_grouped: bool = False  #: Whether the table has FIRST_ROW and NEXT_ROW.
     archives: Archives | None = None  #: If the images lie in tar files, and the table names them.
@@ -118,7 +123,7 @@ class Shard:
 
     @property
     def table(self) -> pa.Table:
-        """Its offsets are unchecked, so read cells through `column`."""
+        """The mapped table, not validated. Read values through `column`, which validates them."""
         if not self._mapped:
             with reading(self.dataset):
                 self._file.require_same()
@@ -127,9 +132,10 @@ class Shard:
         return self._mapped[0]
 
     def column(self, name: str) -> pa.ChunkedArray:
+        """The validated column for a record field, or the column with that name."""
         if name not in self._column_cache:
             column = self.table[self.columns.get(name, name)]
-            if self.origins == (self.path,):  # What the cache holds is sealed.
+            if self.origins == (self.path,):  # A table in the cache has a checksum instead.
                 with reading(self.dataset):
                     require_sound(column, self.path)
             self._column_cache[name] = column
@@ -141,7 +147,7 @@ class Shard:
 
     @property
     def digest(self) -> str:
-        """Identifies the rows by their source's content, wherever that is copied."""
+        """Identifies the rows by their source files' content, so moving those does not alter it."""
         if self._digest is None:
             with reading(self.dataset):
                 self._digest = " ".join([self.variant, *map(content_digest, self.origins)])
@@ -168,8 +174,10 @@ class Shard:
                 return _paged_in(self.archives.mapped(number, self.dataset), offset, size)
             except DataError as error:
                 raise DataError(f"{self.dataset}: {error}") from None
-        if self.pixel_size and (cell := self.column("image")[row]).is_valid:
-            return np.stack(list(cell.to_numpy()), axis=2)
+        if self.pixel_size:
+            cell = self.column("image")[row]
+            if cell.is_valid:
+                return np.stack(list(cell.to_numpy()), axis=2)
         return self.blob("image", row)
 
     def blob(self, name: str, row: int) -> memoryview:
@@ -178,7 +186,7 @@ class Shard:
         return self._blobs[name][row]
 
     def origin_of(self, row: int) -> str:
-        """Where in the user's files an image lies that is no file of its own, for messages."""
+        """Describe where an embedded image lies in the user's files, for error messages."""
         if self.archives:
             name, file = self._values(row, "image", FILE)
             return f"{name!r} in {self.origins[file]}"
@@ -192,11 +200,11 @@ class Shard:
 
 
 def loose_file(record: Record) -> str | None:
-    """The record's own image or feature file, unless its table holds the content."""
+    """The path of the record's image or feature file. None if the content is embedded."""
     return record.get("file_name") or record.get("feature_file")
 
 
 def image_path(folder: object, name: str | None) -> str:
-    """Where the image that a table names lies."""
+    """Resolve an image path from a table against `folder`. Backslashes count as slashes."""
     name = (name or "").replace("\\", "/")
     return name if name.startswith("/") else f"{folder}/{name}"

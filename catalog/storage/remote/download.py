@@ -1,4 +1,4 @@
-"""Brings remote files into a mirror: in parallel, retried, checked, and whole or not at all."""
+"""Downloads files into a mirror in parallel, with retries. A file appears only once whole."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ def outdated(mirror: Mirror, files: Iterable[RemoteFile]) -> list[RemoteFile]:
 def transfer(
     server: Server, mirror: Mirror, files: list[RemoteFile], title: str, workers: int
 ) -> None:
-    """The caller holds the mirror's transfer lock, so any draft is that of a killed process."""
+    """Download `files`. The caller holds the transfer lock, so existing drafts are leftovers."""
     shutil.rmtree(mirror.drafts, ignore_errors=True)
     mirror.drafts.mkdir(parents=True)
     _require_space(server, mirror, files)
@@ -43,7 +43,7 @@ def transfer(
     with progress(title, total // _MB or None, "MB") as advance:
         try:
             for_each(partial(_fetch, server, mirror, _Meter(advance)), files, threads=workers)
-        finally:  # Without its draft, a thread that is still waiting can commit nothing.
+        finally:  # Deleting the drafts keeps a stalled thread from finishing its file later.
             shutil.rmtree(mirror.drafts, ignore_errors=True)
 
 
@@ -79,12 +79,12 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
             raise DataError("the transfer was stopped.")
         received += size
         meter.add(size)
-        if file.size is not None and received > file.size:  # It might go on until the disk is full.
+        if file.size is not None and received > file.size:  # It could fill the disk.
             raise OSError(f"more bytes arrived than the {file.size:,} that the server lists")
 
     def attempt() -> None:
         nonlocal file, is_repeat
-        count(-received)
+        count(-received)  # Take a failed attempt's bytes off the progress bar.
         if is_repeat:  # It may have been replaced since it was listed.
             file = server.describe(file.name) or file
         is_repeat = True
@@ -103,9 +103,9 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
 
 
 def _version_mtime(file: RemoteFile) -> int:
-    """A hash of the version, as a modification time that any file system can keep.
+    """Hash the file's version into an mtime for its copy, in even seconds so that FAT keeps it.
 
-    So one rename commits content and version together, and no manifest can disagree with a file.
+    One rename then commits content and version together, so the two can never disagree.
     """
     return 2 * (int(key_name(file.version), 16) % (8 * 10**8))
 
@@ -117,7 +117,7 @@ def _is_current(path: Path, file: RemoteFile) -> bool:
         status = path.stat()
     except OSError:
         return False
-    # Without a version, nothing proves a copy current.
+    # If the server reports no version, the file is always downloaded again.
     is_same_version = bool(file.version) and status.st_mtime == _version_mtime(file)
     return is_same_version and file.size in (None, status.st_size)
 
@@ -125,7 +125,8 @@ def _is_current(path: Path, file: RemoteFile) -> bool:
 def _require_space(server: Server, mirror: Mirror, files: list[RemoteFile]) -> None:
     block = 4096  # Even a small file takes up a whole one.
     needed = sum(-(-(file.size or 0) // block) * block for file in files)
-    if needed > (free := shutil.disk_usage(mirror.folder).free):
+    free = shutil.disk_usage(mirror.folder).free
+    if needed > free:
         listed = abridge([file.name for file in files if file.size])
         raise DataError(
             f"fetching {listed} from {server.url.public()} needs {spell_size(needed)}, but "

@@ -1,7 +1,7 @@
-"""The local copy of one remote root, and the notes on what it holds. Nothing here connects.
+"""The local copy of one remote root, and manifests of what it holds. Nothing here connects.
 
 downloads/KEY/files/   the root's files, under their own names
-downloads/KEY/notes/   one note for each thing that a dataset has asked for
+downloads/KEY/notes/   a manifest for each path or pattern that a dataset has asked for
 downloads/KEY/drafts/  transfers in progress
 """
 
@@ -36,10 +36,12 @@ class RemotePattern(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct):
+    """Which datasets use a pattern's files, and when the copy was last found up to date."""
+
     root: str
     pattern: RemotePattern = msgspec.field(name="want")  # Its key in existing caches.
     datasets: list[str] = []
-    #: When the check began that the copy last passed, in ns. None while the copy is incomplete.
+    #: Start of the last successful check against the root, in ns. None if the copy is incomplete.
     checked: int | None = None
     is_large: bool = False
     extent: tuple[int, int] | None = None  #: `Mirror.extent` after that check.
@@ -72,11 +74,11 @@ class Mirror:
         return self._read(self.manifest_path(pattern))
 
     def manifests(self) -> dict[Path, Manifest | None]:
-        """None stands for a damaged one."""
+        """Every manifest by its path, with None for a damaged one."""
         return {path: self._read(path) for path in keyed_paths(self.folder, "notes", ".json")}
 
     def write(self, manifest: Manifest) -> None:
-        """Call this under `editing_notes`."""
+        """Save `manifest`. Call this inside `editing_manifests`."""
         path = self.manifest_path(manifest.pattern)
         path.parent.mkdir(parents=True, exist_ok=True)
         with write_atomically(path) as file:
@@ -92,7 +94,7 @@ class Mirror:
         )
 
     def extent(self, manifest: Manifest) -> tuple[int, int]:
-        """The number of files and their bytes. A large folder is only looked for, to open fast."""
+        """The number of files and their bytes. For speed, a large folder only has to exist."""
         if manifest.is_large and manifest.pattern.kind == "folder":
             return sum((self.files / name).is_dir() for name in manifest.pattern.names), 0
         sizes = self.sizes(self.local_names(manifest.pattern))
@@ -126,7 +128,7 @@ class Mirror:
             manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             return None
-        # Clearing deletes what these names cover.
+        # Clearing the cache deletes what these names cover, so they must stay inside the mirror.
         is_safe = all(map(is_inside, filter(None, manifest.pattern.names)))
         return manifest if is_safe and path == self.manifest_path(manifest.pattern) else None
 
@@ -138,7 +140,7 @@ class Mirror:
 
 @contextmanager
 def editing_manifests() -> Iterator[None]:
-    """Clearing holds this lock too, so it knows of every file that somebody is about to use."""
+    """Lock all manifests. Clearing takes this lock too, so it sees files about to be used."""
     from filelock import FileLock
 
     (cache_folder() / DOWNLOADS).mkdir(parents=True, exist_ok=True)
@@ -147,7 +149,7 @@ def editing_manifests() -> Iterator[None]:
 
 
 def keyed_paths(folder: Path, kind: str, suffix: str) -> list[Path]:
-    """Those of the paths `kind/*suffix` whose names we could have made."""
+    """The paths `folder/kind/*suffix` that are named like a `key_name`. Others are not ours."""
     paths = sorted(folder.glob(f"{kind}/*{suffix}"))
     return [path for path in paths if re.fullmatch("[0-9a-f]{32}", path.name.removesuffix(suffix))]
 

@@ -16,139 +16,48 @@ from catalog.core.url import Url
 from catalog.parallel.retry import call_with_retries
 from catalog.storage.remote.mirror import RemotePattern, has_wildcard, is_inside
 
-PATIENCE = 30  #: Seconds of silence that end a request.
+_Result = TypeVar("_Result")
+
+PATIENCE = 30  #: A request times out after this many seconds without data.
+PAUSES = (0.5, 1.0, 4.0)  #: Seconds before each further attempt.
 MOST_CONNECTIONS = 100  #: aiohttp's own limit.
 
 _PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
-
-# After a fork, fsspec forgets its file systems. A child that then collected one would take the
-# parent's sockets out of their shared epoll set, and the parent's next request would hang.
-_never_collected: dict[int, Any] = {}
-
-
-PAUSES = (0.5, 1.0, 4.0)  #: Seconds before each further attempt.
-
-_Result = TypeVar("_Result")
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 _NAME_FAULTS = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
-
-
-#: What fsspec's back ends call a file's version, best first. It promises none of them.
+#: The keys under which fsspec's back ends may report a file's version, best first.
 _VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime")
-#: Their `find` is one flat listing. Any other walks, and skips the folders that it fails to list.
+#: Schemes whose `find` is one flat listing. Elsewhere it silently skips folders that fail to list.
 _BUCKETS = ("s3", "gs")
 
-
-def connect(url: Url) -> tuple[Any, str]:
-    """The file system for the calling thread, and the root's path in it. This sends nothing."""
-    purpose = f"The root {url.public()}"
-    fsspec = import_extra("fsspec", extra="remote", purpose=purpose)
-    package = import_extra(_PACKAGES.get(url.scheme, "fsspec"), extra="remote", purpose=purpose)
-    try:
-        if url.is_http:
-            system, top = fsspec.filesystem(url.scheme, **_http_options(fsspec, package)), ""
-        elif url.scheme == "s3":
-            system, top = fsspec.core.url_to_fs(url.private(), **_s3_options(fsspec))
-            # Its further attempts would resume a body, which may by then be another version's.
-            system.retries = 1
-        else:
-            system, top = fsspec.core.url_to_fs(url.private(), use_listings_cache=False)
-    except ImportError as error:
-        raise MissingExtraError(f"{purpose} needs another package: {error}") from None
-    except Exception as error:
-        raise ConfigError(
-            f"cannot use {url.public()}: {url.redact(str(error))}. "
-            "Correct the root, or fsspec's configuration."
-        ) from None
-    if system.async_impl:
-        _never_collected[id(system)] = system
-    return system, top.rstrip("/")
-
-
-def _http_options(fsspec: Any, aiohttp: Any) -> dict[str, Any]:
-    configured = fsspec.config.conf.get("http", {}) | fsspec.config.conf.get("https", {})
-    # By default, aiohttp ends any transfer after five minutes.
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=PATIENCE, sock_read=PATIENCE)
-    return {"client_kwargs": {"timeout": timeout} | configured.get("client_kwargs", {})}
-
-
-def _s3_options(fsspec: Any) -> dict[str, Any]:
-    configured = fsspec.config.conf.get("s3", {})
-    botocore = {
-        "connect_timeout": PATIENCE,
-        "read_timeout": PATIENCE,
-        "retries": {"mode": "standard", "total_max_attempts": 2},  # Each of ours multiplies them.
-        "max_pool_connections": MOST_CONNECTIONS,
-    }
-    return {
-        "use_listings_cache": False,
-        # By default, s3fs holds ten ranges of 50 MB in memory for each file in transfer.
-        "max_concurrency": configured.get("max_concurrency", 1),
-        "config_kwargs": botocore | configured.get("config_kwargs", {}),
-    }
+# Keeps file systems alive. After a fork, fsspec drops its own references. If the child then freed
+# one, that would remove the parent's sockets from their shared epoll set, and hang the parent.
+_never_collected: dict[int, Any] = {}
 
 
 class RefusedError(DataError):
     """The server denies access."""
 
 
-def with_retries(url: Url, name: str, request: Callable[[], _Result]) -> _Result:
-    """Return `request()`, retrying failures. Errors name the file or folder `name` below `url`."""
-    try:
-        return call_with_retries(request, PAUSES, _is_transient)
-    except CatalogError:
-        raise
-    except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
-        raise _explain(url, name, error) from None  # The cause may quote a signed URL.
-
-
-def _is_transient(error: BaseException) -> bool:
-    if isinstance(error, CatalogError) or not isinstance(error, Exception):
-        return False
-    is_local = getattr(error, "errno", None) in _LOCAL_FAULTS + _NAME_FAULTS
-    return not is_local and not _is_refusal(error)
-
-
-def _is_refusal(error: Exception) -> bool:
-    is_remote = isinstance(error, PermissionError) and error.filename is None
-    return is_remote or getattr(error, "status", None) in (401, 403)
-
-
-def _explain(url: Url, name: str, error: Exception) -> DataError:
-    cause = url.redact(str(error)).rstrip(".") or type(error).__name__
-    if isinstance(error, TimeoutError):
-        cause = "the server has stopped answering"
-    elif isinstance(error, FileNotFoundError) and error.filename is None:
-        cause = "it has gone since it was listed"
-    start = f"cannot fetch {url.public(name)}: {cause}."
-    if _is_refusal(error):
-        return RefusedError(f"{start} Check your credentials, and that they may read and list it.")
-    if getattr(error, "errno", None) in _LOCAL_FAULTS:
-        return DataError(f"{start} CATALOG_CACHE must name a writable folder with free space.")
-    if getattr(error, "errno", None) in _NAME_FAULTS:
-        return DataError(f"{start} A local file cannot have this name. Rename it at the source.")
-    return DataError(
-        f"{start} Check the address, the connection and your credentials, and try again: whole "
-        "files are kept. To use an earlier copy without checking it, set CATALOG_OFFLINE=1."
-    )
-
-
 @dataclass(frozen=True, slots=True)
 class RemoteFile:
-    name: str  #: Below the root. A folder's ends in "/".
-    size: int | None  #: HTTP servers need not tell.
-    version: str  #: Empty if the server tells none.
+    name: str  #: Relative to the root. A folder's name ends in "/".
+    size: int | None  #: None if an HTTP server does not report it.
+    version: str  #: An ETag or the like. Empty if the server reports none.
 
 
 class Server(threading.local):
-    """Each thread connects for itself, since only fsspec's asynchronous back ends may be shared."""
+    """Lists and downloads the files of one remote root.
+
+    Each thread gets its own connection, since only fsspec's asynchronous back ends are thread-safe.
+    """
 
     def __init__(self, url: Url) -> None:
         self.url = url
-        self._fs, self._top = connect(url)
+        self._fs, self._top = _connect(url)
 
     def look_up(self, pattern: RemotePattern, name: str) -> list[RemoteFile]:
-        """All that one of `want`'s names covers. Nothing, if it does not exist."""
+        """The remote files that `name`, one of `pattern.names`, covers. Empty if none exist."""
         if pattern.is_glob(name):
             return self._matches(name)
         if pattern.kind == "folder":
@@ -181,7 +90,7 @@ class Server(threading.local):
         return self.url.private(name) if self.url.is_http else f"{self._top}/{name}".rstrip("/")
 
     def _matches(self, glob: str) -> list[RemoteFile]:
-        """fsspec's own glob would take brackets in the root's name for part of the pattern."""
+        """The files that match. fsspec's `glob` would misread brackets in the root's own name."""
         from fsspec.utils import glob_translate
 
         parts = [p if p == "**" else re.sub(r"\*+", "*", p) for p in glob.split("/")]
@@ -227,10 +136,51 @@ class Server(threading.local):
 def require_listable(url: Url, pattern: RemotePattern) -> None:
     if url.is_http and (pattern.kind == "folder" or any(map(pattern.is_glob, pattern.names))):
         raise ConfigError(
-            f"{url.public(pattern.text)} must be listed, which HTTP cannot do. Name each file, as in "
-            '"part_{0..9}.arrow", and put images into the files with `catalog pack`; '
+            f"{url.public(pattern.text)} must be listed, which HTTP cannot do. Name each file, "
+            'as in "part_{0..9}.arrow", and put images into the files with `catalog pack`; '
             "or use a bucket's own URL."
         )
+
+
+def with_retries(url: Url, name: str, request: Callable[[], _Result]) -> _Result:
+    """Return `request()`, retrying failures. Errors name the file or folder `name` below `url`."""
+    try:
+        return call_with_retries(request, PAUSES, _is_transient)
+    except CatalogError:
+        raise
+    except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
+        raise _explain(url, name, error) from None  # The cause may quote a signed URL.
+
+
+def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, CatalogError) or not isinstance(error, Exception):
+        return False
+    is_local = getattr(error, "errno", None) in _LOCAL_FAULTS + _NAME_FAULTS
+    return not is_local and not _is_refusal(error)
+
+
+def _is_refusal(error: Exception) -> bool:
+    is_remote = isinstance(error, PermissionError) and error.filename is None
+    return is_remote or getattr(error, "status", None) in (401, 403)
+
+
+def _explain(url: Url, name: str, error: Exception) -> DataError:
+    cause = url.redact(str(error)).rstrip(".") or type(error).__name__
+    if isinstance(error, TimeoutError):
+        cause = "the server has stopped answering"
+    elif isinstance(error, FileNotFoundError) and error.filename is None:
+        cause = "it has gone since it was listed"
+    start = f"cannot fetch {url.public(name)}: {cause}."
+    if _is_refusal(error):
+        return RefusedError(f"{start} Check your credentials, and that they may read and list it.")
+    if getattr(error, "errno", None) in _LOCAL_FAULTS:
+        return DataError(f"{start} CATALOG_CACHE must name a writable folder with free space.")
+    if getattr(error, "errno", None) in _NAME_FAULTS:
+        return DataError(f"{start} A local file cannot have this name. Rename it at the source.")
+    return DataError(
+        f"{start} Check the address, the connection and your credentials, and try again: whole "
+        "files are kept. To use an earlier copy without checking it, set CATALOG_OFFLINE=1."
+    )
 
 
 def _file(name: str, info: dict[str, Any]) -> RemoteFile:
@@ -238,3 +188,53 @@ def _file(name: str, info: dict[str, Any]) -> RemoteFile:
         return RemoteFile(f"{name.removesuffix('/')}/", 0, "")
     version = next(filter(None, map(info.get, _VERSION_KEYS)), "")
     return RemoteFile(name, info["size"], str(version))
+
+
+def _connect(url: Url) -> tuple[Any, str]:
+    """The file system for the calling thread, and the root's path in it. This sends nothing."""
+    purpose = f"The root {url.public()}"
+    fsspec = import_extra("fsspec", extra="remote", purpose=purpose)
+    package = import_extra(_PACKAGES.get(url.scheme, "fsspec"), extra="remote", purpose=purpose)
+    try:
+        if url.is_http:
+            system = fsspec.filesystem(url.scheme, **_http_options(fsspec, package))
+            top = ""
+        elif url.scheme == "s3":
+            system, top = fsspec.core.url_to_fs(url.private(), **_s3_options(fsspec))
+            # s3fs's own retries resume a download, and could join two versions of the file.
+            system.retries = 1
+        else:
+            system, top = fsspec.core.url_to_fs(url.private(), use_listings_cache=False)
+    except ImportError as error:
+        raise MissingExtraError(f"{purpose} needs another package: {error}") from None
+    except Exception as error:
+        raise ConfigError(
+            f"cannot use {url.public()}: {url.redact(str(error))}. "
+            "Correct the root, or fsspec's configuration."
+        ) from None
+    if system.async_impl:
+        _never_collected[id(system)] = system
+    return system, top.rstrip("/")
+
+
+def _http_options(fsspec: Any, aiohttp: Any) -> dict[str, Any]:
+    configured = fsspec.config.conf.get("http", {}) | fsspec.config.conf.get("https", {})
+    # By default, aiohttp ends any transfer after five minutes.
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=PATIENCE, sock_read=PATIENCE)
+    return {"client_kwargs": {"timeout": timeout} | configured.get("client_kwargs", {})}
+
+
+def _s3_options(fsspec: Any) -> dict[str, Any]:
+    configured = fsspec.config.conf.get("s3", {})
+    botocore = {
+        "connect_timeout": PATIENCE,
+        "read_timeout": PATIENCE,
+        "retries": {"mode": "standard", "total_max_attempts": 2},  # For each of our own attempts.
+        "max_pool_connections": MOST_CONNECTIONS,
+    }
+    return {
+        "use_listings_cache": False,
+        # By default, s3fs holds ten ranges of 50 MB in memory for each file in transfer.
+        "max_concurrency": configured.get("max_concurrency", 1),
+        "config_kwargs": botocore | configured.get("config_kwargs", {}),
+    }

@@ -1,4 +1,4 @@
-"""Decides when a copy is checked against its remote root, and who fetches what has changed."""
+"""Keeps a mirror up to date with its remote root. Of several processes, only one downloads."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ WORKERS = 16
 MANY_FILES = 1000  #: A larger folder or pattern is checked once a run, not at every opening.
 
 _log = logging.getLogger("catalog")
-_QUIET_WAIT = 10  # Seconds. Ranks always queue for a moment.
+_QUIET_WAIT = 10  # Seconds before a wait for a lock is logged. Ranks always queue briefly.
 _RUN_BEGAN = time.time_ns()
 _is_local_only = ContextVar("is_local_only", default=False)
 
@@ -29,7 +29,7 @@ _Listing = dict[RemotePattern, list[RemoteFile]]
 
 
 class AbsentError(MissingDataError):
-    """The server answered, and lacks something."""
+    """The server answered, but does not have a requested file."""
 
 
 def is_offline() -> bool:
@@ -55,11 +55,12 @@ def fetch(
     force: bool = False,
     workers: int = WORKERS,
 ) -> list[RemoteFile]:
-    """Make the mirror equal to the root in `wants`, and return what this call had to transfer.
+    """Bring the mirror's copies of `patterns` up to date, and return the files downloaded.
 
     `force` checks even a large folder that this run has checked before.
     """
-    requested_at, mirror = time.time_ns(), Mirror.of(url)
+    requested_at = time.time_ns()
+    mirror = Mirror.of(url)
     for pattern in patterns:
         require_listable(url, pattern)
         lease(mirror.manifest_path(pattern))
@@ -69,7 +70,7 @@ def fetch(
 
     try:
         _add_user(url, mirror, patterns, dataset)
-        # Ranks queue here, and one check serves all who asked before it began.
+        # Ranks queue here. A rank skips its check if another's began after its own request.
         with _locked(mirror.folder / f"{key_name(sorted(p.names for p in patterns))}.lock", url):
             since = requested_at if force else _RUN_BEGAN
             due = [pattern for pattern in patterns if _is_due(mirror, pattern, requested_at, since)]
@@ -99,10 +100,9 @@ def _locked(path: Path, url: Url) -> Iterator[None]:
 def _require_complete(
     url: Url, mirror: Mirror, patterns: Sequence[RemotePattern], dataset: str
 ) -> None:
-    """An optional file must have been asked for too, or we could not tell that there is none."""
-    if lacking := [
-        url.public(pattern.text) for pattern in patterns if not mirror.is_complete(pattern)
-    ]:
+    """Raise unless all copies are complete. Optional files must have been looked up, too."""
+    lacking = [url.public(pattern.text) for pattern in patterns if not mirror.is_complete(pattern)]
+    if lacking:
         raise MissingDataError(
             f"the cache has no whole copy of {abridge(lacking)}, and CATALOG_OFFLINE is set. "
             f"Unset it and run `catalog pull {dataset}`."
@@ -127,11 +127,12 @@ def _update(
     dataset: str,
     workers: int,
 ) -> list[RemoteFile]:
-    began, server = time.time_ns(), Server(url)
+    began = time.time_ns()
+    server = Server(url)
     listing = _list(server, mirror, due, workers)
     changed = [pattern for pattern in listing if _differs(mirror, pattern, listing[pattern])]
     if changed:
-        # A new table may name new images, so no earlier look at their folder counts.
+        # A changed table may name new images, so check the other patterns again too.
         rest = _list(
             server, mirror, [pattern for pattern in patterns if pattern not in due], workers
         )
@@ -141,7 +142,7 @@ def _update(
     files: list[RemoteFile] = []
     if changed:
         _mark_incomplete(mirror, changed)
-        # Datasets may share files without asking for them in the same words.
+        # Different patterns may cover the same files, so transfers need a lock of their own.
         with _locked(mirror.transfer_lock, url):
             for pattern in changed:
                 mirror.remove(_surplus(mirror, pattern, listing[pattern]))
@@ -153,9 +154,9 @@ def _update(
 
 
 def _list(server: Server, mirror: Mirror, patterns: list[RemotePattern], workers: int) -> _Listing:
-    """Fails before any transfer if something is absent."""
+    """List the remote files of each pattern. Raises AbsentError if a required one is missing."""
     names = [(pattern, name) for pattern in patterns for name in pattern.names]
-    # Hashing a Want takes as long as it has names, so answers are filed by position.
+    # A list and not a dict, because hashing a pattern with many names is slow.
     answers: list[list[RemoteFile]] = [[] for _ in names]
 
     def ask(position: int) -> None:
@@ -163,16 +164,17 @@ def _list(server: Server, mirror: Mirror, patterns: list[RemotePattern], workers
         try:
             answers[position] = server.look_up(pattern, name)
         except RefusedError:
-            # A bucket that may not be listed answers so for a file that it lacks. If we have had
-            # the file, expired credentials are the likelier cause.
+            # Without permission to list, a bucket answers 403 for a missing file. But if we have
+            # a copy of the file, expired credentials are the likelier cause.
             if pattern.kind != "optional" or (mirror.files / name).exists():
                 raise
 
     for_each(ask, range(len(names)), threads=workers)
 
     pairs = zip(names, answers, strict=True)
-    if absent := [(p, name) for (p, name), found in pairs if not found and p.kind != "optional"]:
-        # The files stay, since a mistyped endpoint should not cost a whole download.
+    absent = [(p, name) for (p, name), found in pairs if not found and p.kind != "optional"]
+    if absent:
+        # Keep the local files, so that a mistyped endpoint does not cost a whole download.
         lacking = {pattern.text for pattern, _ in absent}
         _mark_incomplete(mirror, [pattern for pattern in patterns if pattern.text in lacking])
         raise AbsentError(f"cannot find {abridge([server.url.public(n) for _, n in absent])}")
@@ -187,18 +189,16 @@ def _differs(mirror: Mirror, pattern: RemotePattern, files: list[RemoteFile]) ->
 
 
 def _surplus(mirror: Mirror, pattern: RemotePattern, files: list[RemoteFile]) -> set[str]:
-    """What the mirror holds and the root no longer does."""
+    """The local files and folders of `pattern` that the root no longer has."""
     names = {file.name for file in files}
     folders = {name[: at + 1] for name in names for at, char in enumerate(name) if char == "/"}
     return set(mirror.local_names(pattern)) - names - folders
 
 
 def _add_user(url: Url, mirror: Mirror, patterns: Sequence[RemotePattern], dataset: str) -> None:
-    """Note that `dataset` uses `wants`, before any of their files arrive."""
-    if all(
-        (manifest := mirror.manifest(pattern)) and dataset in manifest.datasets
-        for pattern in patterns
-    ):
+    """Record in the manifests that `dataset` uses `patterns`, before any of their files arrive."""
+    manifests = map(mirror.manifest, patterns)
+    if all(manifest and dataset in manifest.datasets for manifest in manifests):
         return
     with editing_manifests():
         for pattern in patterns:
