@@ -8,8 +8,8 @@ import pytest
 import catalog
 from catalog.core import limits
 from catalog.records import registry
-from tests.support.capped import MEMORY, assert_refused, capped
 from tests.support.data import CHECKOUT, photo_rows, write_shard
+from tests.support.forks import MEMORY, assert_refused, capped
 
 BASE = "datasets:\n  e0: {source: {format: arrow, files: 0.arrow}, role: train}\n"
 

@@ -19,8 +19,8 @@ from catalog.core import limits
 from catalog.image.decode import decode
 from catalog.image.geometry import Span, Window
 from catalog.image.resize import render
-from tests.support.capped import assert_refused, capped
 from tests.support.data import encoded, photo
+from tests.support.forks import assert_refused, capped
 from tests.support.tasks import npy, register_rows, small_tokenizer
 
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000"]

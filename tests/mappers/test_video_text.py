@@ -11,9 +11,9 @@ from transformers import AutoTokenizer
 import catalog
 from benchmarks import video_baseline
 from catalog.core.rng import KeyedRng
-from tests.support.capped import capped
 from tests.support.compare import assert_same
 from tests.support.data import vectors
+from tests.support.forks import capped
 from tests.support.tasks import (
     BERT,
     bits,

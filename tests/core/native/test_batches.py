@@ -18,10 +18,9 @@ from catalog.core import native
 from catalog.core.cancellation import CancelEvent, Cancelled, CancelToken
 from catalog.records import image_groups
 from catalog.storage.ipc import pixel_array
-from tests.support.capped import capped
 from tests.support.compare import assert_same
 from tests.support.data import encoded, photo, photo_rows, write_shard
-from tests.support.forks import wait_until
+from tests.support.forks import capped, wait_until
 from tests.support.processes import run_code
 from tests.support.stored import require_parquet
 

@@ -82,10 +82,9 @@ def test_ctrl_c_ends_a_stalled_pull_quietly_and_keeps_whole_files_only(
 
 def test_a_full_or_read_only_cache_is_explained_and_can_still_be_used(two, web, copies, cache_dir):
     code = """
-        import ctypes, os, pathlib, resource, catalog, catalog.cli
-        # Without its capabilities, root obeys permissions like any user.
-        header, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
-        assert ctypes.CDLL(None).capset(header, nothing) == 0
+        import os, pathlib, resource, catalog, catalog.cli
+        from tests.support.forks import without_privileges
+        without_privileges()
         cache = pathlib.Path(os.environ["CATALOG_CACHE"])
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 

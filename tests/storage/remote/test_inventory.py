@@ -119,6 +119,19 @@ def test_a_transfer_is_spared_and_a_killed_one_is_cleared(filled, web, command, 
     assert not drafts[0].exists()
 
 
+def test_a_manifest_keeps_the_keys_that_existing_caches_have(filled, web, cache_dir):
+    stored = [json.loads(path.read_text()) for path in cache_dir.glob("downloads/*/notes/*.json")]
+    [first] = [manifest for manifest in stored if manifest["datasets"] == ["first"]]
+    assert first | {"checked": 0} == {
+        "root": web.url,
+        "want": {"kind": "files", "text": "a.arrow", "names": ["a.arrow"]},
+        "datasets": ["first"],
+        "checked": 0,
+        "is_large": False,
+        "extent": [1, len(web.files["a.arrow"])],
+    }
+
+
 def test_a_mistyped_name_clears_nothing(filled, command, held):
     with pytest.raises(catalog.UnknownNameError, match='mean "first"'):
         command("cache", "--clear", "second", "frist")
