@@ -203,7 +203,7 @@ def _encode(message: object) -> list[memoryview]:
 
 
 def _send(channel: socket.socket, parts: list[memoryview]) -> None:
-    channel.sendall(struct._encode(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
+    channel.sendall(struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
     for part in parts:
         channel.sendall(part)
 
