@@ -40,6 +40,7 @@ def benchmark(out, *arguments):
     return json.loads((out / "results.json").read_text()), (out / "results.md").read_text()
 
 
+@pytest.mark.slow
 def test_it_writes_tables_and_json(tmp_path):
     results, tables = benchmark(tmp_path, "--jobs", "crop", "open", "--captions", 2000)
 
@@ -52,6 +53,7 @@ def test_it_writes_tables_and_json(tmp_path):
     assert "catalog, 2,000 captions" in tables
 
 
+@pytest.mark.slow
 def test_beside_reports_what_each_side_keeps(tmp_path):
     results, _ = benchmark(tmp_path, "--jobs", "beside", "--batch-size", 2)
 
@@ -140,7 +142,7 @@ def test_a_contestant_of_a_revision_imports_that_copy(tmp_path):
     copy = tmp_path / "copy"
     shutil.copytree(CHECKOUT / "catalog", copy / "catalog")
     shutil.copy(CHECKOUT / "datasets.yaml", copy)
-    with (copy / "catalog/measuring/meter.py").open("a") as meter:
+    with (copy / "catalog/commands/bench/meter.py").open("a") as meter:
         meter.write("peak_megabytes = lambda batches: -1\n")
     setting = setting_of("small", tmp_path, 8, 8)
 
@@ -166,6 +168,7 @@ def test_a_revision_is_exported_as_it_was_committed(tmp_path, monkeypatch):
         revision.export("v9", tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_soak_and_scale_report_each_size(tmp_path):
     small = "--captions", 200, "--samples", 1600
     run(CHECKOUT / "tools/benchmark.py", "--jobs", "soak", "scale", *small, "--out", tmp_path)
@@ -177,6 +180,7 @@ def test_soak_and_scale_report_each_size(tmp_path):
     assert {"indexing CSV, 20 rows", "indexing CSV, 200 rows"} < rows.keys()
 
 
+@pytest.mark.slow
 def test_an_absent_peer_is_reported_as_such(tmp_path, monkeypatch):
     (tmp_path / "webdataset.py").write_text("raise ModuleNotFoundError(name='webdataset')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -206,6 +210,7 @@ def test_reduced_photographs_have_their_short_side_at_quality_90(tmp_path, maker
         assert image.quantization == Image.open(reference).quantization
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("job", "size"), [("small", 224), ("raw crop", 224), ("tiny", 16)])
 def test_the_baseline_crops_and_flips_to_bytes_as_we_do(tmp_path, job, size):
     """Red rises to the right, so an output's rise shows its crop's width and its flip."""

@@ -29,6 +29,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.slow
 def test_the_tutorial_trains_a_model_in_one_shell_session(tmp_path):
     python = shlex.quote(sys.executable)
     script = [f'catalog() {{ {python} -m catalog.cli "$@"; }}']
@@ -52,6 +53,7 @@ def test_the_tutorial_trains_a_model_in_one_shell_session(tmp_path):
     assert float(result.stdout.split()[-1]) > 50  # Chance is 3.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page) and page != TUTORIAL], ids=lambda p: p.name
 )

@@ -22,6 +22,7 @@ def test_own_data(capsys):
     assert capsys.readouterr().out.count("torch.Size([2, 3, 32, 32])") == 2
 
 
+@pytest.mark.slow
 def test_plain_training_learns_and_resumes_under_torchrun(tmp_path):
     script = EXAMPLES / "train.py"
     assert len(script.read_text().splitlines()) < 80
@@ -34,11 +35,13 @@ def test_plain_training_learns_and_resumes_under_torchrun(tmp_path):
     assert ast.literal_eval(metrics)["recall"]["ir10"] > 40  # Chance is 5.
 
 
+@pytest.mark.slow
 def test_the_search_learns(capsys):
     run_example("search")
     assert float(capsys.readouterr().out.split()[-1]) > 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["noun_prompts", "instruction", "video_text"])
 def test_the_task_examples_run(name, real_data, monkeypatch, capsys):
     monkeypatch.setattr("nltk.data.path", [str(real_data / "nltk_data")])

@@ -31,6 +31,7 @@ def install(source, site, **variables):
     return run("-m", "pip", "install", *options, source, **{"CATALOG_KERNEL": ""} | variables)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(native.kernel is None, reason="this machine has not built the kernel")
 def test_an_sdist_installs_with_the_kernel_and_works_outside_the_checkout(sdist, tmp_path):
     install(sdist, tmp_path)
@@ -46,6 +47,7 @@ def test_an_sdist_installs_with_the_kernel_and_works_outside_the_checkout(sdist,
     assert installed.read_text("licenses/LICENSE") == (CHECKOUT / "LICENSE").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["compiler", "headers"])
 def test_it_installs_without_the_kernel_and_gives_the_remedy(sdist, tmp_path, missing):
     (tmp_path / "jpeglib.h").write_text("#error absent")
@@ -57,5 +59,6 @@ def test_it_installs_without_the_kernel_and_gives_the_remedy(sdist, tmp_path, mi
     assert "the native kernel was not built. Install a C compiler" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_build_that_requires_the_kernel_fails_without_it(sdist, tmp_path):
     assert install(sdist, tmp_path, CC="/absent/cc", CATALOG_KERNEL=1, check=False).returncode

@@ -12,6 +12,7 @@ from tests.support.data import encoded, photo
 QUICK = "--seconds", 0.02, "--batch-size", 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "owner", "function", "pause"),
     [
@@ -36,6 +37,7 @@ def test_a_stage_that_takes_10_ms_a_record_is_the_bottleneck(
     assert 0 < figures["images_per_second"] <= 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("raw", [False, True])
 def test_only_encoded_images_have_a_decoding_stage(captions, tmp_path, raw):
     name = pack(captions, tmp_path / "out", *["--raw", "--size", 16] * raw)

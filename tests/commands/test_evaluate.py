@@ -37,6 +37,7 @@ def run_here(*arguments):
     return CliRunner().invoke(app, ["eval", *map(str, arguments)], catch_exceptions=False).stdout
 
 
+@pytest.mark.slow
 def test_metrics_are_printed_as_a_table_or_as_json(model, expected):
     table = dict(map(str.split, run_here("mine", "--model", model).splitlines()))
 
@@ -44,6 +45,7 @@ def test_metrics_are_printed_as_a_table_or_as_json(model, expected):
     assert json.loads(run_here("mine", "--model", model, "--json", "--batch-size", 3)) == expected
 
 
+@pytest.mark.slow
 def test_ranks_print_one_json_object_and_nothing_else(model, expected, tmp_path):
     command = ["-m", "catalog.cli", "eval", "mine", "--model", model, "--device", "cpu", "--json"]
 

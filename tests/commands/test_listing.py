@@ -55,6 +55,7 @@ def test_a_path_cannot_steer_the_terminal():
     assert "\\x1b]0;[red]x\\x07" in invoke("list", "mine")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(HAS_DETECTRON2, reason="detectron2 itself imports torch")
 def test_listing_loads_no_heavy_library():
     code = """

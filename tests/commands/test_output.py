@@ -9,6 +9,7 @@ from tests.support.data import photo_rows, write_shard
 from tests.support.processes import run_catalog, run_code
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_explained_and_leaves_earlier_outputs_whole(tmp_path, write_yaml):
     write_shard(tmp_path / "a.arrow", photo_rows(4))
     entries = write_yaml("datasets: {mine: {source: {format: arrow, files: [a.arrow]}}}")

@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from tests.support.processes import run_code
 
 
@@ -34,6 +36,7 @@ def test_an_absent_file_in_catalog_path_stops_the_import(tmp_path):
     assert f"CATALOG_PATH names {tmp_path / 'typo.yaml'}" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_file_read_at_import_may_name_a_format_that_is_registered_later(write_yaml):
     path = write_yaml("datasets: {mine: {source: {format: later}}}")
     code = """

@@ -59,6 +59,7 @@ def published(shared, make_split):
     return name, captions, read("expected_scores")["published"]
 
 
+@pytest.mark.slow
 def test_published_scores_are_reproduced_without_java(published, monkeypatch, capfd):
     name, captions, expected = published
     monkeypatch.setenv("PATH", "")

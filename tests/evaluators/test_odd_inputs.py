@@ -60,6 +60,7 @@ def as_samples(batch):
     return [{key: values[slot] for key, values in batch.items()} for slot in range(2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [0, 1], ids=["inputs", "outputs"])
 @pytest.mark.parametrize("tag", BATCHES)
 def test_any_value_of_any_field(name, tag, side):
@@ -82,6 +83,7 @@ def test_a_caption_of_no_sample_is_an_error_and_not_left_out(rows):
         catalog.build_evaluator("demo_val").process(IDS | {"caption_rows": rows}, outputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tag", ["captioning", "vqa"])
 def test_any_text_is_scored_and_saved(name, tag, tmp_path):
     rng = random.Random(0)

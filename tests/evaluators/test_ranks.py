@@ -45,6 +45,7 @@ def assert_all(found, expected):
     assert found == [expected] * len(found)
 
 
+@pytest.mark.slow
 def test_every_rank_gets_the_metrics_of_one_process(outcomes):
     expected = script.evaluate("many")
 
@@ -81,6 +82,7 @@ def test_a_padding_samplers_repeats_count_once(outcomes):
     assert outcomes("padded")[0] == script.padded_labels(0, 1)
 
 
+@pytest.mark.slow
 def test_one_rank_can_evaluate_alone(outcomes):
     assert outcomes("alone")[1] == script.evaluate("many")
 

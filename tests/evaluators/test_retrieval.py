@@ -188,6 +188,7 @@ def test_ranks_match_rational_arithmetic_in_blocks_of_any_size(pairs, block):
     assert ranks.of_gallery.tolist() == of_images
 
 
+@pytest.mark.slow
 @given(st.integers(1, 30), st.integers(1, 9), st.booleans(), st.integers(0, 2**32))
 def test_recall_agrees_with_a_dense_reference(count, batch_size, per_caption, seed):
     """Small whole numbers make ties common. Records come shuffled, and some come twice."""
@@ -274,6 +275,7 @@ def test_outputs_that_contradict_each_other_are_errors():
         recall((None, [one]), ensemble=True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_ranking_never_holds_all_scores():
     result = run("-m", "tests.evaluators.retrieval_memory", 10_000, 16)

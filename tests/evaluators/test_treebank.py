@@ -63,6 +63,7 @@ def test_the_rules_look_only_so_far_ahead():
     assert [*map(len, tokenize("a1" * 600).split())] == [500, 500, 200]
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_any_text_gives_one_line_of_single_spaced_words(text):
     words = tokenize(text)
@@ -79,6 +80,7 @@ def test_awkward_words_in_any_order_are_split_as_java_does():
     assert [*map(tokenize, captions)] == java_tokenize(captions)
 
 
+@pytest.mark.slow
 @needs_java
 def test_real_captions_are_split_as_java_does(real_data):
     def read(path):
@@ -102,6 +104,7 @@ def test_real_captions_are_split_as_java_does(real_data):
     assert [*map(tokenize, captions)] == java_tokenize(captions)
 
 
+@pytest.mark.slow
 @needs_java
 def test_scores_agree_with_those_after_the_java_tokenizer(real_data):
     records = catalog.get("coco_captions_val2017")

@@ -169,6 +169,7 @@ def test_a_loader_outlives_a_touch_of_its_cache(untouched, cache):
     assert len(list(loader)) == 1
 
 
+@pytest.mark.slow
 def test_processes_that_rebuild_a_table_together_all_get_it(untouched, cache):
     captions()
     [table] = cache.rglob("*.arrow")

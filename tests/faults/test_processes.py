@@ -29,6 +29,7 @@ def test_after_a_worker_is_killed_the_next_loop_loses_no_batch(captions):
     assert_same([*delivered, *loader], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_processes_start_beside_a_loader_whose_threads_are_busy(captions, method):
     expected = list(build_loader(captions, batch_size=4, workers=0))
@@ -65,6 +66,7 @@ def test_loaders_built_and_run_on_several_threads_give_the_same_batches(photos):
         assert_same(run, list(build_loader("mine", batch_size=3, workers=0)))
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_names_the_shard_that_has_gone(captions, tmp_path):
     catalog.register("many", concat=[captions] * 500)  # Too much for a pipe's buffer.
     options = {"worker_type": "process", "start_method": "spawn", "workers": 1}

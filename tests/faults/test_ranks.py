@@ -65,6 +65,7 @@ def outcomes(tmp_path_factory):
 pytestmark = pytest.mark.xdist_group("faulty ranks")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("run", "doomed"), [("follower", 1), ("main", 0)])
 def test_every_survivor_names_the_rank_that_was_killed(outcomes, run, doomed):
     assert outcomes["codes", 0][run] == [-9 * (rank == doomed) for rank in range(3)]

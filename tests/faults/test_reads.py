@@ -41,6 +41,7 @@ def fails_with_eio(path):
     path.symlink_to("/proc/self/mem")  # Its first page is never mapped.
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_read_that_hangs_is_named_and_the_loop_can_go_on_later(photos, worker_type):
     def train():
@@ -76,6 +77,7 @@ def test_a_senseless_timeout_is_refused(photos, timeout):
         in_order(timeout=timeout)
 
 
+@pytest.mark.slow
 def test_packing_names_a_read_that_hangs(photos, tmp_path):
     with replaced(photos / "0.jpg", os.mkfifo), pytest.raises(SystemExit, match=r"0\.jpg.*timeout"):
         outcome_in_child(lambda: invoke("pack", "mine", tmp_path / "out", "--timeout", 5))
@@ -94,6 +96,7 @@ for batch in catalog.build_loader("demo_classes_val", batch_size=1, mapper=read,
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_program_whose_read_hangs(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     with subprocess.Popen(

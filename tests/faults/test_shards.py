@@ -104,6 +104,7 @@ def test_a_mapped_image_that_cannot_be_read_is_an_error_and_no_signal(tmp_path, 
         outcome_in_child(train)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "lz4"])
 def test_any_damaged_byte_gives_batches_or_our_error(tmp_path, compression):
     rows = [row | {"image_id": f"a_{n}.jpg"} for n, row in enumerate(photo_rows(4, captions=2))]

@@ -67,6 +67,7 @@ def test_a_name_that_is_not_text_must_be_quoted(write_yaml, classes):
         catalog.load_yaml(write_yaml(text))
 
 
+@pytest.mark.slow
 def test_without_its_data_an_entry_tells_what_it_can():
     assert len(catalog.metadata("imagenet_1k_train").thing_classes) == 1000
     assert catalog.metadata("cifar10_test").as_dict()["num_classes"] == 10

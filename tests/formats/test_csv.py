@@ -49,6 +49,7 @@ def test_a_file_reads_the_same_however_it_was_saved(file, form):
     assert pairs(open_table(file, SAVED[form])) == ROWS
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("ab0 ,;|\t\n\"'#é\\"), min_size=1), st.sampled_from(",;\t"))
 def test_any_caption_stays_that_text(tmp_path_factory, captions, separator):
     rows = [(f"{n}.jpg", caption) for n, caption in enumerate(captions)]

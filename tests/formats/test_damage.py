@@ -62,6 +62,7 @@ def _outcome(name, folder):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 @settings(max_examples=20)
 @given(data=st.data())
@@ -71,6 +72,7 @@ def test_damage_never_escapes_as_a_foreign_error(tmp_path_factory, name, data):
     _outcome(name, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", _ADDED)
 @settings(max_examples=12)
 @given(data=st.data())

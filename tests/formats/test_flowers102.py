@@ -10,6 +10,7 @@ import catalog
 from catalog.formats.flowers102 import read_vector
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["train", "val", "test"])
 def test_real_splits_agree_with_torchvision(real_data, monkeypatch, split):
     monkeypatch.setattr(Flowers102, "_check_integrity", lambda self: True)

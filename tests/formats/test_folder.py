@@ -37,6 +37,7 @@ _WORD = st.text("aB é-_1[", min_size=1, max_size=3)
 _SUFFIX = st.sampled_from([".jpg", ".JPEG", ".Png", ".webp"])
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.lists(_WORD, min_size=2, max_size=4), _SUFFIX), min_size=1))
 def test_any_tree_reads_as_in_torchvision(tmp_path_factory, files):
     folder = tmp_path_factory.mktemp("tree")
@@ -62,6 +63,7 @@ def test_ids_follow_the_declared_list_and_repeated_names_stay_apart(pets):
     assert catalog.metadata("mine").thing_classes == ["pet", "wolf", "pet"]
 
 
+@pytest.mark.slow
 def test_real_imagenet_folders_keep_their_ids_among_the_thousand(real_data):
     from timm.data import ImageNetInfo
 

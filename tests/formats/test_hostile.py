@@ -92,6 +92,7 @@ def _matlab_bomb():
     return b" " * 124 + b"\0\1IM" + struct.pack("<II", 15, len(packed)) + packed
 
 
+@pytest.mark.slow
 def test_a_small_file_cannot_exhaust_memory_or_time(tmp_path):
     cases = {}
     for name, (files, cause) in _pickle_bombs().items():
@@ -123,6 +124,7 @@ def _contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_names_and_cells_stay_text_and_only_the_cache_is_written(tmp_path):
     outside = tmp_path / "outside"
     for name in ("home", "temp", "data"):

@@ -107,6 +107,7 @@ def test_a_pax_size_prevails_as_for_members_beyond_8_gib(tar):
     assert stored_images(read(tar)) == [b"abc"]
 
 
+@pytest.mark.slow
 def test_shards_listed_by_several_processes_keep_their_order(tmp_path, monkeypatch):
     monkeypatch.setattr("catalog.formats.webdataset.process_count", lambda *_: 2)
     records = read(*(write_tar(tmp_path / f"{n}.tar", [s]) for n, s in enumerate(SAMPLES)))

@@ -75,6 +75,7 @@ def test_damage_is_refused_with_its_reason(data, reason):
         decode(data)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=300)
 @given(

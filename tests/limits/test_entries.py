@@ -62,6 +62,7 @@ def test_the_cap_on_memory_holds():
     assert isinstance(capped(lambda: len(bytearray(2 * MEMORY))), MemoryError)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", HOSTILE)
 def test_a_hostile_file_is_refused_under_the_caps(write_yaml, case):
     text, limit = HOSTILE[case]

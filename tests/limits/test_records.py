@@ -170,6 +170,7 @@ def with_text(request, tmp_path):
     return register
 
 
+@pytest.mark.slow
 def test_a_vast_text_is_a_bad_record_under_the_caps(with_text, tmp_path):
     load = with_text("&" + "amp;" * 5_000_000)
     fragments = "mine: record 1", tmp_path / "mine.arrow", "CATALOG_MAX_CAPTION_BYTES"

@@ -10,6 +10,7 @@ from catalog import CatalogError, build_loader
 from tests.support.compare import assert_same, indices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "workers",
     [

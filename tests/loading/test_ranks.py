@@ -27,6 +27,7 @@ def global_batches(folder, ranks, key):
     return [[record for part in step for record in part] for step in steps]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_any_number_of_ranks_gives_the_same_global_batches_and_metrics(folder, ranks):
     assert [*map(len, global_batches(folder, 1, "first"))] == [6, 6, 6]

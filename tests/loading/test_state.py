@@ -91,6 +91,7 @@ def test_an_iterator_follows_a_state_that_is_loaded_later(captions, started):
     assert_same(list(batches), list(build_loader(captions, batch_size=4))[3:])
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     name=st.sampled_from(["mine", "mixed"]),

@@ -43,6 +43,7 @@ def test_no_way_out_of_a_loop_leaves_a_worker_behind(captions, worker_type):
     assert not alive() - before
 
 
+@pytest.mark.slow
 @both_kinds
 def test_epochs_leave_no_descriptor_open(captions, worker_type):
     loader = build_loader(captions, batch_size=9, workers=2, worker_type=worker_type)
@@ -111,6 +112,7 @@ for batch in loader:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("worker_type", "stop"),
     [

@@ -81,6 +81,7 @@ def test_a_record_may_be_edited_or_made_by_hand(captions, tmp_path):
             one({"file_name": tmp_path / "absent.png", "captions": ["a cat"]})
 
 
+@pytest.mark.slow
 def test_a_pickled_mapper_needs_no_registration(captions, arrow_dataset, tmp_path):
     other = arrow_dataset(photo_rows(1, first=40), name="other")
     arrow_dataset(photo_rows(1), name="unrelated")

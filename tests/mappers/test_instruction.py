@@ -77,6 +77,7 @@ def test_replies_match_upstream(shared):
     assert mapper.reply("### Response: one ### Response: two") == "two"
 
 
+@pytest.mark.slow
 def test_samples_match_upstream(shared, questions, smol):
     record, mappers = catalog.get(questions())[0], {}
     for case in vectors(shared, "vqa_tokens")["cases"]:
@@ -92,6 +93,7 @@ def test_samples_match_upstream(shared, questions, smol):
         assert sample["attention_mask"].tolist() == bits(expected["attention_mask"])
 
 
+@pytest.mark.slow
 def test_batches_match_upstream(shared, questions, smol):
     mappers = {}
     for number, case in enumerate(vectors(shared, "vqa_collate")["cases"]):
@@ -121,6 +123,7 @@ def test_real_questions_match_the_per_sample_baseline(lavis, smol):
     assert_same({key: batch[key] for key in expected}, expected)
 
 
+@pytest.mark.slow
 def test_a_language_models_loss_is_finite_and_comes_from_the_answers_alone(lavis):
     batches = loader(lavis, batch_size=3, tokenizer=SMOL, add_image_token=True)
     batch, tokenizer = next(iter(batches)), batches.mapper.tokenizer

@@ -84,6 +84,7 @@ def test_video_sequences_match_upstream(shared, videos):
         assert_same(batch["vmasks"][0], torch.tensor(bits(case["expected"]["vmasks"])))
 
 
+@pytest.mark.slow
 def test_text_sequences_match_upstream(shared, videos, bert):
     record = catalog.get(videos())[0]
     for case in vectors(shared, "text_sequences")["cases"]:
@@ -128,6 +129,7 @@ def test_batches_match_the_per_sample_baseline(videos, mask):
     assert ("attention_mask" in batch) == (mask is not None)
 
 
+@pytest.mark.slow
 def test_real_features_and_captions_match_the_baseline_under_the_default_tokenizer(
     shared, tmp_path, bert
 ):

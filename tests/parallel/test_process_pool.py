@@ -46,6 +46,7 @@ def test_a_process_that_dies_is_an_error_and_no_hang():
         list(parallel_map(os._exit, [3, 3, 3], 2))
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_while_it_hands_over_a_large_result_causes_no_hang(tmp_path):
     (tmp_path / "dying.py").write_text(
         "import signal\n"
@@ -88,6 +89,7 @@ def test_a_process_that_cannot_make_semaphores_maps_serially():
     assert outcome_in_child(runs_serially, disk_full_after(0))
 
 
+@pytest.mark.slow
 def test_the_working_directory_is_not_imported_and_growing_memory_restarts_no_worker(tmp_path):
     (tmp_path / "data").mkdir()
     for module in ("loky", "multiprocessing", "signal", "random"):

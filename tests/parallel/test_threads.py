@@ -33,6 +33,7 @@ def test_a_failure_cancels_running_tasks_and_starts_no_more():
     assert started.keys() == {0, 1}
 
 
+@pytest.mark.slow
 def test_for_each_needs_no_torch_and_prefetch_still_limits_it_afterwards():
     code = """
         import sys

@@ -47,6 +47,7 @@ def test_slices_agree_with_a_list(captions, first, second):
     assert list(records[first][second]) == list(records)[first][second]
 
 
+@pytest.mark.slow
 @with_fixtures
 @given(st.lists(st.integers(0, 53), min_size=1), st.integers(1, 60))
 def test_nested_views_agree_with_lists(captions, chosen, first):

@@ -44,6 +44,7 @@ def run(site, cache="cache"):
     return result.stdout.strip(), len((site / "log").read_text())
 
 
+@pytest.mark.slow
 def test_a_package_is_imported_once_for_each_version_and_never_by_the_caller(site):
     assert run(site) == run(site) == ("['é'] ['é'] False", 1)
     install(site, "2.0", "NAMES = ['new']")

@@ -18,6 +18,7 @@ def bert():
     return AutoTokenizer.from_pretrained(BERT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given_as", ["name", "folder", "object"])
 def test_tokens_are_the_tokenizers_own(captions, bert, tmp_path, given_as):
     bert.save_pretrained(tmp_path / "bert")
@@ -32,6 +33,7 @@ def test_tokens_are_the_tokenizers_own(captions, bert, tmp_path, given_as):
     assert loader.mapper.tokenizer.cls_token == "[CLS]"
 
 
+@pytest.mark.slow
 def test_the_callers_tokenizer_keeps_its_state_and_its_padding_side(captions):
     gpt2 = AutoTokenizer.from_pretrained(GPT2, padding_side="left")
     mapper = catalog.build_mapper(captions, tokenizer=gpt2, max_length=6)
@@ -55,6 +57,7 @@ def test_absent_transformers_names_the_extra(captions, monkeypatch):
         catalog.build_mapper(captions, tokenizer=BERT)
 
 
+@pytest.mark.slow
 def test_workers_can_be_forked_while_threads_tokenise(captions, bert):
     mapper = catalog.build_mapper(captions, tokenizer=bert)
     record, stop = (

@@ -91,6 +91,7 @@ def test_labels_in_a_folders_table_become_classes(folder, added, labels, ids):
     assert field(added(folder / "pictures"), "class_id") == ids
 
 
+@pytest.mark.slow
 def test_embedded_images_prevail_over_names_and_urls(tmp_path, added):
     columns = {"source": ["a.jpg"], "url": ["https://example.invalid/a"], "text": ["x"]}
     write_hub_parquet(tmp_path / "0.parquet", columns | {"photo": [b"pixels"]}, photo="image")

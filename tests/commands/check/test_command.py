@@ -67,6 +67,7 @@ def test_a_sample_follows_its_seed_and_reports_true_indexes(check, arrow_dataset
     assert max(first["flagged"]["damaged"][1]) >= 5
 
 
+@pytest.mark.slow
 def test_the_report_is_the_same_on_two_ranks(flawed, capsys):
     arguments = ["check", "train", "gone", "val", "--json", "--examples", 3]
     with pytest.raises(SystemExit):

@@ -65,6 +65,7 @@ def test_another_tokenizer_counts_its_own_special_tokens(check, arrow_dataset, t
     assert report["summary"]["texts"]["tokens"]["max"] == longer
 
 
+@pytest.mark.slow
 def test_captions_that_noun_prompts_rejects_are_faults(check, arrow_dataset):
     mapper = {"type": "noun_prompts", "truncate": False, "max_length": 5, "reject_scripts": "Han"}
     name = arrow_dataset(captioned("a b c", "a b c d", "狗"), mapper=mapper, role="train")

@@ -40,6 +40,7 @@ def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+@pytest.mark.slow
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.integers(0, 13), min_size=1), st.integers(1, 6), st.booleans())
 def test_pack_then_read_gives_the_same_batches(captions, tmp_path, chosen, shard_size, by_image):
@@ -192,6 +193,7 @@ def test_a_shard_of_a_later_version_is_refused(arrow_dataset):
         catalog.get(arrow_dataset(table))
 
 
+@pytest.mark.slow
 def test_packing_continues_after_a_kill(tmp_path):
     arguments = ["demo_train", tmp_path / "out", "--shard-size", "100"]
     command = [sys.executable, "-m", "catalog.cli", "pack", *arguments]
@@ -206,6 +208,7 @@ def test_packing_continues_after_a_kill(tmp_path):
     assert len(names_in(tmp_path / "out")) == 30
 
 
+@pytest.mark.slow
 def test_ranks_share_the_shards_and_write_the_same_bytes(tmp_path):
     arguments = "demo_val", "--shard-size", 70
     result = torchrun(2, "-m", "catalog.cli", "pack", *arguments, tmp_path / "ranks")

@@ -174,6 +174,7 @@ catalog.cli.app(["bench", "demo_val", "--seconds", "0.01", "--batch-size", "2", 
 """
 
 
+@pytest.mark.slow
 def test_the_loader_says_once_that_there_is_no_kernel_and_so_does_bench():
     result = run_code(SAYS, CATALOG_KERNEL=0)
 

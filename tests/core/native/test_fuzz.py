@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 import simplejpeg
 
 from tests.support.data import CHECKOUT, encoded, photo
@@ -27,6 +28,7 @@ def write_seeds(folder):
     return sorted(folder.glob("*.jpg"))
 
 
+@pytest.mark.slow
 def test_damaged_files_and_any_windows_trip_no_sanitizer(kernel, tmp_path):
     sources = [Path(__file__).with_name("fuzz.c")]
     sources += [SOURCES / name for name in ("header.c", "render.c", "resample.c")]

@@ -58,6 +58,7 @@ def test_real_photographs_need_no_python(kernel, shared):
         assert by_kernel(kernel, path.read_bytes(), 10**8)[:3] == expected
 
 
+@pytest.mark.slow
 def test_a_damaged_header_is_read_as_by_python_or_left_to_it(kernel):
     rng, files = np.random.default_rng(0), [*awkward_images(), with_exif("<", 6), with_exif(">", 8)]
     answered = 0

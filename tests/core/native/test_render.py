@@ -63,6 +63,7 @@ def distances(ours, theirs):
     return np.abs(ours.astype(int) - theirs)
 
 
+@pytest.mark.slow
 @many
 @given(sides, sides, geometries, interpolations, st.booleans(), st.booleans())
 def test_noise_is_resized_as_by_pillow_with_or_without_simd(
@@ -123,6 +124,7 @@ def test_the_decoder_reduces_only_while_three_pixels_remain_for_each(size, is_re
     assert distances(rendered(file, window), np.asarray(expected)).mean() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("size", [24, 224])
 def test_real_photographs_stay_within_one_level_of_pillow(shared, interpolation, size):
@@ -180,6 +182,7 @@ def test_awkward_images_come_out_as_without_the_kernel(arrow_dataset, without_ke
     assert_same(ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_real_crops_have_the_same_bits_as_without_the_kernel(
     real_data, without_kernel, interpolation

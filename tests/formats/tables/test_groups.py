@@ -2,6 +2,7 @@ import pickle
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from tests.support.tables import as_csv, open_table, pairs
 COMMA = {"separator": ","}
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from("abcde"), min_size=1, max_size=20))
 def test_rows_group_by_image_and_keep_their_order_by_caption(tmp_path_factory, images):
     rows = [(image, f"caption {n}") for n, image in enumerate(images)]

@@ -51,6 +51,7 @@ def decoder_calls(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -64,6 +65,7 @@ def test_awkward_images_in_one_batch_come_out_as_on_the_cpu(arrow_dataset, like_
     like_the_cpu(register_images(arrow_dataset, awkward_images()), batch_size=14, **options)
 
 
+@pytest.mark.slow
 def test_raw_shards_are_cropped_on_the_device_beside_jpegs(captions, tmp_path, like_the_cpu):
     raw = pack(captions, tmp_path / "raw", "--raw", "--size", 24)
     catalog.register("both", concat=[raw, captions])
@@ -71,6 +73,7 @@ def test_raw_shards_are_cropped_on_the_device_beside_jpegs(captions, tmp_path, l
     like_the_cpu("few", batch_size=4, recipe="random_resized_crop", normalize=True)
 
 
+@pytest.mark.slow
 def test_bad_files_are_replaced_as_on_the_cpu_and_spare_their_batch(
     arrow_dataset, like_the_cpu, on_device
 ):
@@ -83,6 +86,7 @@ def test_bad_files_are_replaced_as_on_the_cpu_and_spare_their_batch(
         list(on_device(name, batch_size=6, max_bad=1, **SMALL))
 
 
+@pytest.mark.slow
 def test_decoded_pixels_stay_within_their_budget(arrow_dataset, like_the_cpu, monkeypatch):
     from catalog.image.gpu import render
 
@@ -106,6 +110,7 @@ def test_a_state_resumes_exactly(captions, on_device):
     assert_same(list(islice(resumed, 1)), list(islice(loader, 1)))
 
 
+@pytest.mark.slow
 def test_workers_may_launch_the_kernel_at_once(captions, on_device):
     """The interpreter keeps its state in globals, so it shows a launch that is not guarded."""
     alone, together = (on_device(captions, batch_size=1, workers=n) for n in (0, 4))
@@ -135,6 +140,7 @@ def test_a_device_that_decodes_nothing_fails_at_once(captions, on_device, decode
     assert len(decoder_calls) <= 2
 
 
+@pytest.mark.slow
 def test_a_refused_file_goes_to_the_cpu_and_is_not_offered_again(
     arrow_dataset, like_the_cpu, decoder_calls
 ):
@@ -170,6 +176,7 @@ def test_the_trial_decodes_a_file_and_launches_the_kernel(device, decoder_calls,
         render.check_device(torch.device(device))
 
 
+@pytest.mark.slow
 def test_bench_times_the_stages_and_sees_wrong_pixels(captions, device, monkeypatch):
     from catalog.commands.bench.command import _gpu_figures, _gpu_lines
     from catalog.image.gpu import decode

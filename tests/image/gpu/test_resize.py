@@ -27,6 +27,7 @@ def resized(images, windows, flips, interpolation, batch):
     return batch.permute(0, 2, 3, 1).cpu().numpy()
 
 
+@pytest.mark.slow
 @settings(
     max_examples=15,
     phases=[Phase.generate],  # Shrinking would take minutes.
@@ -55,6 +56,7 @@ def test_noise_of_any_size_is_within_one_level_of_pillow(device, shapes, geometr
     assert (ours[-1] == 7).all()
 
 
+@pytest.mark.slow
 def test_a_real_photograph_matches_pillow(shared, device):
     picture = Image.open(min((shared / "data/coco/val2017").iterdir())).convert("RGB")
     image = torch.from_numpy(np.array(picture)).permute(2, 0, 1).contiguous()
@@ -66,6 +68,7 @@ def test_a_real_photograph_matches_pillow(shared, device):
     )
 
 
+@pytest.mark.slow
 def test_the_kernel_compiles_for_real_gpus(tmp_path):
     """The interpreter accepts code that the compiler would not."""
     code = """

@@ -34,6 +34,7 @@ def scores(model):
         return model(batch)["pred_class"]
 
 
+@pytest.mark.slow
 def test_resnet18_matches_the_accuracies_that_were_computed_without_us(real_data):
     reference = json.loads((real_data / "imagenet/reference.json").read_text())
     command = "eval", "imagenet_1k_val", "--model", reference["model"], "--json"

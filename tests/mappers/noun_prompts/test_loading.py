@@ -80,6 +80,7 @@ def test_an_edited_caption_gets_its_own_nouns_and_partner(nltk_data, table):
     assert (sample["cross_entity"], sample["cross_image"].max()) == ("A photo of bus", 5)
 
 
+@pytest.mark.slow
 def test_batches_are_the_same_with_any_workers(coco, epochs):
     options = EVERYTHING | {"batch_size": 6, "shuffle": True}
     first, second = (epochs(coco, 2, **options)[n : n + 4] for n in (0, 4))
@@ -200,6 +201,7 @@ mapper.bind(catalog.get("mine"))
 """
 
 
+@pytest.mark.slow
 def test_processes_fill_the_cache_from_a_script_without_a_main_guard(
     nltk_data, table, epochs, tagged, tmp_path, monkeypatch
 ):

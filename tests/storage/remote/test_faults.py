@@ -80,6 +80,7 @@ def test_ctrl_c_ends_a_stalled_pull_quietly_and_keeps_whole_files_only(
         catalog.get("mine")
 
 
+@pytest.mark.slow
 def test_a_full_or_read_only_cache_is_explained_and_can_still_be_used(two, web, copies, cache_dir):
     code = """
         import os, pathlib, resource, catalog, catalog.cli
@@ -160,6 +161,7 @@ def test_a_silent_server_is_given_up(web, copies, monkeypatch, fault):
     assert copies() == {}
 
 
+@pytest.mark.slow
 def test_a_silent_bucket_is_given_up(bucket, s3, monkeypatch):
     monkeypatch.setattr(server, "PATIENCE", 0.05)
     monkeypatch.setitem(

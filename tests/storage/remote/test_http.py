@@ -114,6 +114,7 @@ def test_files_are_in_transfer_at_the_same_time(web, shard):
     assert ids() == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_processes_that_ask_at_once_fetch_once(web, shard):
     web.files |= {f"{n}.arrow": shard(2) for n in range(3)}
     code = """if True:
@@ -226,6 +227,7 @@ def test_listing_and_mappers_ask_nothing(web, one):
     assert not web.requests
 
 
+@pytest.mark.slow
 def test_listing_loads_no_network_library(web):
     code = """
         import atexit, sys
