@@ -17,8 +17,8 @@ class BatchSampler:
     same on any world size. In evaluation, each rank takes one contiguous part of the dataset.
 
     To sample in another way, override `batch` and `substitute`, and return the subclass from
-    `_sampler` in factory.py. Both must depend only on the fields and on their arguments: that
-    is what lets a loader resume from two numbers.
+    `_sampler` in factory.py. These two methods must depend only on the fields and on their
+    arguments. That is what lets a loader resume from two numbers.
     """
 
     size: int

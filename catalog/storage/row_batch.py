@@ -53,7 +53,11 @@ class ShardGroup:
         self._columns: dict[str, tuple[Column, set[int]]] = {}
 
     def locate(self, shards: Indices, rows: Indices) -> Cells:
-        """Find each row's chunk. Refuse a row outside its shard: cells are read by address."""
+        """Find each row's chunk.
+
+        Raises DataError for a row outside its shard, since later reads use raw memory addresses
+        and check no bounds.
+        """
         starts = self._shard_starts[shards]
         rows = starts + rows
         is_outside = (rows < starts) | (rows >= self._shard_starts[shards + 1])

@@ -22,8 +22,8 @@ _INTERFACE = 1  # As in module.c. An editable install may hold the kernel of an 
 _SWITCH = "CATALOG_KERNEL"
 _REMEDY = (
     "Install a C compiler and libjpeg-turbo's headers (apt: build-essential libjpeg-dev; "
-    "dnf: gcc libjpeg-turbo-devel; conda: c-compiler libjpeg-turbo), then install catalog again "
-    "with `pip install --force-reinstall --no-deps --no-cache-dir -v`, which shows the build."
+    "dnf: gcc libjpeg-turbo-devel; conda: c-compiler libjpeg-turbo). Then repeat the pip command "
+    "that installed catalog, adding `--force-reinstall --no-deps --no-cache-dir -v`."
 )
 
 
