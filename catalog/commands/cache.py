@@ -37,13 +37,17 @@ def cache(
 
 
 def _users(datasets: list[str], items: list[Item]) -> set[str]:
-    """The owner names to look for: those of `datasets`, of their members and of their files."""
+    """Return the names under which the cache may list the items of `datasets`.
+
+    An item is listed under a dataset's name or, if it is a copy of a file, under the file's name.
+    So include the datasets that `datasets` are built from, and all their files.
+    """
     known = {*names(), *(user for item in items for user in item.users)}
     users = set(datasets)
     for name in datasets:
         if name not in known:
             raise UnknownNameError(f'There is no dataset "{name}". {suggest(name, known)}')
-        with suppress(CatalogError):  # The cache may outlive an entry, or its files.
+        with suppress(CatalogError):  # The entry or its files may be gone since they were cached.
             users |= {part.name for part in entry_of(name).walk()}
             users |= {path.name for path in survey(entry_of(name)).found}
     return users

@@ -24,7 +24,7 @@ def settings_of(entry: Entry) -> dict[str, Any]:
     """The YAML keys that say how an entry's records are used, rather than where they are stored."""
     metadata = {key: _to_yaml(value) for key, value in entry.metadata.items()}
     names = class_names(entry)
-    if names:  # Written out, since they may come from files that the new entry does not have.
+    if names:  # List the class names inline, since the new entry may lack the files they came from.
         metadata["thing_classes"] = names
     settings = {"description": entry.description, "role": entry.role, "per": entry.per}
     rest = {"evaluator": entry.evaluator, "mapper": entry.mapper, "metadata": metadata}
@@ -72,7 +72,7 @@ def append_entry(path: Path, name: str, keys: dict[str, Any]) -> None:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes any Python object as its repr. An entry from `catalog.register` may hold such."""
+    """Writes non-YAML objects as their repr, since `catalog.register` accepts any object."""
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:

@@ -54,7 +54,7 @@ def _describe(entry: Entry) -> dict[str, Any]:
         files = survey(entry)
         report["files"] = [*map(_file, dict.fromkeys(files.found + files.missing))]
         report["files"] += [{"path": url, "exists": False, "bytes": None} for url in files.remote]
-        if files.remote:  # Opening would download them, which may take hours.
+        if files.remote:  # Opening the dataset would download its files, which may take hours.
             raise MissingDataError(f"{entry.name} is remote. Run `catalog pull {entry.name}`.")
         report |= _opened(entry)
     except CatalogError as error:
@@ -98,7 +98,10 @@ def _opened(entry: Entry) -> dict[str, Any]:
 
 
 def _to_json(value: object) -> str:
-    """A root as its path or URL. Other objects, which `catalog.register` allows, as their repr."""
+    """Convert a value that JSON cannot hold: a root to its path or URL, all else to its repr.
+
+    Entries from `catalog.register` may hold arbitrary objects.
+    """
     if isinstance(value, Root):
         value = RootedPath(value, "")
     if not isinstance(value, RootedPath):

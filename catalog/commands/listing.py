@@ -59,7 +59,7 @@ def _row(name: str, count: bool) -> dict[str, Any]:
         for part in entry.walk():
             require_image_folder(part)
         files = survey(entry)
-        # The first missing path is the one that the user needs to see.
+        # Show a missing path if there is one, since the user has to act on it.
         path = next((str(path) for path in (*files.missing, *files.remote, *files.found)), None)
         row |= {"path": path, "found": len(files.found), "missing": len(files.missing)}
         row["remote"] = len(files.remote)

@@ -42,14 +42,15 @@ app.command()(cache)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Results go to stdout; progress, logs and errors go to stderr."""
+    """Run the CLI. Results go to stdout; progress, logs and errors go to stderr."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("catalog").setLevel(logging.INFO)
     try:
         try:
             app(arguments, prog_name="catalog")
         finally:
-            sys.stdout.flush()  # At exit, a full disk would be reported only as an ignored error.
+            # Flush now to catch a full disk. At exit, Python would only print "Exception ignored".
+            sys.stdout.flush()
     except CatalogError as error:
         sys.exit(printable(error))
     except MemoryError as error:

@@ -10,7 +10,7 @@ from catalog.config.roots import at_home
 from catalog.config.yaml_text import parse_yaml
 from catalog.core.errors import ConfigError
 
-LARGEST = 2**63 - 1  #: Numbers end up in int64 arrays.
+LARGEST = 2**63 - 1  #: The limit for seeds and epochs, which end up in int64 arrays.
 
 
 def expanded(path: Path | None) -> Path | None:

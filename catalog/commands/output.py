@@ -26,10 +26,10 @@ def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[list[str]]:
 
 
 def prepare(path: Path) -> None:
-    """Makes an output's folder. Call it before long work, so that a wrong path fails early."""
+    """Create the parent folder of `path`. Call before long work, so that a bad path fails early."""
     with _explaining(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Renaming a draft would put a plain file in the place of a device or a pipe.
+        # Refuse a device or a pipe: the atomic write's rename would replace it with a plain file.
         if path.exists() and not path.is_file():
             raise ConfigError(f"cannot write {path}: it is no plain file. Choose another path.")
 
@@ -55,7 +55,7 @@ def _explaining(path: Path) -> Iterator[None]:
 
 @contextmanager
 def joined_ranks() -> Iterator[bool]:
-    """Joins the other ranks, if torchrun started any. Yields whether this is the main one.
+    """Join the process group, if run under torchrun. Yield whether this is the main rank.
 
     Whatever is printed meanwhile goes to stderr, so that stdout holds only the result.
     """
@@ -67,7 +67,7 @@ def joined_ranks() -> Iterator[bool]:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Redirect file descriptor 1 too, because gloo prints to it from C++."""
+    """Send stdout to stderr, including file descriptor 1, to which gloo prints from C++."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

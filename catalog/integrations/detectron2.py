@@ -27,7 +27,7 @@ from catalog.loading.transfer import resolve_device
 from catalog.parallel.distributed import Ranks, launch_variables, rank_and_world_size
 from catalog.records.registry import is_ours, metadata, register
 
-# A child of detectron2's logger, since its scripts attach their handlers only to that one.
+# Log under "detectron2", since detectron2's scripts attach handlers only to that logger.
 _log = logging.getLogger("detectron2.catalog")
 
 
@@ -49,7 +49,7 @@ def _loader_options(cfg: CfgNode, *, train: bool) -> dict[str, Any]:
         "mapper": _options_in(node.MAPPER),
     }
     if train:
-        # detectron2's -1 asks for a seed from the clock, on which the ranks would not agree.
+        # Replace SEED = -1 with 0. It means "seed from the clock", which would differ by rank.
         return options | {"seed": max(cfg.SEED, 0), "max_bad": node.MAX_BAD}
     return options | {"batch_size": node.TEST_BATCH_SIZE}
 
@@ -82,10 +82,12 @@ def build_train_loader(
     collate: bool = False,
     **options: Any,
 ) -> Loader:
-    """An endless training loader. A list of names is concatenated; a mapping is a joint loader.
+    """Build an endless training loader. A list of names is concatenated into one dataset.
+
+    A mapping of names gives a joint loader, which yields a dict of batches.
 
     Args:
-        total_batch_size: Over all ranks, as SOLVER.IMS_PER_BATCH is.
+        total_batch_size: The batch size summed over all ranks, like SOLVER.IMS_PER_BATCH.
         options: Options for `catalog.build_loader`.
     """
     _, ranks = rank_and_world_size(options.get("rank"), options.get("world_size"))
@@ -101,7 +103,7 @@ def build_train_loader(
 def build_test_loader(
     name: str, *, batch_size: int = 64, collate: bool = False, **options: Any
 ) -> Loader:
-    """This rank's share of `name`, in order and without augmentation."""
+    """Build a loader for this rank's share of `name`, in order and without augmentation."""
     options = {"train": False} | _plain_options(options)
     return build_loader(name, batch_size=batch_size, collate=collate, **options)
 
@@ -132,9 +134,10 @@ def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
 def launch(main: Callable[[Namespace], object], args: Namespace) -> None:
     """Run `main(args)` on every rank. `args` comes from `default_argument_parser`.
 
-    detectron2's launcher insists on CUDA; torchrun also runs several ranks on the CPU.
+    Works under torchrun too, which can run several ranks on the CPU. detectron2's own launcher
+    needs CUDA for that.
     """
-    # WORLD_SIZE does not prove torchrun: some clusters set it for every job.
+    # Do not detect torchrun by WORLD_SIZE: some clusters set that variable for every job.
     if not dist.is_torchelastic_launched():
         machines = args.num_machines, args.machine_rank, args.dist_url
         engine.launch(main, args.num_gpus, *machines, args=(args,))
@@ -142,7 +145,7 @@ def launch(main: Callable[[Namespace], object], args: Namespace) -> None:
     if torch.cuda.is_available():
         torch.cuda.set_device(resolve_device(f"cuda:{launch_variables().local_rank}"))
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
-    # detectron2 asks this group for the local rank, and only its own launcher sets it.
+    # detectron2 reads the local rank from this group, which only its own launcher would create.
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(int(os.environ["LOCAL_WORLD_SIZE"]))
     main(args)
     dist.destroy_process_group()
@@ -160,7 +163,8 @@ class CatalogTrainer(DefaultTrainer):
             super().__init__(cfg)
         if isinstance(self.data_loader, Loader):
             self.checkpointer.add_checkpointable("data_loader", self.data_loader)
-        # detectron2 0.6 forgets the optimizer and AMP's loss scale. Later versions save both.
+        # Checkpoint the optimizer and AMP's loss scale, which detectron2 0.6 omits. Later versions
+        # save both.
         if "state_dict" not in vars(DefaultTrainer):
             self.checkpointer.add_checkpointable("stepper", self._trainer)
 
@@ -210,7 +214,7 @@ class CatalogTrainer(DefaultTrainer):
 
     @classmethod
     def test(cls, cfg: CfgNode, model: nn.Module, evaluators: Any = None) -> Any:
-        """As DefaultTrainer's, but on our splits a failure of one rank reaches all the others."""
+        """Like `DefaultTrainer.test`, but on our splits an error on one rank is raised on all."""
         names = _names(cfg, "TEST")
         if evaluators is None:
             evaluators = [None] * len(names)
@@ -251,7 +255,7 @@ def _names(cfg: CfgNode, key: str) -> list[str]:
     if isinstance(names, str):
         raise ConfigError(f'DATASETS.{key} is a string. Write ("{names}",), with the comma.')
     for name in names:
-        metadata(name)  # Refuses a mistyped name.
+        metadata(name)  # Raises if the name is unknown.
     return list(names)
 
 
@@ -259,7 +263,8 @@ def _names(cfg: CfgNode, key: str) -> list[str]:
 def _ddp_for(device: str) -> Iterator[None]:
     """Let DefaultTrainer wrap a CPU model in DistributedDataParallel.
 
-    It always passes `device_ids`, which fails on the CPU, and it offers no hook to change that.
+    DefaultTrainer always passes `device_ids`, which fails on the CPU. It has no hook to change
+    that, so patch `create_ddp_model` temporarily.
     """
     original = defaults.create_ddp_model
     if device == "cpu":

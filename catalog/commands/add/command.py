@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from catalog.records.sequence import Records
 
 _log = logging.getLogger("catalog")
-_SHOWN = 3  # Records.
-#: The flag that sets each key of `source`, for errors whose remedy is to set that key.
+_SHOWN = 3  # How many records to print as a preview.
+#: The flag for each key of `source`. If an error says to set a key, we add which flag does so.
 _FLAGS = {
     "columns": "--column FIELD=NAME",
     "encoding": "--encoding",
@@ -44,7 +44,7 @@ def add(
     quote: Annotated[str | None, Option(help="Of a CSV file; '' if quotes are text.")] = None,
 ) -> None:
     """Work out the format and columns of PATH, show its first records, and print its entry."""
-    # Imported here, since it loads pyarrow and the other commands must start quickly.
+    # Imported late, since `proposal` loads pyarrow, which would slow every command's start.
     from catalog.commands.add.proposal import Hints, propose
 
     if name in names():
@@ -64,7 +64,7 @@ def add(
         columns=dict(map(_field_and_column, column or ())),
         csv_options={key: value for key, value in csv_options.items() if value is not None},
     )
-    # Do not follow a link to a file: in Hugging Face's cache, the target's name has no suffix.
+    # Do not resolve a symlinked file: in Hugging Face's cache, its target has no file extension.
     path = path.expanduser().absolute()
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     try:
@@ -100,7 +100,7 @@ def _show(records: Records) -> None:
         also = "" if "feature_file" in first[0] else "--features, and "
         _log.warning("To load clips, give %sthe mapper's max_video_len and max_length.", also)
     for key, flag in (("file_name", "--images"), ("feature_file", "--features")):
-        # Path.is_file raises for a name that is too long.
+        # Use os.path.isfile, because Path.is_file raises for a name that is too long.
         absent = [r[key] for r in first if key in r and not os.path.isfile(r[key])]  # noqa: PTH113
         if absent:
             _log.warning(

@@ -17,7 +17,7 @@ from catalog.records.registry import check_plugins
 from catalog.records.sequence import Records
 from catalog.storage.image_tree import is_image_name
 
-#: The first of these fields that the records have picks the evaluator.
+#: Record field -> the evaluator to propose. The first field that the records have wins.
 _EVALUATORS = {"question": "vqa", "captions": "retrieval", "class_id": "classification"}
 
 
@@ -35,7 +35,7 @@ class Hints:
 
 
 def propose(name: str, path: Path, hints: Hints) -> tuple[dict[str, Any], Records]:
-    """The entry's keys, with absolute paths, and its records. Nothing is registered."""
+    """Return the new entry's YAML keys, with absolute paths, and its records. Register nothing."""
     # Declaring a dummy entry validates the name and the encoding before any file is read.
     layer_of_one(name, {"source": {"format": "csv", "encoding": hints.encoding}})
     keys: dict[str, Any] = {"source": _source(name, path, hints), "role": hints.role}
@@ -51,7 +51,7 @@ def propose(name: str, path: Path, hints: Hints) -> tuple[dict[str, Any], Record
 def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
     source, first = recognise(path, hints.split, hints.encoding)
     tables = metadata_tables(first) if first.is_dir() else []
-    if tables:  # Name the table in the entry, so that its columns can be guessed too.
+    if tables:  # Use the folder's metadata table as the source, so its columns get guessed too.
         table, first = recognise(tables[0], None, hints.encoding)
         source = table | {"images": source["images"]}
     head = read_head(source["format"], first, hints.encoding, hints.csv_options)
@@ -78,7 +78,10 @@ def _source(name: str, path: Path, hints: Hints) -> dict[str, Any]:
 
 
 def _find_images(folder: Path, head: Head) -> Path | None:
-    """The nearest folder that holds one of the table's first images, or else `folder`."""
+    """Search `folder` and nearby folders for the images that the table's first rows name.
+
+    Return `folder` if the images are not found, and None if the rows name no images.
+    """
     names = [to_posix(v.strip()) for row in head.rows[:5] for v in row.values() if is_image_name(v)]
     near = ("*/", "*/*/", "../", "../*/")
     for place in chain([folder], chain.from_iterable(sorted(folder.glob(p)) for p in near)):
@@ -91,7 +94,7 @@ def _find_images(folder: Path, head: Head) -> Path | None:
 
 
 def _class_names(name: str, source: dict[str, Any]) -> list[str]:
-    """The distinct values of the `class_name` column, found by reading it as captions."""
+    """Return the `class_name` column's distinct values, by opening that column as captions."""
     columns = source["columns"] | {"caption": source["columns"]["class_name"], "class_name": None}
     shards = _open(name, {"source": source | {"columns": columns}}).shards
     chunks = (chunk for shard in shards for chunk in shard.column("caption").chunks)

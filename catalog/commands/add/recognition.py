@@ -26,7 +26,7 @@ _SPLIT = re.compile(r"(?<![a-z])(train|val|valid|validation|dev|test)(?![a-z])")
 
 
 def recognise(path: Path, split: str | None, encoding: str | None) -> tuple[dict[str, Any], Path]:
-    """The source's `format` with its `files` or `images`, and the first of its files."""
+    """Return the guessed `source` keys (`format`, and `files` or `images`) and the first file."""
     if path.is_dir():
         return _of_folder(path, split)
     first = path if path.exists() else _first_match(path)
@@ -67,10 +67,10 @@ def _of_folder(folder: Path, split: str | None) -> tuple[dict[str, Any], Path]:
     if metadata_tables(folder):
         return {"format": "folder", "images": str(folder)}, folder
     has_images = any(subfolder.count for subfolder in tree.values())
-    # Shards come before a folder's loose images, which come before a table of paths.
+    # Prefer shards that embed images, then loose image files, then a table of image paths.
     sharded = {name: spec for name, spec in FORMAT_SPECS.items() if not spec.paths_only}
     for name, spec in sharded.items():
-        # img2dataset leaves a Parquet file of URLs beside each folder of images.
+        # Skip the Parquet files beside img2dataset's image folders: they hold URLs, not images.
         if spec.is_table and has_images and any(folder.glob("*_stats.json")):
             continue
         for suffix in spec.suffixes:
@@ -92,7 +92,7 @@ def _of_folder(folder: Path, split: str | None) -> tuple[dict[str, Any], Path]:
 def _one_split(
     folder: Path, files: list[Path], suffix: str, split: str | None
 ) -> tuple[str, list[Path]]:
-    """The glob pattern for the shards of `split`, and those of `files` that belong to it.
+    """Return a glob pattern for the shards of `split`, and the `files` that are in that split.
 
     Training and test shards often share a folder, and must not end up in one entry.
     """
@@ -116,7 +116,7 @@ def _several_splits(folder: Path, names: list[str]) -> ConfigError:
 
 @dataclass(frozen=True)
 class Head:
-    """What the start of a file shows."""
+    """A file's first rows, and the `source` settings inferred from them."""
 
     rows: list[dict[str, Any]] = field(default_factory=list)
     keys: dict[str, Any] = field(default_factory=dict)  #: Keys to set in `source`.
@@ -136,7 +136,7 @@ def read_head(
 
 
 def _csv(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head:
-    """The rows start at the first line that names an image. The line above is the header."""
+    """Read rows from the first line with an image name or URL. The line above is the header."""
     file = given_or_sniffed(path, encoding, csv_options)
     rows = [row for _, row in islice(file.rows(), _ROWS)]
     is_data = [any(is_image_name(cell) or _is_url(cell) for cell in row) for row in rows]
@@ -154,7 +154,7 @@ def _csv(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head:
 
 
 def _json(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head:
-    """Also recognises the formats that are particular JSON layouts: coco, karpathy and vqa."""
+    """Read a JSON file's first rows, and detect the coco, karpathy and vqa layouts."""
     with open_text(path, encoding) as file:
         rows = _mappings([*islice(JsonItems(file, path).rows(), _ROWS)])
     if rows and "direct_answers" in rows[0]:
@@ -202,7 +202,7 @@ _HEAD_READERS = {
 
 
 def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | None]:
-    """`given`, plus the fields whose columns can be told only from their values."""
+    """Return `given` (field -> column), plus guesses for fields that no column is named for."""
     columns: dict[str, list[Any]] = {}
     for row in rows:
         for name, value in row.items():
@@ -227,14 +227,14 @@ def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | N
 
     names = [*columns]
     named_as_images = [columns[names[n]] for n in candidates("image", names, {})]
-    # Also true if no column has a usual name for images.
+    # True if all columns with a usual image name hold URLs, or if there is no such column.
     only_urls = all(_is_url(values[0]) for values in named_as_images)
     is_embedded = any(_is_embedded_image(values[0]) for values in columns.values())
     if "image" not in given and not is_embedded and only_urls:
         guess("image", lambda _, values: 2 * sum(map(is_image_name, values)) > len(values))
         urls = [name for name, values in columns.items() if _is_url(values[0])]
         if urls and not is_settled("image", "image_id", "video_id"):
-            guessed["image"] = urls[0]  # The reader then says how to download them.
+            guessed["image"] = urls[0]  # Opening then fails with advice on downloading the images.
     contents = ("caption", "question", "class_id", "class_name")
     if not is_settled(*contents):
         guess("caption", lambda name, values: not _is_class(name) and _are_sentences(values))

@@ -1,1 +1,1 @@
-"""Measures any loader the same way, for `catalog bench` and for the benchmark against peers."""
+"""Measures loaders, for `catalog bench` and for the benchmark against other libraries."""

@@ -25,7 +25,7 @@ from catalog.commands.output import print_json
 from catalog.core.errors import ConfigError
 from catalog.core.progress import progress
 
-_STEPS_BESIDE = 6  # The training steps that are timed while the loader runs.
+_STEPS_BESIDE = 6  # How many training steps to time while the loader runs.
 
 
 def bench(
@@ -85,7 +85,8 @@ def bench(
         figures: dict[str, Any] = {
             key: statistics.median(p[key] for p in passes) for key in passes[0]
         }
-        # Make the step three times as slow as a batch, so the loader can keep up on half the cores.
+        # Make the training step last three times as long as loading a batch, so that the loader
+        # can keep up although the step takes half of the cores.
         step = 3 * batch_size / figures["images_per_second"]
         figures |= asdict(part(train_beside(loader, target, step, _STEPS_BESIDE)))
 
@@ -105,7 +106,7 @@ def bench(
 
 
 def _gpu_figures(loader: Any, batch_size: int, device: Any) -> dict[str, Any]:
-    """Measure decoding on the GPU, even if the loader does not use it, or say what prevents it."""
+    """Measure GPU decoding, even if the loader decodes on the CPU, or return why it cannot run."""
     from catalog.loading.decoding import choose_target, recipe_pipeline
 
     try:

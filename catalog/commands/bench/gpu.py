@@ -16,10 +16,10 @@ from catalog.records.sequence import Records
 
 @dataclass(frozen=True)
 class GpuFigures:
-    """Differences are in uint8 levels, after resizing and before any further step."""
+    """GPU timings, and GPU-CPU pixel differences (0-255) after resizing, before augmentation."""
 
     mean_difference: float
-    worst_image_difference: float  #: The highest of the images' means.
+    worst_image_difference: float  #: The largest mean difference of any one image.
     worst_pixel_difference: float
     stage_ms: dict[str, float]  #: Milliseconds per record, until the device has finished.
 
@@ -46,7 +46,7 @@ def measure_gpu(
                 for own in render.decodable_runs(group, headers):
                     decode_all(as_stored(group.subset(own), headers.subset(own)), device)
 
-    # Each function also runs the stages before it, so their time is subtracted below.
+    # Each function also runs the earlier stages, so the loop below subtracts their time.
     stages = {
         "read images": read,
         "decode": decode,

@@ -17,8 +17,8 @@ from catalog.parallel.cores import usable_cores
 
 Batches = Iterable[Mapping[str, Any]]
 
-_MEMORY_INTERVAL = 0.2  # Seconds between measurements, each of which is slow.
-_WARM_UP = 3  # Steps that do not count, since the workers are still filling their queue.
+_MEMORY_INTERVAL = 0.2  # Seconds between memory measurements, which are slow.
+_WARM_UP = 3  # Initial training steps to ignore, while the workers still fill their queue.
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,10 @@ def peak_megabytes(batches: Batches) -> float:
 
 
 def megabytes() -> float:
-    """Return the memory of this process and its workers. Shared pages count once; files do not."""
+    """Return the memory of this process and its workers.
+
+    On Linux, shared pages count once, and memory-mapped files are left out.
+    """
     total = 0
     for process in _family():
         with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
@@ -71,17 +74,17 @@ def clock(device: torch.device) -> float:
 
 @dataclass(frozen=True)
 class Beside:
-    """What a loader costs a training step, as fractions of the step's time without it."""
+    """The time that a loader adds to a training step, as fractions of the step's time alone."""
 
     wait: float  #: Spent waiting for the next batch.
     slow_down: float  #: Added to the step itself, which competes with the workers.
 
 
 def train_beside(batches: Batches, device: torch.device, seconds: float, steps: int) -> Beside:
-    """Run a training step of about `seconds` after each batch, and compare it with steps alone.
+    """Time a training step of about `seconds` after each batch, and again without the loader.
 
-    `batches` must outlast the steps, or the loader would be idle during the last ones. On the CPU
-    the step gets half of the cores. The steps alone run both before and after.
+    `batches` must not run out, or the loader would be idle during the last steps. On the CPU the
+    step gets half of the cores. The baseline is timed both before and after the loader runs.
     """
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, usable_cores() // 2))

@@ -56,7 +56,7 @@ def random_batch(records: Records, count: int) -> tuple[RecordSelection, KeyedRn
 def seconds_of(
     function: Callable[[], object], repeats: int = 3, device: torch.device = CPU.device
 ) -> float:
-    """Return the seconds of the fastest run, each until `device` has finished its work."""
+    """Return the seconds of the fastest of `repeats` runs, including the wait for `device`."""
     return min(timeit.repeat(lambda: (function(), clock(device)), number=1, repeat=repeats))
 
 
@@ -100,7 +100,7 @@ def _image_stages(
 
 
 def _resizing_seconds(plan: Plan) -> float:
-    """Time resizing alone. The kernel does it while decoding, so decode the images beforehand."""
+    """Time resizing alone. The C kernel resizes while it decodes, so give it decoded images."""
     decoded = []
     for slot, image in plan.selection.images():
         with suppress(ValueError):

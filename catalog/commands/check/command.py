@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from catalog.core.rng import Indices
 
 
-_WRITTEN_AT_ONCE = 65_536  # Indexes.
+_WRITTEN_AT_ONCE = 65_536  # Indexes per write to the `--keep` file.
 _log = logging.getLogger("catalog")
 _COLOURS = {"fault": "red", "note": "yellow"}
 
@@ -105,8 +105,8 @@ def check(
 def _refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
     """Refuse a `--keep` file that one of the datasets reads.
 
-    The likely mistake is a subset's own index list. The new indexes count within the subset, so
-    they would select other records of its parent.
+    The likely mistake is to overwrite the index list that defines a subset. The new indexes are
+    positions in the subset, but would be read as positions in its parent dataset.
     """
     for entry in entries if path.exists() else ():
         if any(map(path.samefile, survey(entry).found)):
@@ -114,7 +114,7 @@ def _refuse_sources(path: Path, entries: Iterable[Entry]) -> None:
 
 
 def _index_text(sound: Mapping[str, Indices]) -> Iterator[str]:
-    """Yield the `--keep` file: one index per line, or for several datasets JSON lists by name."""
+    """Yield the `--keep` text: an index per line, or JSON `{name: indexes}` for many datasets."""
     if len(sound) == 1:
         [indices] = sound.values()
         yield from _joined(indices, "\n")

@@ -16,8 +16,9 @@ from catalog.storage.shard import Shard
 from catalog.video.features import features_of
 
 NOTHING, IMAGE, FEATURES = range(3)
-#: One row per image or video. For features, `height` is the number of frames. Only readable
-#: content has a size and a `digest`. `medium` is NOTHING, IMAGE or FEATURES.
+#: The dtype of a table with one row per image or video. For video features, `height` is the
+#: number of frames. Only readable content has a size and a `digest` (a hash of its values).
+#: `medium` is NOTHING, IMAGE or FEATURES.
 CONTENTS = np.dtype(
     [("digest", "i8"), ("height", "i4"), ("width", "i4"), ("issues", "u2"), ("medium", "u1")]
 )
@@ -91,7 +92,7 @@ def _features(selection: RecordSelection) -> Iterator[tuple[int, _Outcome]]:
     for slot, stored in features_of(selection):
         with np.errstate(
             over="ignore"
-        ):  # The mapper also casts to float32, with the same overflow.
+        ):  # Cast as the mapper does, so values that overflow float32 are reported as infinite.
             features = stored.astype(np.float32)
         if not len(features):
             yield slot, ContentIssue(Issue.DAMAGED, "it has no frames")

@@ -17,9 +17,9 @@ from catalog.storage.shard import Record, Shard, loose_file
 from catalog.text.instructions import answers_in
 from catalog.text.validation import validate_text
 
-#: All that a check keeps of a record. The first three are hashes: `place` of where its image or
-#: features are stored, `id` of its id, and `owner` of the image, video or question that has this
-#: id. An id is repeated if it has two owners.
+#: The dtype of a table with one row per checked record. Three columns are hashes: `place` of the
+#: image's or features' location, `id` of the record's id, and `owner` of the image, video or
+#: question that the id names. An id counts as repeated if it occurs with two different owners.
 FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("owner", "i8"), ("issues", "u2")])
 
 _Found = Iterator[tuple[Issue, str]]
@@ -45,7 +45,7 @@ class FieldReader:
 
     entry: Entry
     token_counter: TokenCounter | None
-    class_counts: Mapping[str, int | None]  #: The number of classes, by source.
+    class_counts: Mapping[str, int | None]  #: The number of classes, by dataset name.
     reasons: Reasons
     histograms: Histograms = field(default_factory=Histograms)
 
@@ -101,7 +101,7 @@ class FieldReader:
 
 
 def stored_id(record: Record, shard: Shard) -> Any:
-    """Return the id as stored. Records turn both "coco_1" and "vg_1" into 1, but they differ."""
+    """Return the id as the shard stores it. In a record, "coco_1" and "vg_1" both become 1."""
     names = ["question_id"] if "question" in record else ["video_id", "image_id"]
     name = next(filter(shard.columns.__contains__, names), None)
     return shard.column(name)[record["cur_id"]].as_py() if name else None

@@ -42,7 +42,7 @@ PHRASES = {
 
 def faults_for(role: str) -> Issue:
     """Return the issues that stop a loader or distort a result. The others are only notes."""
-    # A repeated id harms only evaluation, which reports predictions by id.
+    # A repeated id harms only evaluation, where predictions are reported by id.
     notes = Issue.CUT_TEXT | Issue.DUPLICATE | (Issue.REPEATED_ID if role == "train" else Issue(0))
     return ~notes
 
@@ -60,13 +60,13 @@ class Finding:
     kind: str
     severity: Severity
     message: str
-    records: int = 0  #: The number affected, or 0 if it is about the dataset as a whole.
+    records: int = 0  #: How many records are affected. 0 for a finding about the whole dataset.
     examples: list[Example] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Report:
-    """These fields are the keys of `catalog check --json`."""
+    """One dataset's check results. The field names are the keys in `catalog check --json`."""
 
     name: str
     role: str
@@ -82,14 +82,14 @@ class Report:
 
 
 class Reasons:
-    """The reasons of the first `limit` records with each issue. All might not fit in memory."""
+    """Explanations of why records have an issue. Keeps the first `limit` per issue, for memory."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.by_issue: dict[Issue, dict[int, str]] = {}
 
     def add(self, issue: Issue, index: int, reason: str) -> None:
-        """Keep the reason if there is room. Call this in index order, so the first ones stay."""
+        """Keep `reason` if there is room. Call in index order, so the earliest records are kept."""
         known = self.by_issue.setdefault(issue, {})
         if len(known) < self.limit:
             known.setdefault(index, reason)

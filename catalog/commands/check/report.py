@@ -54,7 +54,7 @@ class _Checked:
     """One dataset's results, before it is compared with the others."""
 
     entry: Entry
-    findings: list[Finding] = field(default_factory=list)  #: About the dataset as a whole.
+    findings: list[Finding] = field(default_factory=list)  #: Findings about the whole dataset.
     token_counter: TokenCounter | None = None
     scan: Scan | None = None
 
@@ -75,7 +75,8 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
             checked.findings += _wrong_counts(entry, len(records))
     except CatalogError as error:  # The other datasets still get their reports.
         return _Checked(entry, [Finding("cannot_open", "fault", str(error))])
-    # Build the mapper for evaluation. It has the same tokenizer, but needs no tagger or partners.
+    # Build the mapper with train=False. It has the same tokenizer, but skips training-only setup:
+    # tagging nouns and finding partner records.
     get_mapper = cache(partial(build_mapper, entry.name, train=False, **options.mapper))
     try:
         with ranks.together():
@@ -105,14 +106,17 @@ def _try_mapper(
             mapper(record)
     except CatalogError as error:
         if isinstance(error, BadRecordError) or not isinstance(error, DataError):
-            return  # A bad record, and a mapper that cannot be built, have their own findings.
-        # If nothing chose this mapper, the user may have their own, so this is only a note.
+            return  # Bad records and mappers that cannot be built are reported elsewhere.
+        # If only the default mapper fails, report a note: the user may train with their own mapper.
         is_chosen = entry.mapper or entry.evaluator or options.mapper
         yield Finding("cannot_map", "fault" if is_chosen else "note", str(error))
 
 
 def _wrong_counts(entry: Entry, count: int) -> Iterator[Finding]:
-    """Check `expect`, also for members: their sizes decide what a subset or a mix takes."""
+    """Compare record counts with `expect`, for the entry and the datasets that it is built from.
+
+    The sizes of those datasets decide which records a subset or a mix takes.
+    """
     for name, part in {part.name: part for part in entry.walk() if part.expect}.items():
         found = count if part is entry else len(get(name))
         if found != part.expect:

@@ -1,4 +1,4 @@
-"""Runs both passes over one dataset on all ranks and threads, and compares its records."""
+"""Reads a dataset's fields, then its images, on all ranks and threads, and compares records."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -36,7 +36,7 @@ class Options:
     max_pixels: int
     timeout: float
     examples: int = 5
-    mapper: dict[str, Any] = field(default_factory=dict)  #: Options that override each entry's.
+    mapper: dict[str, Any] = field(default_factory=dict)  #: Overrides each entry's mapper options.
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def scan(
 
 
 def mark_repeated_ids(scan: Scan) -> None:
-    """Mark the records whose id an earlier, different image, video or question has too."""
+    """Mark records that reuse the id of an earlier, different image, video or question."""
     earliest = _first_occurrences(scan.fields["id"])
     owner = scan.fields["owner"]
     slots = np.flatnonzero(owner != owner[earliest])
@@ -162,7 +162,7 @@ def _chosen(total: int, options: Options) -> Indices:
 
 
 def _class_counts(entry: Entry) -> dict[str, int | None]:
-    """Return the number of classes for each member: the entry's if it has one, or the member's."""
+    """Return `num_classes` for each dataset in `entry`. The entry's own value takes priority."""
     counts = {p.name: getattr(metadata(p.name), "num_classes", None) for p in entry.walk()}
     return {name: counts[entry.name] or count for name, count in counts.items()}
 
@@ -201,7 +201,7 @@ def _collect(pieces: Iterable[_Rows], rows: _Rows, title: str, unit: str) -> _Ro
 
 
 def _interleave(shares: list[_Rows]) -> _Rows:
-    """Merge the ranks' shares, undoing `[rank::count]`. Only the main rank has any shares."""
+    """Merge the ranks' rows, undoing `[rank::count]`. `shares` is empty except on the main rank."""
     if len(shares) == 1:
         return shares[0]
     rows = np.empty(sum(map(len, shares)), shares[0].dtype if shares else FIELDS)

@@ -28,14 +28,14 @@ from catalog.storage.ipc import pixel_array
 _log = logging.getLogger("catalog")
 #: The mapper options that decide how an image is resized and cropped.
 _SHAPING = ("recipe", "size", "interpolation", "resize")
-#: These and `_ERASING` belong to recipes that crop. The recipe "stretch" would refuse them.
+#: `_CROPPING` and `_ERASING` are options of recipes that crop. The recipe "stretch" refuses them.
 _CROPPING = {"resize", "img_scale", "img_ratio", "color_jitter", "auto_augment"}
 _ERASING = {"re_prob", "re_mode", "re_count"}
 
 
 @dataclass(frozen=True)
 class Files:
-    """Stores encoded files. One with a side above `max_side` becomes a smaller JPEG."""
+    """Stores encoded image files. An image with a side above `max_side` becomes a smaller JPEG."""
 
     max_side: int | None = None
     quality: int = 90
@@ -109,7 +109,7 @@ def plan_raw(entry: Entry, size: int | None, recipe: str | None) -> tuple[Recipe
 
 def _recipe(options: dict[str, Any], *, train: bool) -> Recipe:
     settings = {key: value for key, value in options.items() if key != "recipe"}
-    normalize = build_normalize(True, None, None)  # Some steps are refused without it.
+    normalize = build_normalize(True, None, None)  # Some augmentation steps require normalisation.
     return build_recipe(options["recipe"], train=train, normalize=normalize, **settings)
 
 

@@ -15,10 +15,10 @@ from catalog.formats.columns import STANDARD_FIELDS
 from catalog.records.sequence import Records
 from catalog.storage.shard import ALL_CAPTIONS, Record, Shard
 
-#: Fields that packing drops, since it renumbers the rows that they point at. Without them, the
-#: `noun_prompts` mapper finds partners by itself.
+#: Fields that link a record to partner rows by row number. Packing renumbers the rows, so it drops
+#: these fields. The `noun_prompts` mapper then finds the partners by itself.
 _ROW_NUMBERS = ("pairindex", "pairentity")
-_SCANNED = 65_536  # Records at a time.
+_SCANNED = 65_536  # How many records `image_starts` examines at a time.
 
 
 def image_starts(records: Records, span: range) -> Iterator[Indices]:
@@ -34,7 +34,7 @@ def image_starts(records: Records, span: range) -> Iterator[Indices]:
 
 @dataclass(frozen=True)
 class RowMaker:
-    """Converts runs of records into Arrow record batches with one schema."""
+    """Converts consecutive records into Arrow record batches that all have the same schema."""
 
     records: Records
     storage: Files | ReadyPixels
@@ -60,7 +60,7 @@ class RowMaker:
         return self._batch([], [], np.empty((2, 0), np.int64)).schema
 
     def __call__(self, bounds: Indices) -> tuple[pa.RecordBatch, list[tuple[BadRecordError, int]]]:
-        """Make one row of the records between each two consecutive `bounds`.
+        """Make one row per image. Image i has the records from `bounds[i]` up to `bounds[i + 1]`.
 
         Also return, for each unreadable image, its error and its number of records.
         """
@@ -96,9 +96,9 @@ class RowMaker:
 
 
 def _field_type(dataset: str, shards: list[Shard], name: str) -> pa.DataType:
-    """One type for a field's values in all shards."""
+    """Return an Arrow type that can hold the field's values from every shard."""
     kinds = {shard.column(name).type for shard in shards}
-    # An Arrow file cannot hold a dictionary that changes from one batch to the next.
+    # Drop dictionary encoding: an Arrow file cannot change its dictionary between batches.
     kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
     schemas = [pa.schema({name: kind}) for kind in sorted(kinds, key=str)]
     try:

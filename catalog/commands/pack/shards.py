@@ -27,13 +27,13 @@ class PlannedShard:
     rows: RowMaker
     path: Path
     span: range  #: The indices of its records.
-    source: str  #: The fingerprint of all the records.
+    source: str  #: The fingerprint of the whole dataset.
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all that decides the shard's content, so that a rerun can skip the shard.
+        """A hash of the shard's inputs and options, so that a rerun can skip a finished shard.
 
-        It includes the size and time of separate image files, which the fingerprint leaves out.
+        It includes the size and mtime of loose image files, which the fingerprint leaves out.
         """
         digest = hashlib.sha256(f"{self.source} {self.rows.storage} {self.span}".encode())
         records = self.rows.records
@@ -46,7 +46,7 @@ class PlannedShard:
         return digest.hexdigest()
 
     def is_written(self) -> bool:
-        """Return whether the file exists, and is from this data with these options."""
+        """Return whether the file exists, and was packed from the same data and options."""
         try:
             label = read_label(MappedFile(self.path).table().schema)
         except DataError:
@@ -55,7 +55,7 @@ class PlannedShard:
 
 
 class Skipped(msgspec.Struct, frozen=True):
-    """An image that `--skip-bad` left out, and how many records went with it."""
+    """An image that `--skip-bad` left out, and how many records were dropped with it."""
 
     reason: str
     records: int
@@ -81,7 +81,7 @@ def plan_shards(rows: RowMaker, folder: Path, stem: str, shard_size: int) -> lis
 
 
 def refuse_overwrites(rows: RowMaker, shards: list[PlannedShard], *, force: bool) -> None:
-    """Raise if any rank's shard would replace a source or, without `force`, any other file."""
+    """Raise if a shard would overwrite a source file or, without `force`, an unrelated file."""
     sources = {path.resolve() for shard in rows.records.shards for path in shard.origins}
     for shard in shards:
         where = f"{rows.records.name}: {shard.path}"
@@ -127,7 +127,7 @@ def write_shard(
                     first, _ = unreadable[0]
                     raise first.with_advice("Repair it, or leave it out with --skip-bad.")
                 skipped += [Skipped(str(error.with_advice("")), n) for error, n in unreadable]
-                # Store the list with the last batch, so that a resumed run can still report it.
+                # Store `skipped` in the last batch's metadata, so that a resumed run can report it.
                 metadata = {_SKIPPED: msgspec.json.encode(skipped)} if task is tasks[-1] else None
                 writer.write_batch(batch, custom_metadata=metadata)
                 advance(int(task[-1] - task[0]))

@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """One row of ids."""
+    """One sequence of token ids, decoded for display."""
 
     label: str
     tokens: list[Token]  #: Without the padding.
@@ -29,7 +29,7 @@ class Tokens(NamedTuple):
 
 @dataclass
 class Panel:
-    """One side of a record: as stored, or as mapped."""
+    """What is shown of a record either before the mapper (as stored) or after it."""
 
     pictures: list[Picture] = field(default_factory=list)
     texts: list[tuple[str, str]] = field(default_factory=list)  #: (label, text), such as captions.

@@ -26,7 +26,7 @@ from catalog.video.features import features_of
 
 _LOW, _ZERO, _HIGH, _PADDING = (33, 102, 172), (247, 247, 247), (178, 24, 43), (150, 154, 162)
 _VISIBLE, _HIDDEN = (36, 74, 140), (226, 230, 237)
-_MAX_CELLS = 448  # Along each side of a heat map.
+_MAX_CELLS = 448  # The most rows, and the most columns, in a heat map.
 _IGNORED = -100  # The label of a token that the loss ignores.
 _CLIP_MARKS = {START: "<start>", END: "<end>"}
 _PREVIEW = 448, 448
@@ -40,7 +40,8 @@ _MASKS = {
     "caps": "cmasks",
 } | {key: f"{key}_mask" for key in ("caption", "question", "answer", "cross_caption")}
 _MAPPED_TEXTS = ("nouns", "raw_question", "raw_answer", "cross_entity")
-_MAX_MASKS = 2  # A clip may have twenty captions, whose masks differ only in length.
+#: How many attention masks to draw. A clip may have twenty, which differ only in caption length.
+_MAX_MASKS = 2
 
 
 def _denormalized(pixels: Tensor, normalize: Normalize | None) -> Image.Image:
@@ -57,8 +58,8 @@ def _denormalized(pixels: Tensor, normalize: Normalize | None) -> Image.Image:
 
 
 def _heat_map(features: NDArray[Any], real: NDArray[np.bool_] | None = None) -> Image.Image:
-    """A row for each frame: blue below zero, red above, and grey where `real` is false."""
-    # Evenly spaced rows and columns, so that a long video is not read whole.
+    """Draw one row per frame: blue below zero, red above, and grey for padding (`real` false)."""
+    # Take evenly spaced rows and columns, so that a long video is not read whole.
     rows, columns = (slice(None, None, -(-side // _MAX_CELLS) or 1) for side in features.shape)
     values = np.nan_to_num(features[rows, columns].astype(np.float64), posinf=0, neginf=0)
     extent = np.abs(values).max(initial=0) or 1
@@ -86,7 +87,7 @@ def _decode_tokens(
         Token(id_, _text(tokenizer, [id_]), is_supervised)
         for id_, is_supervised in zip(ids[real].tolist(), supervised[real].tolist(), strict=True)
     ]
-    # Runs are decoded whole, since one character may span several tokens.
+    # Decode consecutive tokens together, since one character may span several tokens.
     runs = [
         ("[[{}]]" if is_supervised else "{}").format(_text(tokenizer, [token.id for token in run]))
         for is_supervised, run in groupby(tokens, lambda token: token.is_supervised)

@@ -54,7 +54,7 @@ def lines(cards: Sequence[Card]) -> Iterator[str]:
 
 
 def sheet(cards: Sequence[Card]) -> Image.Image:
-    """A grid of all pictures. Cards are padded to equally many cells, so that columns line up."""
+    """Draw all pictures in a grid. Every card gets the same number of cells, to align columns."""
     groups = [[*_cells(card)] for card in cards]
     each = max(map(len, groups))
     cells = [cell for own in groups for cell in own + [(None, "")] * (each - len(own))]
@@ -89,6 +89,6 @@ def _squared(image: Image.Image | None) -> Image.Image:
     if image is None:
         return Image.new("RGB", (_CELL, _CELL), _BLANK)
     method = Image.Resampling.NEAREST if max(image.size) < _CELL else Image.Resampling.BICUBIC
-    # At least one pixel each way, which ImageOps.pad does not ensure for a thin strip.
+    # Resize first, keeping each side at least 1 pixel. ImageOps.pad may round a thin image to 0.
     width, height = (max(1, side * _CELL // max(image.size)) for side in image.size)
     return ImageOps.pad(image.resize((width, height), method), (_CELL, _CELL), color=_BLANK)

@@ -16,7 +16,7 @@ from catalog.records.views import RandomSample
 
 
 def choose(records: Records, named: Sequence[int], count: int, seed: int) -> Indices:
-    """The `named` indices, or else a random sample. The first records would often look alike."""
+    """Return the `named` indices, or else a random sample, as the first records are often alike."""
     total = len(records)
     for index in named:
         if not -total <= index < total:

@@ -20,7 +20,7 @@ def model_for(
 ) -> DualEncoder | Classifier | ZeroShotClassifier:
     """Load the model `name` in the adapter that suits `split`, a dataset's metadata."""
     config = load("AutoConfig", name)
-    # A dual encoder that was tuned as a classifier keeps the configuration of its text side.
+    # A dual encoder fine-tuned as a classifier still has `text_config`, so check for a head too.
     has_head = any("Classification" in kind for kind in config.architectures or ())
     classifies = split.evaluator_type == "classification"
     is_zero_shot = classifies and hasattr(config, "text_config") and not has_head

@@ -50,7 +50,10 @@ def load_model(auto_class: str, name: ModelName) -> Any:
 
 
 def image_options(processor: Any, recipe: str | None) -> dict[str, Any]:
-    """Mapper options that run the processor, or else `recipe` with its size and normalisation."""
+    """Return mapper options that preprocess images with the model's `processor`.
+
+    If `recipe` is given, use that recipe instead, with the processor's size and normalisation.
+    """
     own = _Preprocess(processor)
     if recipe is None:
         return {"transform": own}
@@ -82,10 +85,10 @@ class _Preprocess:
 
 
 class DualEncoder(nn.Module):
-    """A dual encoder by its name on the hub or its folder, in float32.
+    """A dual encoder such as CLIP, loaded in float32 from the Hugging Face hub or a folder.
 
-    Its `mapper` prepares images and captions with the model's own processor; with a `recipe`,
-    images get that at the model's size and scale.
+    Its `mapper` prepares images and captions with the model's own processor. If `recipe` is given,
+    images use that recipe instead, with the model's image size and normalisation.
     """
 
     def __init__(self, name: ModelName, *, recipe: str | None = None) -> None:
@@ -135,14 +138,15 @@ def _text_length(config: Any, tokenizer: Any) -> int:
 
 
 def _pooled(features: Any) -> Tensor:
-    """transformers 4 returns the projected embedding itself, and 5 an object that holds it."""
+    """Return the projected embedding. transformers 4 gives a tensor; 5 wraps it in an object."""
     return features if isinstance(features, Tensor) else features.pooler_output
 
 
 class Classifier(nn.Module):
-    """A classifier by its name on the hub, such as timm/resnet18.a1_in1k, or by its folder.
+    """A classifier loaded from the Hugging Face hub, such as timm/resnet18.a1_in1k, or a folder.
 
-    Its `mapper` uses the model's own preprocessing, or `recipe` at the model's size and scale.
+    Its `mapper` uses the model's own preprocessing, or else `recipe` with the model's image size
+    and normalisation.
     """
 
     def __init__(self, name: ModelName, *, recipe: str | None = None) -> None:
@@ -161,7 +165,7 @@ class Classifier(nn.Module):
 class ZeroShotClassifier(nn.Module):
     """Scores an image by its cosine with each class's mean prompt embedding, as CLIP does.
 
-    The prompts are embedded here, so move `encoder` to its device first.
+    The constructor embeds the prompts, so move `encoder` to its device first.
     """
 
     classes: Tensor

@@ -10,7 +10,7 @@ from torch.nn import functional
 from catalog.text import ClipTokenizer
 
 _WIDTH = 64
-_BUCKETS = 2048  # Token ids share embeddings, which keeps the optimizer's step short.
+_BUCKETS = 2048  # Token ids are taken modulo this: fewer embeddings make the optimizer faster.
 
 
 class SmallDualEncoder(nn.Module):
