@@ -1,4 +1,4 @@
-"""Finds and reads the YAML files, and checks each root and entry. linking.py joins them."""
+"""Finds and reads the YAML files, and validates each root and entry for linking.py."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class Declaration:
 
     name: str
     spec: EntrySpec
-    folder: Path  #: Where paths without a root start.
+    folder: Path  #: The base folder for relative paths, if the entry names no root.
     origin: str = field(compare=False)  #: The YAML file or "catalog.register", for errors.
 
     @property
@@ -63,7 +63,10 @@ def read_layer(path: Path) -> Layer:
 
 
 def layer_of_one(name: str, keys: dict[str, Any]) -> Layer:
-    """The layer for `catalog.register(name, **keys)`. Its paths start at the working folder."""
+    """Turn a `catalog.register(name, **keys)` call into a `Layer` with one entry.
+
+    Relative paths resolve against the current directory, since there is no YAML file.
+    """
     origin = "catalog.register"
     with error_context(f'{origin}: entry "{name}"', ConfigError):
         data = plain(keys)

@@ -26,7 +26,7 @@ class Source:
     classes: tuple[str, ...] | dict[str, str] | RootedPath | str | None = None
     header: bool | None = None
     encoding: str | None = None
-    fields: dict[str, str | None] = field(default_factory=dict)  #: None infers a field's type.
+    fields: dict[str, str | None] = field(default_factory=dict)  #: Name -> type, or None to infer.
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Entry:
     mapper: dict[str, Any]
     metadata: dict[str, Any]
     obtain: str  #: How to get the data. Shown when its files are missing.
-    #: Settings that its members disagree on, and that therefore fell back to their defaults.
+    #: Settings that the entry's members disagree on, and that therefore fell back to defaults.
     disputed: tuple[str, ...]
     where: str = field(compare=False)  #: The YAML file and the entry's name, for errors.
 
@@ -94,7 +94,7 @@ class Entry:
         return replace(self, data=replace(self.data, members=tuple(map(change, self.data.members))))
 
     def bare(self) -> "Entry":
-        """A copy without mapper options and metadata, which may not pickle. It still opens."""
+        """A copy for opening records. It drops `mapper` and `metadata`, which may not pickle."""
         return replace(self.with_members(Entry.bare), mapper={}, metadata={})
 
 
@@ -106,6 +106,6 @@ def members_of(data: Data) -> tuple[Entry, ...]:
 
 @contextmanager
 def entry_context(entry: Entry) -> Iterator[None]:
-    """Put the dataset's name before errors from code that knows only its files."""
+    """Prefix errors raised in the block with the dataset's name, which readers do not know."""
     with reading(entry.name), error_context(entry.where, ConfigError):
         yield

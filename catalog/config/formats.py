@@ -24,21 +24,21 @@ class FormatSpec:
     takes: tuple[str, ...] = ()  #: The keys that a source may also give.
     #: The type of each key allowed under `options`. None allows anything.
     options: dict[str, type] | None = field(default_factory=dict)
-    #: Whether its files are Arrow tables already, which are mapped in place and not indexed.
+    #: Whether the files are already Arrow, and so are memory-mapped directly and not indexed.
     #: `reader` then names a function from one file's path to a `MappedFile`.
     in_place: bool = False
-    #: Whether its files never hold images, only paths to them. A remote source then needs `images`.
+    #: Whether the files hold only image paths, never images. A remote source then needs `images`.
     paths_only: bool = False
     #: Files of class names that may lie beside the first of `files`, and are fetched with it.
     class_files: tuple[str, ...] = ()
-    #: The file name endings by which `catalog add` recognises it.
+    #: The file name endings by which `catalog add` recognises the format.
     suffixes: tuple[str, ...] = ()
-    #: Whether its files have freely named columns, whose meaning `catalog add` has to guess.
+    #: Whether the files have freely named columns, whose meaning `catalog add` has to guess.
     is_table: bool = False
 
     @property
     def reads_files(self) -> bool:
-        """False for generated data."""
+        """Whether the format reads any files. False for generated data, such as `demo`."""
         return not {"files", "images"}.isdisjoint(self.needs + self.takes)
 
     def check(self, source: Source) -> None:
@@ -165,5 +165,5 @@ _USER_FORMAT = FormatSpec(reader="", takes=_KEYS, options=None)
 
 
 def format_spec(name: str) -> FormatSpec:
-    """The row of a built-in format. Any other name is taken for a user's, registered or not."""
+    """The spec of a built-in format, or the permissive `_USER_FORMAT` for any other name."""
     return FORMAT_SPECS.get(name, _USER_FORMAT)

@@ -27,7 +27,7 @@ from catalog.core.limits import ENTRY_DEPTH, ENTRY_MEMBERS, TOTAL_MEMBERS
 
 #: The metadata that mappers read.
 _MAPPER_METADATA = ("mean", "std", "num_classes", "thing_classes")
-_FINEST_SHARE = 10**8  # The largest ratio of mix weights, whose products must fit 64 bits.
+_FINEST_SHARE = 10**8  # The largest ratio between mix weights. Keeps products within 64 bits.
 _COMPUTED_METADATA = {"name": "the entry's name", "evaluator_type": "`evaluator`", "role": "`role`"}
 _METADATA_METHODS = ("as_dict", "get", "set")
 
@@ -58,7 +58,7 @@ class _Linker:
         self._total_members = 0
 
     def entry(self, name: str, ancestors: tuple[str, ...]) -> Entry:
-        """Link `name` once. `ancestors` is the chain of entries through which it was reached."""
+        """Build and cache the entry `name`. `ancestors` is the chain of entries that led to it."""
         if name not in self._declared:
             raise ConfigError(
                 f'{self._declared[ancestors[-1]].where}: unknown member "{name}". '
@@ -117,7 +117,8 @@ class _Linker:
     def _size(self, members: Sequence[Entry], declaration: Declaration) -> tuple[int, int]:
         """An entry's depth and member count, both checked against their limits.
 
-        Opening, copying and pickling an entry all recurse, and visit a member each time it occurs.
+        The limits exist because opening, copying and pickling an entry all recurse, and visit a
+        member each time it occurs.
         """
         sizes = [self._sizes[member.name] for member in members]
         levels = max((levels + 1 for levels, _ in sizes), default=0)
@@ -137,7 +138,8 @@ class _Linker:
 
     def _source(self, spec: SourceSpec, declaration: Declaration) -> Source:
         files = (spec.files,) if isinstance(spec.files, str) else spec.files
-        # The other keys are checked on opening. This one is needed earlier, for `arrow_root`.
+        # Other keys are checked when the dataset opens, but the metadata `arrow_root` needs `files`
+        # before then.
         if not files and format_spec(spec.format).in_place:
             raise ConfigError(f"{declaration.where}: the format {spec.format} needs `files`.")
         root = self._root(spec.root, declaration)

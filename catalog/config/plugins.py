@@ -11,7 +11,7 @@ from catalog.core.errors import ConfigError, suggest
 
 _Plugin = TypeVar("_Plugin", bound=Callable[..., Any])
 
-#: Option names from the research loaders that users come from, with ours to suggest instead.
+#: Option names of other research codebases, each with the equivalent that our error suggests.
 _UPSTREAM_NAMES = {
     "img_size": "size",
     "deit_aug": "recipe",
@@ -122,7 +122,7 @@ def construct(
 
     Args:
         context: Values that the library supplies. Each is passed only if `factory` names it.
-        other_options: Options that the user's call accepts elsewhere, and so may have meant.
+        other_options: More names to suggest for a typo: options that the caller handles itself.
     """
     named, takes_any = _parameters(factory)
     for key in options:

@@ -1,4 +1,4 @@
-"""Roots: the folders or URLs at which an entry's paths start.
+"""Roots: the base folders or URLs against which an entry's relative paths are resolved.
 
 A root's environment variable is read on each use, so it may be set after `import catalog`.
 `local_path` in storage/paths.py turns a root and a relative path into a path on this machine.
@@ -31,7 +31,7 @@ class Root:
         return Url.parse(self.value or "")
 
     def remote_name(self, relative: str) -> str | None:
-        """`relative` as a normalised name below the URL. None if the path is a local one."""
+        """Normalise `relative` to a path under the root's URL. None if root or path is local."""
         url = self.url
         if not url or at_home(to_posix(relative)).is_absolute():
             return None
@@ -46,7 +46,7 @@ class Root:
 
 @dataclass(frozen=True)
 class RootedPath:
-    """A path that starts at a root."""
+    """A path that is relative to a root."""
 
     root: Root
     path: str

@@ -10,7 +10,7 @@ from catalog.core.errors import ConfigError, suggest
 from catalog.core.validation import require_choice
 
 VERSION = 1
-IMAGENET_CLASSES = "imagenet_1k"  #: As a value of `classes`, this names a list and not a file.
+IMAGENET_CLASSES = "imagenet_1k"  #: A value of `classes` that means ImageNet's classes, not a file.
 
 Role = Literal["train", "eval"]
 Per = Literal["caption", "image"]
@@ -20,7 +20,7 @@ _Names = Annotated[tuple[_Text, ...], Meta(min_length=1)]
 _NamedLabels = Annotated[dict[str, _Text], Meta(min_length=1)]
 _Weight = Annotated[float, Meta(gt=0, le=1e18)]
 
-#: Keys whose values are keywords, which may be written in any letter case.
+#: Keys whose values are case-insensitive keywords.
 _KEYWORDS = {"role", "per", "format", "evaluator"}
 #: msgspec's names for types, and the words that replace them in errors.
 _TYPE_WORDS = {
@@ -156,7 +156,7 @@ def _check_keys(data: Any, spec: type[Spec]) -> Any:
 
 
 def _reword(message: str) -> str:
-    """Rewrite a msgspec error in the words of someone who edits YAML."""
+    """Rewrite a msgspec error message in YAML terms, such as "a list" for `array`."""
     problem, _, place = message.partition(" - at ")
     needs_quotes = re.search(r"`str.*got `(bool|int|float)`", problem)
     problem = problem.replace(" | null", "").replace(" | ", "` or `")

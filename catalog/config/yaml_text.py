@@ -57,12 +57,12 @@ def _check_limits(text: bytes) -> None:
     most_characters = YAML_BYTES.value
     most_levels = NESTING.value
     values = characters = 0
-    anchored: dict[str | None, _Size | None] = {}  # Each anchor's size; None while it is open.
+    anchored: dict[str | None, _Size | None] = {}  # Each anchor's size; None until its end.
     # For each open collection: its anchor, and `values` and `characters` at its start.
     opened: list[tuple[str | None, int, int]] = []
     deepest = [0]  # For the document and each open collection: the levels of its deepest item.
     for event in yaml.parse(text, yaml.CSafeLoader):
-        size = (0, 0, 0)  # What this event adds.
+        size = (0, 0, 0)  # What this event adds to the totals.
         if isinstance(event, yaml.ScalarEvent):
             size = (1, len(event.value), 0)
             anchored[event.anchor] = size

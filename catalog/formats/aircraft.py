@@ -9,7 +9,7 @@ from catalog.formats.base import Reader, SourceFiles
 from catalog.formats.classes import Classes, read_classes, read_lines
 from catalog.formats.labelled import labelled_rows
 
-#: How a list's file name starts, and the file beside it that names its classes.
+#: Maps the prefix of an image list's file name to the class names file in the same folder.
 _CLASS_FILES = {
     "images_variant_": "variants.txt",
     "images_family_": "families.txt",

@@ -17,7 +17,7 @@ SIZE_COLUMNS = ("height", "width")
 
 
 def open_arrow(path: Path) -> MappedFile:
-    """Map the file. A compressed file cannot be mapped, so its copy in the cache is."""
+    """Memory-map the file or, if it is compressed, an uncompressed copy in the cache."""
     file = MappedFile(path)
     if not file.is_compressed():
         return file

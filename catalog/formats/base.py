@@ -28,18 +28,18 @@ class SourceFiles:
     """
 
     files: tuple[Path, ...]  #: In the entry's order, with the matches of each glob sorted.
-    images: Path  #: Where relative image paths start: the `images` folder, else the root.
+    images: Path  #: The base of relative image paths: the `images` folder, else the root.
     split: str | None
     options: dict[str, Any]
     #: The column that holds each field. None leaves the field out.
     columns: dict[str, str | None] = field(default_factory=dict)
     features: Path | None = None  #: The folder of video clips' `.npy` files.
-    classes: Classes | None = None  #: Those that the entry declares, else those that were found.
+    classes: Classes | None = None  #: Declared by the entry, else from `Reader.find_classes`.
     header: bool = True
     encoding: str | None = None
-    #: The further fields that records carry, each with its declared type, or None to infer it.
+    #: The extra fields that records carry, each with its declared type, or None to infer it.
     fields: dict[str, str | None] = field(default_factory=dict)
-    ids_as_paths: bool = True  #: Whether `image_id` holds the paths in a table without `image`.
+    ids_as_paths: bool = True  #: If no column gives `image`, whether to use `image_id` as paths.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Reader:
     """A format's reading function, with optional hooks. A plain function counts as `Reader(read)`.
 
     `read` runs once per machine. Its rows are cached as one Arrow file, until the source's files,
-    its keys, or the code of `read` itself change.
+    its YAML keys, or the code of `read` itself change.
 
     Args:
         read: Takes `SourceFiles`. Returns an Arrow table, or an iterable of tables or record
@@ -55,8 +55,8 @@ class Reader:
             `SourceFiles.images`, `caption` a string or a list of them, and `image_id` an id.
             Other columns are copied into the records. For bad input it raises DataError, naming
             the file and a remedy; the caller adds the dataset's name.
-        version: Part of the cache key. Raise it when a change to code that `read` calls changes
-            the rows, since the key covers only the source of `read` itself.
+        version: Part of the cache key. Increase it when you change the rows by editing a function
+            that `read` calls, since the key covers only the source code of `read` itself.
         names_fields: Whether `read` applies `columns` and `fields` itself, and so returns columns
             that are named after the fields. Otherwise the caller applies them to the table.
         find_classes: Returns the classes of a source that declares none, or None.
@@ -95,8 +95,8 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
     require_image_folder(entry)
     if source.images and reader.digest:  # The reader lists this folder, so it has to exist.
         require_path(entry, source.root, source.images)
-    # One call, so that free disk space is checked once for all downloads.
-    # `declared_classes` fetches its own file.
+    # Download in one call, so that free disk space is checked once for the total size.
+    # The class file is left out, since `declared_classes` downloads it.
     fetch_remote(entry, [path for path in required_paths(entry) if path.kind != "file"])
     return SourceFiles(
         files=tuple(local_files(entry, source.root, source.files)),
@@ -109,7 +109,7 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
         header=source.header is not False,
         encoding=source.encoding,
         fields=source.fields,
-        # A source with `fields` may have no images, unless it names their folder.
+        # With `fields` and no `images` folder, rows may have no image, so ids are not paths.
         ids_as_paths=bool(source.images) or not source.fields,
     )
 
@@ -117,7 +117,7 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
 def require_image_folder(entry: Entry) -> None:
     """Refuse a remote source of image paths that has no `images` key.
 
-    Image paths start at the root by default, which would mean downloading the whole bucket.
+    Without `images`, the image folder is the root, so the whole bucket would be downloaded.
     """
     source = entry.data
     if not isinstance(source, Source) or source.images or source.features:

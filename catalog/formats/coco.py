@@ -23,7 +23,7 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 class CaptionFile(msgspec.Struct):
-    """The part of a COCO caption file that scoring needs. Its other keys may hold anything."""
+    """The part of a COCO caption file that scoring needs. The file's other keys are ignored."""
 
     annotations: list[_Annotation]
 

@@ -15,7 +15,7 @@ Given = Mapping[str, str | None]
 STANDARD_FIELDS = ("image_id", "caption", "image")
 #: Keys that records and batches already use.
 RESERVED = {"dataset", "captions", "arr_id", "cur_id", "file_name", "index"}
-#: Column names that are recognised without `columns`. Other fields have only their own name.
+#: The column names that match a field without `columns`. Other fields match only their own name.
 _ALIASES = {
     "image": ("image", "filepath", "file_name"),
     "caption": ("caption", "captions", "text", "title", "sentence"),
@@ -75,7 +75,8 @@ def match(
 
     Args:
         fields: The entry's `fields`. If there are any, neither image nor caption is required.
-        strict: Whether every column that the entry names must exist. A JSON item may lack some.
+        strict: Whether every column that the entry names must exist. False for JSON items, whose
+            keys may vary.
         ids_as_paths: Whether `image_id` holds the image paths if no other column does.
 
     Raises:
@@ -122,7 +123,7 @@ def match_schema(
     keep_others: bool,
     ids_as_paths: bool,
 ) -> dict[str, str]:
-    """For each field, the name of its column in a mapped Arrow table, whose types are checked.
+    """For each field, the name of its column in an Arrow table. Also checks the columns' types.
 
     Args:
         keep_others: Whether every other column becomes a field under its own name.
@@ -180,7 +181,7 @@ def inner_types(kind: pa.DataType) -> Iterator[pa.DataType]:
 
 
 def _named(wanted: str, names: Sequence[str]) -> list[int]:
-    """The positions of the columns whose names are spelled most like `wanted`."""
+    """The positions of the columns named `wanted`: exactly, else ignoring case, else normalised."""
     for spell in (str, lambda name: name.strip().lower(), _normalized):
         places = [n for n, name in enumerate(names) if spell(name) == spell(wanted)]
         if places:
@@ -210,7 +211,7 @@ def _holds_images(kind: pa.DataType) -> bool:
     return is_plain_bytes or is_text(kind) or pixel_size(kind) is not None
 
 
-#: For the fields that the loader reads itself: a test of the column's type, and that test in words.
+#: For each field that the loader reads itself: a check of its type, and a description for errors.
 _TYPES: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {
     "image": (_holds_images, "encoded images, their paths, or uint8 tensors of shape [3, H, W]"),
     "caption": (

@@ -26,7 +26,8 @@ _SEPARATORS = (",", ";", "\t", "|")
 _SAMPLE_ROWS = 2000  # How much of a file is read to find its separator.
 _MAX_TITLE_ROWS = 10
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
-# Quotes and faulty rows are ignored here. The reader reports them later, with their line numbers.
+# DuckDB's query for the separator. It ignores quotes and faulty rows, since our own reader reports
+# those later, with line numbers.
 _SNIFF = """
     SELECT Delimiter FROM sniff_csv(
         $path, quote = '', escape = '', comment = '', all_varchar = true, skip = 0,
@@ -84,7 +85,7 @@ class Delimited:
 
 
 def given_or_sniffed(path: Path, encoding: str | None, options: Mapping[str, Any]) -> Delimited:
-    """The file with the separator that `options` names, or else the one that its rows suggest."""
+    """`path` as a `Delimited`, with the separator from `options` or else detected from its rows."""
     files = _possible_readings(path, encoding, options)
     if len(files) > 1:
         files = [file for file in files if _has_even_rows(file)] or files
@@ -94,7 +95,7 @@ def given_or_sniffed(path: Path, encoding: str | None, options: Mapping[str, Any
 def _possible_readings(
     path: Path, encoding: str | None, options: Mapping[str, Any]
 ) -> list[Delimited]:
-    """The file once for each separator that `options` allows."""
+    """One candidate `Delimited` for each separator that `options` allows."""
     quote = options.get("quote", '"')
     separator = options.get("separator")
     if len(quote) > 1 or (separator is not None and (len(separator) != 1 or separator == quote)):
@@ -114,7 +115,7 @@ def _has_even_rows(file: Delimited) -> bool:
 
 
 def _ask_duckdb(files: list[Delimited]) -> Delimited:
-    """The reading whose separator DuckDB finds in a sample, or else the first."""
+    """The candidate whose separator DuckDB detects in a sample of the file, or else the first."""
     path = files[0].path
     duckdb = import_extra("duckdb", extra="csv", purpose=f"Finding the separator of {path}")
     lines = islice(text_lines(path, files[0].encoding), _SAMPLE_ROWS)
@@ -130,7 +131,10 @@ def _ask_duckdb(files: list[Delimited]) -> Delimited:
 
 
 def _without_title(lines: list[str]) -> str:
-    """The text from one line above the first image name. A title's commas would mislead DuckDB."""
+    """Join `lines`, dropping any title above the header, whose commas would mislead DuckDB.
+
+    The header is assumed to be the line above the first image name.
+    """
     first = next((n for n, line in enumerate(lines) if any(s in line.lower() for s in SUFFIXES)), 0)
     return "".join(dropwhile(set(_SEPARATORS).isdisjoint, lines[max(first - 1, 0) :]))
 
@@ -138,7 +142,7 @@ def _without_title(lines: list[str]) -> str:
 @dataclass(frozen=True)
 class _Header:
     names: list[str]
-    line: int  #: 0 if the file has none.
+    line: int  #: The header's line number, or 0 if the file has no header.
     kind: Kind
     places: dict[str, int]  #: For each field, the position of its column.
 
@@ -172,7 +176,7 @@ def _choose_separator(path: Path, source: SourceFiles, kind: Kind | None) -> Del
         if by_header_line:
             return by_header_line[min(by_header_line)]
     else:
-        # Without a header, nothing would reveal that a caption's comma was taken for the separator.
+        # Refuse to guess: without a header, splitting at a caption's comma would go unnoticed.
         separators = [file.separator for file in files if _has_even_rows(file)]
         if len(separators) > 1:
             raise DataError(

@@ -46,7 +46,7 @@ def declared_types(fields: Mapping[str, str | None]) -> dict[str, pa.DataType]:
                 f"`columns: {{my_{name}: {name}}}` with `fields: [my_{name}]`."
             )
     types = {name: _parse_type(text, name) for name, text in fields.items() if text}
-    # The loader reads these two itself, in any of their forms.
+    # Ignore declared types for `image` and `caption`: the loader handles all their forms itself.
     return {name: kind for name, kind in types.items() if name not in ("image", "caption")}
 
 
@@ -77,7 +77,7 @@ def array_of(values: Sequence[Any], depth: int = 0) -> pa.Array:
 
 
 def type_of_texts(texts: pa.Array) -> pa.DataType:
-    """The type that CSV cells spell: integers, numbers, booleans, or else text."""
+    """Infer the type of a column of CSV cells: int64, float64, bool, or else string."""
     cells = trimmed(texts).drop_null()
     if not len(cells):
         return pa.null()
@@ -140,7 +140,7 @@ def trimmed(texts: pa.Array) -> pa.Array:
 
 
 def reads_as(stored: pa.DataType, declared: pa.DataType) -> bool:
-    """Whether a column gives the declared kind of Python values as it is, whatever its width."""
+    """Whether both types give the same Python types without a cast, as int32 and int64 do."""
     if is_list(stored) and is_list(declared):
         return reads_as(stored.value_type, declared.value_type)
     if pa.types.is_struct(stored) and pa.types.is_struct(declared):
@@ -152,7 +152,7 @@ def reads_as(stored: pa.DataType, declared: pa.DataType) -> bool:
 
 
 def _parse_type(text: str, field: str) -> pa.DataType:
-    """A type as Arrow prints it, such as `int32`, `list<float>` or `struct<x: int, y: int>`."""
+    """Parse a type name, such as `int32`, `list<float>` or `struct<x: int, y: int>`."""
     text = text.strip()
     nested = re.fullmatch(r"(list|struct)\s*<(.*)>", text, re.IGNORECASE | re.DOTALL)
     if nested and text.count("<") <= _MAX_DEPTH:
@@ -188,13 +188,13 @@ def _parse_texts(texts: pa.Array, kind: pa.DataType) -> pa.Array:
             raise ValueError("it is neither a list nor a mapping")
         return cast(array_of(values), kind)
     if pa.types.is_integer(kind):
-        # pandas writes 3.0 in a column with gaps. 3.000 is refused: it may mean three thousand.
+        # Accept 3.0, which pandas writes in a column with NaNs, but not 3.000, which may mean 3000.
         texts = pc.replace_substring_regex(texts, r"^\+|\.00?$", "")
     return texts.cast(kind)
 
 
 def _family(kind: pa.DataType) -> pa.DataType:
-    """One type that stands for all which differ from `kind` only in width or layout."""
+    """Normalise away width and layout: all integer types become int64, for example."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if pa.types.is_integer(kind):
         return pa.int64()

@@ -66,7 +66,7 @@ def _classes(source: SourceFiles) -> Classes:
 
 @cached_import("torchvision")
 def _torchvision_names() -> list[str]:
-    """The authors publish numbers only. Recent releases of torchvision have the usual names."""
+    """The class names from torchvision, if it is recent enough. The dataset has only numbers."""
     from torchvision.datasets import Flowers102
 
     return list(getattr(Flowers102, "classes", []))

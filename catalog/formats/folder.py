@@ -42,7 +42,7 @@ def metadata_tables(folder: Path) -> list[Path]:
 
 
 def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
-    """The reader for the folder's layout: `options.layout`, or else the one that it seems to be."""
+    """The reader for the folder's layout, from `options.layout` or else detected from its files."""
     if "layout" in source.options:
         layout = require_choice(
             "layout", source.options["layout"], ("table", "captions", "classes")
@@ -68,7 +68,7 @@ def _choose(source: SourceFiles) -> tuple[Reader, SourceFiles]:
 
 
 def _has_caption_files(top: Path) -> bool:
-    """Checks only the first folder with images, so that large class folders open quickly."""
+    """Whether any image has a .txt file. For speed, checks only the first folder with images."""
     first = min((name for name, folder in survey_tree(top).items() if folder.count), default="")
     return any(image and text for image, text in _pairs_in(top, first))
 

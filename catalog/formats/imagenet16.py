@@ -49,7 +49,7 @@ def read_imagenet16(source: SourceFiles) -> Iterator[pa.RecordBatch]:
 
 
 def _compare_checksum(path: Path) -> None:
-    """Warn if the file differs from the published one. No error: people do trim these files."""
+    """Warn if the file differs from the published one. Users may trim it, so do not raise."""
     if path.name in PUBLISHED_MD5:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))

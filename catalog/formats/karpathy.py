@@ -34,7 +34,7 @@ class _Image(msgspec.Struct):
 
 
 def read_karpathy(source: SourceFiles) -> Iterator[pa.RecordBatch]:
-    """The images of `split`, which may join several, as in "train+restval"."""
+    """Read the images of `source.split`, which may name several splits, as in "train+restval"."""
     assert source.split is not None
     wanted = {_normalized(split) for split in source.split.split("+")}
     seen: set[str] = set()
@@ -53,7 +53,7 @@ def read_karpathy(source: SourceFiles) -> Iterator[pa.RecordBatch]:
             f'no image of {source.files[0]} is in the split "{absent[0]}". '
             + (suggest(absent[0], seen) or "Check the entry's `files`.")
         )
-    unusual = sorted(seen - wanted - _USUAL_SPLITS)  # These may be typing errors in the file.
+    unusual = sorted(seen - wanted - _USUAL_SPLITS)  # These may be typos in the file.
     if unusual:
         _log.warning("Left out: the images of %r in the splits %r.", source.files[0].name, unusual)
 

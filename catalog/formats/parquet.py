@@ -1,4 +1,4 @@
-"""The `parquet` format: tables of paths, or of images as Hugging Face and img2dataset write."""
+"""The `parquet` format: image paths, or embedded images as from Hugging Face or img2dataset."""
 
 import hashlib
 import logging
@@ -38,8 +38,8 @@ _log = logging.getLogger("catalog")
 
 _IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp")
 _IMG2DATASET_COLUMNS = {"key", "status", "error_message"}
-# Rows in a block with embedded images. The sizes in the file's metadata cannot be used to choose
-# this, since dictionary encoding stores a repeated image only once.
+# Rows per block when images are embedded. The count is fixed because the sizes in the file's
+# metadata can be far too low: dictionary encoding stores a repeated image only once.
 _IMAGE_ROWS = 256
 
 
@@ -86,7 +86,10 @@ def checked_batches(
 
 
 def _require_convertible(name: str, column: pa.Array) -> None:
-    """Dates and times can be out of Python's range. For other types, one value is test enough."""
+    """Raise DataError if `column` cannot be converted to Python objects.
+
+    Every date or time is tested, since any may be out of range. For other types, one value is.
+    """
     has_times = any(map(pa.types.is_temporal, inner_types(column.type)))
     try:
         (column if has_times else column[:1]).to_pylist()
@@ -112,7 +115,7 @@ class _Layout:
     kind: Kind
     columns: dict[str, str]  #: Each field's column.
     class_names: list[str] | None
-    is_download: bool  #: Whether img2dataset wrote it. Failed downloads then have rows too.
+    is_download: bool  #: Whether img2dataset wrote the file. It keeps rows of failed downloads.
 
 
 def _layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None) -> _Layout:
@@ -124,7 +127,8 @@ def _layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None)
         kind = CLIPS
     else:
         given = _implied("image", [c.name for c in schema if _holds_images(c)], given)
-        # Only beside an image column. Without one, `match` would read the ids as image paths.
+        # Use img2dataset's `key` as the id only if there is an image column. Otherwise `match`
+        # would read the ids as image paths.
         if is_download and "image" in given:
             given = _implied("image_id", ["key"], given)
         if not any(candidates(f, names, given) for f in ("caption", "question", "class_name")):
@@ -136,7 +140,7 @@ def _layout_of(schema: pa.Schema, source: SourceFiles, kind: Kind | None = None)
 
 
 def _is_image_struct(kind: pa.DataType) -> bool:
-    """Whether it is Hugging Face's Image type, which holds a file's bytes, its path or both."""
+    """Whether `kind` is Hugging Face's Image type, which holds a file's bytes, its path or both."""
     return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
 
 
@@ -146,7 +150,7 @@ def _holds_images(column: pa.Field) -> bool:
 
 
 def _implied(field: str, columns: list[str], given: Given) -> Given:
-    """`given`, with the one of `columns` as `field`, unless the entry names that field itself."""
+    """Add `field` -> its only candidate in `columns` to `given`, unless `given` has the field."""
     columns = [column for column in columns if column not in given.values()]
     if field in given or not columns:
         return given
@@ -179,7 +183,7 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
     failures = 0
     for number, path in enumerate(source.files):
         with open_parquet(path) as file:
-            if not file.metadata.num_rows:  # Writers give such a file's columns any type.
+            if not file.metadata.num_rows:  # An empty file's column types are arbitrary.
                 continue
             layout = _layout_of(file.schema_arrow, source, first.kind if first else None)
             first = first or layout
@@ -208,7 +212,7 @@ def _all_cells(source: SourceFiles) -> Iterator[Cells]:
 
 
 def _filter_rows(batch: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
-    """`batch.filter(chosen)`, which pyarrow lacks for string and binary views."""
+    """Like `batch.filter(chosen)`, which pyarrow does not support for string and binary views."""
     runs = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2).tolist()
     columns = [pa.concat_arrays([column[a:b] for a, b in runs]) for column in batch.columns]
     return pa.record_batch(columns, schema=batch.schema)

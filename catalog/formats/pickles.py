@@ -33,13 +33,13 @@ _OPERANDS = {
     **dict.fromkeys(("TUPLE2", "SETITEM", "STACK_GLOBAL", "REDUCE", "BUILD"), 2),
     "TUPLE3": 3,
 }
-_SHORT = 256  # Text up to this length may be used any number of times.
+_SHORT = 256  # Strings up to this length do not count against the copy budget; see `_charge`.
 
 
 def read_pickle(path: Path) -> dict[Any, Any]:
-    """The dict that `path` holds. Keys that are bytes become text, as Python 2 meant them.
+    """The dict that `path` holds. Keys that are bytes (Python 2's strings) become `str`.
 
-    Its values may share their parts a billion times over, so never walk or print them in depth.
+    Never recurse into or print the values: shared references can expand to billions of items.
     """
     try:
         content = _Interpreter(path.read_bytes()).build()
@@ -93,7 +93,7 @@ def _filled_array(_version: int, shape: Any, kind: Any, is_fortran: Any, data: A
     return _array(data, kind, shape, "F" if is_fortran else "C")
 
 
-#: The globals that a pickle may name, each with the safe function that it gets instead.
+#: The globals that a pickle may name, each with the safe function that replaces it.
 _SUBSTITUTES: dict[str, Callable[..., object] | None] = {
     "numpy.dtype": _dtype,
     "numpy.ndarray": None,
@@ -195,7 +195,7 @@ class _Interpreter:
     def _charge(self, items: Sequence[Any]) -> Sequence[Any]:
         """Count the long strings in `items` against the copy budget, and return `items`.
 
-        Each use copies a string, and a pickle can ask for another use with only two bytes.
+        The budget exists because each use copies the string, yet takes only two bytes of pickle.
         """
         sizes = (len(item) for item in items if isinstance(item, str | bytes | bytearray))
         self._copy_budget -= sum(size for size in sizes if size > _SHORT)

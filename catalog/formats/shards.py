@@ -26,7 +26,7 @@ from catalog.storage.shard import FIRST_ROW, Shard
 
 
 def open_shards(entry: Entry, source: Source) -> list[Shard]:
-    """One shard for each file of an in-place format. Any other source is one shard, its index."""
+    """Open one shard per Arrow file or, for other formats, one shard for the cached index."""
     reader = load_reader(source.format, entry.where)
     files = resolve(entry, source, reader)
     if format_spec(source.format).in_place:
@@ -77,7 +77,7 @@ def _open_indexed(name: str, source: Source, files: SourceFiles, reader: Reader)
 
 
 def _code_of(read: Callable[..., object]) -> str:
-    """Part of the cache key, so that editing a format does not serve its old tables."""
+    """The code of `read` as text for the cache key, so that editing it invalidates its tables."""
     try:
         return inspect.getsource(read)
     except (OSError, TypeError):  # Defined interactively, or not a plain function.
@@ -99,12 +99,15 @@ class _ShardFactory:
     archives: Archives | None = None
 
     def make(self, file: MappedFile, origins: tuple[Path, ...], earlier: list[Shard]) -> Shard:
-        """The shard for `file`, which holds the rows of `origins` and follows `earlier`."""
+        """Build the shard for the Arrow `file`, whose rows come from the source files `origins`.
+
+        `earlier` holds the preceding shards, which decide this one's number and first row.
+        """
         table = file.table()
         in_place = format_spec(self.source.format).in_place
         with error_context(f"cannot use {next(iter(origins), 'its table')}", DataError):
             label = read_label(table.schema)
-            # Writers give an empty table's columns any type, or none at all.
+            # Skip matching for an empty table, whose columns may be missing or of any type.
             columns = self._match(table.schema, label, in_place=in_place) if table.num_rows else {}
         image = table.schema.field(columns["image"]).type if "image" in columns else pa.binary()
         names_images = is_text(image) and not self.archives

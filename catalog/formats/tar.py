@@ -1,8 +1,8 @@
 """Lists the samples of a plain tar file, always reading forward and in bounded memory.
 
-`tarfile` decodes each header, but `TarFile` is not used to walk them. It takes a damaged header or
-a truncated file for the archive's end, loops for ever on a negative size, and allocates whatever
-size a header claims.
+`tarfile` decodes each header, but `TarFile` is not used to walk them. `TarFile` mistakes a damaged
+header or a truncated file for the archive's end, loops for ever on a negative size, and allocates
+whatever size a header claims.
 """
 
 import os
@@ -100,7 +100,7 @@ class Member(NamedTuple):
         return file.read(self.size)
 
 
-#: A sample's members by ending: all that follows the first dot of the file name, in lower case.
+#: A sample's members by extension, which is everything after the name's first dot, in lower case.
 Sample = dict[str, Member]
 
 

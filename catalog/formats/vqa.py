@@ -113,7 +113,7 @@ class _Join:
         return asked.direct_answers
 
     def _items(self, path: Path) -> Iterator[tuple[str, Any]]:
-        """Each item and the key that holds it. A-OKVQA has a bare list, of "questions"."""
+        """Each item, with its top-level key. A-OKVQA's bare list is given the key "questions"."""
         with open_text(path, self._source.encoding) as file:
             items = JsonItems(file, path)
             if items.is_list():

@@ -170,13 +170,13 @@ def _mark_captionless(rows: list[dict[str, Any]], given: dict[str, str | None]) 
     """Give rows without a caption a null one, so that they cause a warning and not an error."""
     bare = {names for names in {*map(tuple, rows)} if not candidates("caption", names, given)}
     captionless = [row for row in rows if tuple(row) in bare]
-    if len(captionless) < len(rows):  # If no row has one, the entry names the wrong key.
+    if len(captionless) < len(rows):  # If all rows lack one, keep the error: the key is wrong.
         for row in captionless:
             row[given.get("caption") or "caption"] = None
 
 
 def _with_locations(cells: Cells, number: int, images: list[Member]) -> Cells:
-    """`cells`, with where each image lies in the source's tar file `number`."""
+    """Add each image's name, tar file `number`, byte offset and size to `cells`."""
     names, offsets, sizes = zip(*images, strict=True)
     ready = {
         "image": pa.array(names, pa.string()),

@@ -24,7 +24,7 @@ COLOURS = {
     "pink": (255, 140, 195),
 }
 BACKGROUNDS = {"white": (245, 245, 245), "grey": (128, 128, 128), "black": (18, 18, 18)}
-#: The angle of the first corner, the number of corners, and their alternating radii.
+#: For each shape: its first corner's angle, the number of corners, and their alternating radii.
 OUTLINES = {
     "circle": (0, 48, (0.9, 0.9)),
     "square": (45, 4, (1.1, 1.1)),
@@ -94,14 +94,14 @@ class _Scene:
 
 
 def _choose_scenes(ids: Indices) -> list[_Scene]:
-    """Different ids give different scenes."""
+    """The scene for each id. Different ids give different scenes."""
     pairs = permutations(product(COLOURS, OUTLINES), 2)
     scenes = [*product(pairs, _RELATIONS, BACKGROUNDS)]
     return [_Scene(*scenes[n]) for n in permute(ids, len(scenes), derive(SEED, "scenes"))]
 
 
 def draw_scenes(ids: Indices) -> Iterator[pa.RecordBatch]:
-    """No scene occurs twice, within a split or across them, so each caption has one image."""
+    """Captioned scenes. No scene repeats, even across splits, so each caption has one image."""
     for chunk in np.array_split(ids, 10):
         chosen = _choose_scenes(chunk)
         rng = KeyedRng.of_records(SEED, 0, chunk)

@@ -43,7 +43,7 @@ _Points = list[tuple[float, float]]
 
 
 def draw_classes(ids: Indices) -> Iterator[pa.RecordBatch]:
-    """Labelled 32x32 images. Classes take turns, so any ten consecutive rows hold them all."""
+    """Labelled 32x32 images. Labels cycle, so any ten consecutive rows hold all ten classes."""
     labels = ids % len(_KINDS)
     draws = KeyedRng.of_records(SEED, 0, ids).fork("classes").uniform(5).tolist()
     pixels = np.stack([*map(_class_picture, labels.tolist(), draws)]).transpose(0, 3, 1, 2)

@@ -19,16 +19,16 @@ class Cells:
     """Consecutive rows of one file, before their values are converted."""
 
     path: Path
-    unit: str  #: What messages call a row of this file, such as "line".
-    numbers: Sequence[int]  #: Each row's number in messages.
+    unit: str  #: The word for a row in error messages, such as "line".
+    numbers: Sequence[int]  #: Each row's number in the file, for error messages.
     kind: Kind
     columns: dict[str, Sequence[Any] | pa.Array]  #: Each field's values, as the file has them.
     #: Columns that go into the index unchanged, such as embedded images.
     ready: dict[str, pa.Array] = dataclasses.field(default_factory=dict)
-    #: Texts that are equal for rows with the same image. None compares `kind.identity` instead.
+    #: A key per row, equal for rows with the same image. If None, `kind.identity` gives the keys.
     identities: list[str] | None = None
     is_text: bool = False  #: Whether the file stores numbers as text too, as CSV does.
-    names: Collection[str] = ()  #: The keys of its JSON items, to suggest one for a typo.
+    names: Collection[str] = ()  #: The keys of the block's JSON items, to suggest for a typo.
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -101,7 +101,7 @@ def _column(field: str, rows: list[dict[str, Any]], keys: list[dict[str, str]]) 
 
 
 def _unmatched(error: DataError, row: dict[str, Any], where: str) -> DataError:
-    """`error` with its place, and with a hint if the item seems to wrap the real rows."""
+    """Prefix `error` with `where`, and add a hint if the real rows seem to be nested in `row`."""
     lists = [k for k, v in row.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
     hint = ""
     if lists and isinstance(error, MissingColumnError):

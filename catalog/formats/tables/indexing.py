@@ -41,7 +41,7 @@ def index_rows(blocks: Iterable[Cells], source: SourceFiles) -> Iterator[pa.Reco
             columns = builder.convert(cells)
             groups.add(cells, columns)
             lengths.append(len(cells))
-            # A stream of its own, since each block has its own columns and types.
+            # Write each block as a separate Arrow stream, since blocks may differ in schema.
             batch = pa.record_batch(columns)
             with pa.ipc.new_stream(spool, batch.schema) as writer:
                 writer.write(batch)
@@ -63,7 +63,7 @@ def index_rows(blocks: Iterable[Cells], source: SourceFiles) -> Iterator[pa.Reco
 
 
 def _completed(batch: pa.RecordBatch, length: int, name: str, kind: pa.DataType) -> pa.Array:
-    """One column of a block, in the type of the whole table."""
+    """A block's column `name`, cast to its final type `kind`. All null if the block lacks it."""
     if name not in batch.schema.names:
         return pa.nulls(length, kind)
     try:
@@ -118,7 +118,10 @@ class _Groups:
             self._first_captionless = cells.where(int(captionless.argmax()))
 
     def links(self, *, has_captions: bool) -> dict[str, Indices]:
-        """The columns FIRST_ROW and NEXT_ROW, unless every row is alone. Call it only once."""
+        """The columns FIRST_ROW and NEXT_ROW, which chain the rows of each group.
+
+        Empty if no two rows share a group. Call it only once, since it frees the hashes.
+        """
         high, low = np.frombuffer(self._hashes, np.uint64).reshape(-1, 2).T
         self._hashes = bytearray()
         if has_captions and self._first_captionless:

@@ -37,8 +37,8 @@ class JsonItems:
         self._file = file
         self._path = path
         self._text = ""  # The buffer.
-        self._at = 0  # The first unread character in it.
-        self._lines_before = 0  # The lines that were dropped from it, for messages.
+        self._at = 0  # The position of the buffer's first unread character.
+        self._lines_before = 0  # Lines already dropped from the buffer, for error messages.
 
     def is_list(self) -> bool:
         return self._peek() == "["
@@ -50,7 +50,8 @@ class JsonItems:
             self._end()
         while self._peek():
             yield from self._whole_lines()
-            # Parse the rest of the buffer value by value: a partial line, or all if msgspec failed.
+            # Parse the rest of the buffer value by value: a partial line, or all of the buffer if
+            # `_whole_lines` failed.
             block = self._text
             while self._text is block and self._peek():
                 yield self._value()
@@ -140,7 +141,10 @@ class JsonItems:
             self._fail("More follows the end", self._at)
 
     def _read(self) -> bool:
-        """Read on, if there is more. The unread text at least doubles, to limit re-parsing."""
+        """Read more of the file into the buffer. Returns False at the end of the file.
+
+        The unread text at least doubles, so that a long value is re-parsed only a few times.
+        """
         more = self._file.read(max(BLOCK, len(self._text) - self._at))
         if more:
             self._lines_before += self._text.count("\n", 0, self._at)

@@ -39,8 +39,8 @@ class SchemaBuilder:
         self._declared = declared_types(source.fields)
         #: For each field so far, a type to which `cast` can convert all of its blocks.
         self.types: dict[str, pa.DataType] = {}
-        # For each CSV field: how many more cells look like numbers than do not, and the first
-        # cell that is neither a number nor an id of digits.
+        # For `warn_of_doubtful_numbers`, by CSV field: the count of number-like cells minus the
+        # others, the first non-numeric cell, and the first cell like 1.640, which may mean 1640.
         self._number_majority: Counter[str] = Counter()
         self._first_word: dict[str, str] = {}
         self._first_thousands: dict[str, str] = {}
@@ -70,7 +70,7 @@ class SchemaBuilder:
 
     def _column(self, cells: Cells, name: str) -> pa.Array:
         is_named = name in self._source.fields
-        # A field that the mappers rely on keeps its usual form when `fields` names it too.
+        # A built-in field that mappers rely on keeps its built-in type, even if `fields` lists it.
         is_usual = name != "label" and name in (*cells.kind.required, *cells.kind.optional)
         if name in self._declared:
             column = _declared(cells, name, self._declared[name])
@@ -90,7 +90,7 @@ class SchemaBuilder:
         return column
 
     def _inferred(self, cells: Cells, name: str, *, strip: bool) -> pa.Array:
-        """With `strip`, text loses its surrounding spaces, and empty text becomes null."""
+        """Convert a column, inferring its type. `strip` trims text, and turns blanks into nulls."""
 
         def convert(values: Sequence[Any] | pa.Array) -> pa.Array:
             column = _as_array(values)
@@ -112,7 +112,10 @@ class SchemaBuilder:
         return column
 
     def _inferred_from_text(self, cells: Cells, name: str) -> pa.Array:
-        """Returns the cells as text, since a later block may show that 1.50 is not a number."""
+        """Infer a CSV column's type into `types`, but return its cells as text.
+
+        A later block may show that the column is text, and then "1.50" must not have become 1.5.
+        """
         texts = _as_array([value or None for value in cells.values(name)]).cast(pa.string())
         kind = type_of_texts(texts)
         try:
@@ -135,7 +138,8 @@ class SchemaBuilder:
         if kind == pa.string():
             note(self._first_word, pc.invert(pc.match_substring_regex(texts, _NUMBER_OR_ID)))
         elif kind == pa.float64():
-            # Such as 1.640 beside 480, and no other kind of fraction.
+            # Suspect a thousands separator if some cells have no point (480), and all the others
+            # look like 1.640.
             has_point = pc.match_substring(texts, ".")
             is_thousands = pc.match_substring_regex(texts, _THOUSANDS)
             if has_point.false_count and is_thousands.true_count == has_point.true_count:

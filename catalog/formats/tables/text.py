@@ -36,10 +36,10 @@ def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def decode_text(content: bytes, encoding: str | None, name: object) -> str:
-    """Decode `content` as `open_text` would a file. `name` stands for it in errors."""
+    """Decode `content` as `open_text` would a file. Errors call the content `name`."""
     try:
         text = content.decode(encoding or "utf-8")
-        text.encode()  # Some codecs let half a surrogate pair through.
+        text.encode()  # Raises for a lone surrogate, which some codecs let through.
     except UnicodeError as error:
         raise _undecodable(name, encoding, error) from None
     if "\0" in text:  # UTF-16 without a byte-order mark is often valid UTF-8.

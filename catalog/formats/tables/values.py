@@ -1,4 +1,4 @@
-"""The built-in fields, such as `caption` and `answers`: each one's type, and how a cell gives it.
+"""The built-in fields, such as `caption` and `answers`: their types, and how cells are converted.
 
 A converting function raises ValueError with the words that complete "the value is not ...".
 """
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from catalog.core.errors import suggest
 
-# pandas writes 3.0 in a column with gaps. 3.000 is refused, since it may mean three thousand.
+# Accepts 3.0, which pandas writes in a column with NaNs, but not 3.000, which may mean 3000.
 _WHOLE = re.compile(r"\s*([-+]?[0-9]{1,18})(\.00?)?\s*")
 _CAPTION_NUMBER = re.compile(r"(\.jpe?g|\.png)#[0-9]+$", re.IGNORECASE)
 _QUOTED = re.compile(r"""(['"])(?:(?!\1)[^\\]|\\.)*+\1?""", re.DOTALL)
@@ -32,12 +32,12 @@ class Converter:
 
     type: pa.DataType
     convert: Callable[[Any], Any]  #: From one cell to a Python value of `type`.
-    #: A faster way for a whole column of text. It returns None if any cell needs `convert`.
+    #: A fast path that converts a whole text column. It returns None if any cell needs `convert`.
     convert_texts: Callable[[pa.Array], pa.Array | None] | None = None
 
 
 def below(count: int) -> Converter:
-    """For class ids, which must lie from 0 to `count - 1`."""
+    """A converter for class ids, which must be in `range(count)`."""
 
     def convert(value: Any) -> int:
         number = _integer(value)
@@ -49,7 +49,7 @@ def below(count: int) -> Converter:
 
 
 def by_name(ids: dict[str, int]) -> Converter:
-    """For class labels, which become their ids."""
+    """A converter from class labels to their ids."""
 
     def convert(value: Any) -> int:
         label = str(value).strip()
@@ -61,7 +61,7 @@ def by_name(ids: dict[str, int]) -> Converter:
 
 
 def parse_literal(text: str) -> Any:
-    """A list or mapping as JSON or Python writes it. It is parsed and never evaluated."""
+    """Parse a list or mapping written in JSON or Python syntax, without running any code."""
     # Without escapes or double quotes, swapping the quotes usually gives JSON, which parses faster.
     is_simple = '"' not in text and "\\" not in text
     with suppress(msgspec.DecodeError, RecursionError):
@@ -71,7 +71,7 @@ def parse_literal(text: str) -> Any:
         raise ValueError("a list with commas between its items. Write lists, not NumPy arrays")
     with (
         suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError),
-        warnings.catch_warnings(action="ignore"),  # About unknown escapes.
+        warnings.catch_warnings(action="ignore"),  # Python warns about unknown escapes.
     ):
         return ast.literal_eval(text.strip())
     raise ValueError(_NO_LIST)
@@ -95,7 +95,7 @@ def _path(value: Any) -> str:
 
 
 def _plain_paths(texts: pa.Array) -> pa.Array | None:
-    """`texts`, unless `_path` would change or refuse one of them."""
+    """The fast path of `_path`: `texts` as is, or None if `_path` may change or refuse one."""
     needs_care = pc.match_substring_regex(texts, r"^$|^[^!-~]|[^!-~]$|^\./|\\|://|#|\x00")
     return None if pc.any(needs_care).as_py() else texts
 
