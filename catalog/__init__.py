@@ -1,8 +1,8 @@
 """A dataset catalog for vision-language training. Importing it registers every split."""
 
 
-# Comes before the imports: with DETECTRON2_ENV_MODULE=catalog, the detectron2 that they import
-# calls this while we are still half imported.
+# Defined before the imports below, because they import detectron2. With
+# DETECTRON2_ENV_MODULE=catalog, detectron2 then calls this hook on the half-imported package.
 def setup_environment() -> None:
     """detectron2's hook. It has nothing to do, since the import registers everything."""
 
@@ -62,8 +62,8 @@ register_mapper = _MAPPERS.register
 try:
     _register_discovered()
 except CatalogError as error:
-    # The command lies inside this package, so its own handler would come too late.
+    # The CLI imports this package before `main()` can catch errors, so print the error and exit.
     if _Path(_sys.argv[0]).name == "catalog" or _sys.orig_argv[1:3] == ["-m", "catalog.cli"]:
         _sys.exit(_printable(error))
-    # The mistake is in a YAML file, so our frames would only bury the message.
+    # The mistake is in the user's YAML, so drop our traceback.
     raise error.with_traceback(None) from error.__cause__

@@ -13,7 +13,7 @@ _thread = threading.local()
 
 
 class Cancelled(BaseException):
-    """Raised in a cancelled worker. Not an Exception, so no handler takes it for a bad record."""
+    """Raised in a cancelled worker. A BaseException, so it is never caught as a bad record."""
 
 
 class CancelEvent(threading.Event):

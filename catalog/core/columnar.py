@@ -1,4 +1,4 @@
-"""Array operations for a batch that, unlike NumPy's own, keep the GIL.
+"""Replacements for NumPy operations that would release the GIL even on a batch-sized array.
 
 A worker that releases the GIL may wait 5 ms to get it back. NumPy's arithmetic and its indexing of
 one-dimensional arrays release it only above `SMALL` values, but its sorting and searching, `zeros`,
@@ -60,7 +60,7 @@ class Bins:
         if isinstance(arrays, int):
             bins = self._arrays[arrays].searchsorted(values, side="right") - 1
             return bins, values - self._arrays[arrays][bins]
-        # A batch seldom hits an array twice, and for one value bisect is far quicker than NumPy.
+        # Most arrays are searched for only one value, and there bisect is far quicker than NumPy.
         starts = [self._arrays[number].data for number in arrays.tolist()]
         bins = np.array([*map(bisect_right, starts, values.tolist())], np.int64) - 1
         return bins, values - np.array([*map(getitem, starts, bins.tolist())], np.int64)

@@ -27,7 +27,7 @@ class ConfigError(CatalogError, ValueError):
 class UnknownNameError(ConfigError, KeyError):
     """Nothing is registered under a name. A KeyError, as in detectron2's catalogs."""
 
-    # KeyError would show the message's repr.
+    # Print the plain message. KeyError's `__str__` would add quotes and escape line breaks.
     __str__ = Exception.__str__
 
 
@@ -79,7 +79,7 @@ def error_context(subject: object, *kinds: type[CatalogError]) -> Iterator[None]
 
 @contextmanager
 def reading(dataset: str) -> Iterator[None]:
-    """Prefix the dataset's name to DataErrors from the block, and turn OSErrors into those."""
+    """Turn the block's OSErrors into DataErrors, and prefix all DataErrors with `dataset`."""
     try:
         with error_context(dataset, DataError):
             yield
@@ -95,7 +95,7 @@ def machine_fault(subject: str, error: OSError) -> DataError:
 
 
 def picklable_error(error: Exception, where: str) -> Exception:
-    """A copy of `error` for another process, of the same type where that survives pickling."""
+    """Copy `error` for another process. If it does not survive pickling, use a CatalogError."""
     copy: Exception = CatalogError(f"{type(error).__name__}: {error}")
     with suppress(Exception):  # Many exceptions pickle, and then fail to unpickle.
         copy = pickle.loads(pickle.dumps(error))

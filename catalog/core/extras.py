@@ -11,7 +11,7 @@ class MissingExtraError(CatalogError, ImportError):
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
-    """Import `module`, or name the extra that installs it."""
+    """Import `module`. If it is missing, raise an error that names the pip extra to install."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

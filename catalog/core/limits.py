@@ -20,7 +20,7 @@ class Limit(NamedTuple):
 
     @property
     def value(self) -> int:
-        """Read on every use, so that a program can set the variable after the import."""
+        """The current limit. The variable is read each time, so it can be set after the import."""
         text = os.environ.get(self.variable, "").strip()
         if not text:
             return self.default
@@ -32,7 +32,7 @@ class Limit(NamedTuple):
         )
 
     def refusal(self, subject: str) -> str:
-        """An error text that starts with `subject`, such as "its caption has". No full stop."""
+        """The text "<subject> more than <limit>...", for a subject such as "its caption has"."""
         return f"{subject} more than {self.value:,} {self.unit}, the limit set by {self.variable}"
 
 

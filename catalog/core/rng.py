@@ -22,8 +22,8 @@ _SECOND = np.uint64(0x94D049BB133111EB)
 _SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
 _SPARE_BITS = np.uint64(11)  # Dropped from 64 random bits, since a float64 holds only 53.
 
-_ROUNDS = 8  # Of the Feistel network. Each swaps row and column, so the number must be even.
-_SHORTEST_SIDE = 4  # Of its grid. A narrower grid would give too few different permutations.
+_ROUNDS = 8  # Feistel rounds in `permute`. Each swaps row and column, so the number must be even.
+_SHORTEST_SIDE = 4  # A narrower grid in `permute` would give too few different permutations.
 
 
 @lru_cache(maxsize=1024)
@@ -79,7 +79,7 @@ class KeyedRng:
         return (self._bits(count) >> _SPARE_BITS) * 2.0**-53
 
     def uniform_at(self, positions: ArrayLike) -> NDArray[np.float64]:
-        """`[B]`: one column of `uniform`. `positions` is one column number, or one a record."""
+        """`[B]`: `uniform`'s draws in column `positions`, a single number or one per record."""
         steps = np.array(positions, np.uint64, ndmin=1) + np.uint64(1)
         return (scramble(self.keys + steps * _GOLDEN) >> _SPARE_BITS) * 2.0**-53
 
@@ -95,7 +95,7 @@ def permute(positions: Indices, size: int, key: int) -> Indices:
     """`permutation[positions]` for a random permutation of range(size), without building it.
 
     A Feistel network permutes the smallest near-square grid that holds `size` cells. Cells that
-    land outside go through it again (cycle walking), which on such a grid is rare.
+    land at or beyond `size` are permuted again (cycle walking), which on such a grid is rare.
     """
     height = max(math.isqrt(size), _SHORTEST_SIDE)
     width = max(-(-size // height), _SHORTEST_SIDE)

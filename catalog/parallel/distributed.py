@@ -21,7 +21,7 @@ from catalog.parallel.cores import usable_cores
 
 _Item = TypeVar("_Item")
 
-_MAX_DEFAULT_WORKERS = 16  # Each holds a batch, so memory grows with their number.
+_MAX_DEFAULT_WORKERS = 16  # Each worker holds a batch, so memory grows with their number.
 _MAIN = 0
 #: Long, because ranks wait for the slowest one and for the scoring. A dead rank is noticed at once.
 _TIMEOUT = timedelta(hours=2)
@@ -121,7 +121,7 @@ class Ranks:
         """If the block raises on any rank, raise on every rank, so that none is left waiting."""
         if self.count > 1:
             with self._reporting_loss("a rank"):
-                _group()  # Creating it waits for all ranks, so do that before any can die.
+                _group()  # Creating the group needs all ranks, so do it before one can die.
         try:
             yield
         except Exception as error:

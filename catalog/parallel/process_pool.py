@@ -28,7 +28,7 @@ from catalog.parallel.cores import usable_cores
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
-_MAX_PROCESSES = 16  # Each imports the package again, so memory grows with their number.
+_MAX_PROCESSES = 16  # Each process imports catalog again, so memory grows with their number.
 _ENVIRONMENT = {
     # Keep the working directory off the import path. It may be a dataset that holds .py files.
     "PYTHONSAFEPATH": "1",
@@ -40,7 +40,7 @@ _environment_lock = threading.Lock()
 
 
 def process_count(items: int, least_each: int) -> int:
-    """How many processes to use for `items`, if starting one pays off from `least_each` items."""
+    """How many processes to use for `items` items, giving each at least `least_each`."""
     return min(items // least_each, usable_cores(), _MAX_PROCESSES)
 
 
@@ -54,7 +54,7 @@ def parallel_map(
     loky's two idle resource trackers stay until this process ends.
 
     Raises:
-        DataError: A worker died. What `function` raises is raised here unchanged.
+        DataError: A worker died. Exceptions from `function` propagate unchanged.
     """
     if processes < 2 or multiprocessing.current_process().daemon or not _has_semaphores():
         yield from map(function, tasks)
@@ -100,7 +100,7 @@ def _has_semaphores() -> bool:
 
 @contextmanager
 def _worker_environment() -> Iterator[None]:
-    """Set `_ENVIRONMENT` within the block. loky's `env` would miss its two resource trackers."""
+    """Set `_ENVIRONMENT` within the block. loky's `env` option skips its resource trackers."""
     with _environment_lock:
         saved = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
         os.environ.update(_ENVIRONMENT)
@@ -119,7 +119,7 @@ def _start_worker(parent: Connection, folder: str) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and kills us.
-    # loky's workers would wait for ever for a parent that was killed.
+    # Exit when the parent dies. Otherwise loky's workers would wait for it for ever.
     threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
@@ -129,7 +129,7 @@ _unpickle_once = cache(pickle.loads)
 def _call(pickled_function: bytes, folder: str, task: object) -> Path:
     """Run one task in a worker, and return the file in `folder` that holds its pickled result.
 
-    If a worker were killed while it sent a large result, loky would wait for the rest for ever.
+    Results bypass loky's pipe, because loky hangs if a worker is killed while sending a large one.
     """
     result = _unpickle_once(pickled_function)(task)
     try:

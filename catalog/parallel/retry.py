@@ -36,7 +36,7 @@ def retrying(read: Callable[[], _Result], name: Callable[[], str]) -> _Result:
         if fault is None:
             raise
         explained = error if isinstance(error, DataError) else machine_fault(name(), fault)
-    # Raised outside the handler, it has no `__context__`, so an outer `retrying` won't retry it.
+    # Raise outside `except`, so the error has no `__context__` and an outer `retrying` won't retry.
     raise DataError(f"{explained} Tried {len(_PAUSES) + 1} times.") from fault
 
 
@@ -87,7 +87,7 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def _transient_fault(error: BaseException | None) -> OSError | None:
-    """The transient OSError that `error` is, or that a reader has wrapped in a DataError."""
+    """Return the transient OSError behind `error`, unwrapping DataErrors. None if there is none."""
     while isinstance(error, DataError):
         if isinstance(error, BadRecordError):
             return None

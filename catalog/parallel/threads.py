@@ -104,7 +104,8 @@ class _Pool:
         self._calls = _CallQueue()
         serve = partial(_serve, self._calls, initializer)
         threads = [threading.Thread(None, serve, f"{name}_{n}", daemon=True) for n in range(count)]
-        # A finalizer also runs at exit, when a daemon thread inside torch would abort the process.
+        # A finalizer, so that it also runs at exit: a daemon thread still inside torch would then
+        # abort the process.
         self.close = weakref.finalize(self, _shut_down, threads, self._stop, self._calls, grace)
         for thread in threads:
             thread.start()
@@ -132,7 +133,7 @@ def _run(call: Callable[[], Any], future: Future[Any], token: CancelToken) -> No
         future.cancel()
     except BaseException as error:
         future.set_exception(error)
-    token.latest = str  # The thread keeps the token, and `latest` may refer to the batch.
+    token.latest = str  # Reset, or the thread's token could keep the batch alive.
 
 
 def _shut_down(
@@ -176,7 +177,7 @@ def _openmp_limiter() -> Callable[[], None]:
     openmp = ThreadpoolController().select(user_api="openmp")
 
     def limit() -> None:
-        torch.get_num_threads()  # torch resets the limit on a thread's first call, so get past it.
+        torch.get_num_threads()  # Call torch first: a thread's first call resets OpenMP's limit.
         openmp.limit(limits=1)
 
     return limit

@@ -68,10 +68,10 @@ def worker_processes(
 
 
 class _LazyPickle:
-    """Holds `fetch` for a worker. A forked one inherits it; a spawned one gets it by socket.
+    """Holds `fetch`. A forked worker inherits it, and a spawned worker receives it by socket.
 
-    If it were an argument of the process, multiprocessing would block for ever while writing a
-    large pickle to a process that died during its start.
+    If `fetch` were an argument of the process, multiprocessing would block for ever while writing
+    a large pickle to a process that died during its start.
     """
 
     def __init__(self, fetch: _Function | None = None) -> None:
@@ -79,7 +79,7 @@ class _LazyPickle:
         self.pickled = b""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Pickle it now and send it later. Locks and shared values pickle only during a spawn.
+        # Pickle `fetch` now, send it later. Locks and shared values pickle only during a spawn.
         self.pickled = bytes(ForkingPickler.dumps(self.fetch))
         return _LazyPickle, ()
 
@@ -109,7 +109,7 @@ class _Worker:
     def run(self, task: Any) -> Any:
         raise_if_cancelled(self._latest)
         pickled = self._payload.pickled
-        self._payload.pickled = b""  # Only the first task carries it.
+        self._payload.pickled = b""  # Send the pickled `fetch` only with the first task.
         try:
             _send(self._channel, _encode((task, pickled)))
             result = _receive(self._channel, self._wait)
@@ -125,7 +125,7 @@ class _Worker:
         return result
 
     def close(self) -> None:
-        # A worker holds nothing worth saving, and user code may ignore a gentler signal.
+        # Use SIGKILL: a worker has no state to save, and user code may ignore SIGTERM.
         self._process.kill()
         self._process.join(_KILL_SECONDS)
         self._channel.close()

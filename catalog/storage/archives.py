@@ -29,11 +29,11 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
 }
 _BLOCK = 1 << 20
-_MAX_MAPPINGS = 8192  # Linux allows a process 65,530 by default.
+_MAX_MAPPINGS = 8192  # By default, Linux allows 65,530 memory mappings per process.
 
 
 class Archives:
-    """The plain tar files of one source, each mapped on first use. It pickles as paths."""
+    """One source's uncompressed tar files, each mapped on first use. Pickles only their paths."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.files = [*map(OpenedFile, paths)]

@@ -1,4 +1,4 @@
-"""Writes files so that a reader sees either all of one or nothing."""
+"""Writes files atomically, so that a reader never sees a partly written file."""
 
 import glob
 import os

@@ -90,7 +90,7 @@ def cached_file(path: Path, write: Callable[[BinaryIO], None], label: CacheLabel
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            # Before the build, so that `catalog cache` lists the draft of a killed process.
+            # Label first, so that `catalog cache` lists the partial file if the build is killed.
             _add_label(path, label)
             if not is_sealed(path):  # Another process may have made it while we waited.
                 _build(path, write)
@@ -112,7 +112,7 @@ def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
         seal(path)
     except BaseException:
         with suppress(OSError):
-            if not path.exists():  # An older file must stay listed, or it could not be cleared.
+            if not path.exists():  # An older file keeps its labels, or `--clear` would miss it.
                 for suffix in (SEAL, LABELS, ".lock"):
                     path.with_suffix(suffix).unlink(missing_ok=True)
         raise
@@ -120,7 +120,7 @@ def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
 
 def _add_label(path: Path, label: CacheLabel) -> None:
     if label not in labels_of(path):
-        # A read-only cache still serves what it holds.
+        # Ignore write errors, so that a read-only cache stays usable.
         with suppress(OSError), path.with_suffix(LABELS).open("a") as file:
             file.write(json.dumps(msgspec.structs.asdict(label)) + "\n")
 
@@ -166,7 +166,7 @@ def claim(path: Path) -> Iterator[bool]:
 
 
 def _lock(path: Path, operation: int) -> None:
-    """Lock the byte for `path` in one shared file, so thousands of leases need one descriptor."""
+    """Lock `path` through one byte of a shared lock file, so all leases need one descriptor."""
     import fcntl
 
     file = cache_folder() / "vl-catalog.leases"
@@ -183,7 +183,7 @@ def _write_table(file: BinaryIO, build: Callable[[], Rows], title: str) -> None:
 
     rows = build()
     pieces = iter([rows] if isinstance(rows, pa.Table | pa.RecordBatch) else rows)
-    with progress(title, None) as advance:  # Opened first, since the first piece may be slow.
+    with progress(title, None) as advance:  # Show the bar now: the first piece may be slow.
         first = next(pieces, pa.Table.from_batches([], pa.schema([])))
         with pa.ipc.new_file(file, first.schema) as writer:
             for piece in chain([first], pieces):

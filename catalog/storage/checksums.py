@@ -75,7 +75,7 @@ class OpenedFile:
             )
 
     def require_not_overwritten(self) -> None:
-        """Raise if the file was written in place. Removing or replacing it harms no mapping."""
+        """Raise if the file was written in place. A mapping survives removal or replacement."""
         with suppress(FileNotFoundError):
             status = self.path.stat()
             if status.st_ino != self._inode:
@@ -85,7 +85,7 @@ class OpenedFile:
             content_digest(self.path)  # Cached now, for `_was_touched` to compare with later.
 
     def _was_touched(self) -> bool:
-        """Whether only its times changed. Users `touch` files to keep them on scratch disks."""
+        """Whether only the timestamps changed, as when users `touch` files on scratch disks."""
         if _digests.get((self.path, self._stamp)) != content_digest(self.path):
             return False
         self._stamp = stamp(self.path)
@@ -103,7 +103,7 @@ def seal(path: Path) -> None:
 
 
 def is_sealed(path: Path) -> bool:
-    """Whether `path` matches its seal. To open fast, it is read only if its stamp has changed."""
+    """Whether `path` matches its seal. For speed, checksum it only if its stamp has changed."""
     try:
         known = msgspec.json.decode(path.with_suffix(SEAL).read_bytes(), type=_Seal)
         now = stamp(path)

@@ -26,7 +26,7 @@ _FEW = 8
 
 
 class Cells(NamedTuple):
-    """For each cell, its chunk and its row within that."""
+    """For each cell, the number of its chunk and its row within that chunk."""
 
     chunks: Indices
     rows: Indices
@@ -36,11 +36,11 @@ class Cells(NamedTuple):
 
 
 class Column:
-    """One column of many tables. Its chunks are numbered through, and added as they are needed."""
+    """One column across many tables. Chunks are numbered across all tables, and added on demand."""
 
     def __init__(self, kind: pa.DataType, chunk_count: int) -> None:
         self.kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-        self._has_nulls = False  # Among the chunks so far. It picks a path, never a result.
+        self._has_nulls = False  # In any chunk added so far. False only enables faster code.
         self._is_extension = self.kind is not kind
         self._arrays: list[Any] = [None] * chunk_count
         # For each chunk: its offset, and the addresses of its first three buffers, or 0.
@@ -75,7 +75,7 @@ class Column:
         return [next(present) if is_valid else None for is_valid in valid.tolist()]
 
     def items(self, cells: Cells, positions: Indices) -> list[list[Any]]:
-        """Each list's items that are not null; or only the one at a position, if that is >= 0."""
+        """Each list cell's non-null items, or only item `positions[i]` of them if that is >= 0."""
         child = self._child
         is_dense = child and type(self.kind) in _LISTS and not (self._has_nulls or child._has_nulls)
         if is_dense and len(positions) >= _FEW:
@@ -87,7 +87,7 @@ class Column:
         return [own if position < 0 else [own[position]] for own, position in wanted]
 
     def integers(self, cells: Cells) -> Indices:
-        """The cells of an integer column. A null gives any number."""
+        """The cells of an integer column. A null gives an arbitrary number."""
         return self._numbers(cells, self.kind).astype(np.int64)
 
     @property
@@ -101,7 +101,7 @@ class Column:
         return self._layout[3][cells.chunks] + starts, sizes
 
     def tensor_addresses(self, cells: Cells) -> Indices:
-        """Where the cells of a column of uint8 tensors begin."""
+        """The address of each cell's first byte, in a column of uint8 tensors."""
         assert self._child
         first = self._positions(cells) * self.kind.list_size
         return self._child._addresses(Cells(cells.chunks, first), 1)
@@ -144,7 +144,7 @@ class Column:
         return _numbers_at(self._addresses(cells, width), f"{letter}{width}")
 
     def _ranges(self, cells: Cells, offset_type: str) -> tuple[Indices, Indices]:
-        """The starts and lengths that the buffer of offsets gives."""
+        """Each variable-length cell's start and length, read from Arrow's offsets buffer."""
         width = np.dtype(offset_type).itemsize
         addresses = self._addresses(cells, width)
         starts = _numbers_at(addresses, offset_type).astype(np.int64)
@@ -178,9 +178,9 @@ def _texts_at(addresses: Indices, sizes: Indices) -> list[str]:
 
 @cache
 def _address_space(dtype: str) -> NDArray[Any]:
-    """An array whose item n starts at the address n + 1; NumPy would not accept the address 0.
+    """A view of all process memory. Item n starts at address n + 1, as NumPy rejects address 0.
 
-    Keep it out of variables: a debugger that printed it would crash the process.
+    Never assign the array to a variable: a debugger that printed it would crash the process.
     """
     layout = {"shape": (2**56,), "strides": (1,), "typestr": np.dtype(dtype).str, "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (1, True)}))

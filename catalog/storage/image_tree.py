@@ -25,7 +25,8 @@ SUFFIXES = (
 #: A stamp younger than this is not trusted: a second change within the same tick of the file
 #: system's clock would not alter it. FAT's tick is the longest, at two seconds.
 SETTLING_NS = 3 * 10**9
-#: How many paths may lead to one folder. Forty folders with two links each to the next give 2**40.
+#: How many symlinked paths may lead to one folder. Without a limit, a chain of 40 folders, each
+#: with two links to the next, would take 2**40 visits.
 _MAX_VISITS = 1000
 
 
@@ -37,7 +38,7 @@ class Folder(msgspec.Struct, array_like=True):
 
 
 def survey_tree(top: Path) -> dict[str, Folder]:
-    """Summarise `top` (as "") and each visible folder below, by relative path. Follows links."""
+    """Summarise each visible folder, by its path below `top` ("" for `top`). Follows links."""
     listing_file = cache_path("folders", [top.resolve(), SUFFIXES], ".msgpack")
     known: dict[str, Folder] = {}
     with suppress(OSError, UnicodeError, msgspec.DecodeError):

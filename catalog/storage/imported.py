@@ -15,7 +15,7 @@ from catalog.storage.cache import CacheLabel, cache_path, cached_file
 
 T = TypeVar("T")
 
-# The result is the last line, since imports may print. `_exit` skips torch's slow shutdown.
+# Prints the result last, since imports may print too. `_exit` skips torch's slow shutdown.
 _CALL = """
 import json, os, pkgutil, sys
 result = pkgutil.resolve_name(sys.argv[1]).__wrapped__()

@@ -18,7 +18,7 @@ from catalog.storage.remote.mirror import (
     sizes_of,
 )
 
-#: Replaces a manifest that cannot be read. That may have covered any file, so this covers all.
+#: Stands in for an unreadable manifest. Its files are unknown, so this covers the whole mirror.
 _DAMAGED = Manifest("", RemotePattern("folder", "", ("",)))
 
 
@@ -27,16 +27,16 @@ class Item:
     """One row of `catalog cache`: files that are listed and deleted together."""
 
     kind: str  #: download, index, copy, derived or listing.
-    users: tuple[str, ...]  #: Datasets or, for a copy, the name of the file.
+    users: tuple[str, ...]  #: Dataset names or, for a decompressed copy, the archive's name.
     source: str | None  #: A download's URL.
-    path: Path  #: The file whose lease protects it.
+    path: Path  #: The path that processes `lease` to keep this item from being deleted.
     sizes: dict[str, int] = field(repr=False)  #: By path, so that shared files count once.
     is_complete: bool = True
 
 
 def inventory() -> list[Item]:
     downloads = [_download(m, *pair) for m in _mirrors() for pair in _manifests(m).items()]
-    # Hide optional files that the root turned out to lack. Only their manifests exist.
+    # Hide optional files that the server does not have: they have a manifest, but no data.
     downloads = [item for item in downloads if item.sizes or not item.is_complete]
     return [*downloads, *_built_files(), *_listings()]
 
@@ -82,7 +82,7 @@ def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[
         # Empty the manifests first. They then count as damaged, so an interrupted deletion is never
         # taken for a complete copy. Unlike rewriting them, this works on a full disk.
         for path in gone:
-            path.unlink()  # Truncating it would empty the target if it were a link.
+            path.unlink()  # Unlink and recreate: truncating a symlink would empty its target.
             path.touch()
         mirror.remove(names)
         for path in gone:

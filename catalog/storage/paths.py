@@ -21,7 +21,7 @@ from catalog.storage.remote.mirror import Mirror, RemotePattern, has_wildcard
 from catalog.storage.remote.server import RemoteFile, require_listable
 from catalog.storage.remote.sync import WORKERS, AbsentError, fetch
 
-#: Linux's limit. It stops a huge pattern from being copied once for each name in its braces.
+#: Linux's PATH_MAX. Checking it keeps brace expansion from making many copies of a huge pattern.
 _LONGEST_PATH = 4096
 #: A brace, a comma, or a range such as {0..9}. braceexpand allows a line break after a range.
 _TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\n?\}|[{},]")
@@ -115,7 +115,7 @@ def fetch_remote(
 
 
 def find_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Path]:
-    """The files that `patterns` name, in order and downloaded. Raises MissingDataError."""
+    """The files that match `patterns`, in order, downloaded if remote. Raises MissingDataError."""
     fetch_remote(entry, [RequiredPath("pattern", root, pattern) for pattern in patterns])
     return local_files(entry, root, patterns)
 
@@ -132,7 +132,7 @@ def local_files(entry: Entry, root: Root, patterns: tuple[str, ...]) -> list[Pat
 
 
 def require_path(entry: Entry, root: Root, name: str) -> Path:
-    """The file or folder `name`, which is no pattern, downloaded. Raises MissingDataError."""
+    """The local path of `name` (not a pattern), downloaded if remote. Raises MissingDataError."""
     is_folder = RequiredPath("folder", root, name) in required_paths(entry)
     fetch_remote(entry, [RequiredPath("folder" if is_folder else "file", root, name)])
     with entry_context(entry):
@@ -157,7 +157,7 @@ def expand_braces(pattern: str) -> list[str]:
 def count_names(pattern: str) -> int:
     """How many names `pattern` expands to. Counting stops just above the limit on files.
 
-    braceexpand cannot be asked, since it builds each range in memory before it yields a name.
+    Counting braceexpand's output would not do: it builds each range in memory before it yields.
     """
     ceiling = FILES.value + 1
     most_levels = NESTING.value
@@ -254,7 +254,7 @@ def _add_matches(root: Root, pattern: str, result: Survey) -> None:
         if not has_wildcard(name) or _exists(path):
             result.add(path)
             continue
-        # The root is passed apart from the pattern, since its own name may hold brackets.
+        # Pass the root as `root_dir`, so that brackets in its name are not read as wildcards.
         folder = local_path(root)
         found = glob.iglob(str(at_home(name)), root_dir=folder, recursive=True)  # noqa: PTH207
         matches = sorted(islice(found, FILES.value + 1))

@@ -44,7 +44,7 @@ class ShardGroup:
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = shards
-        self.readers = _readers(shards[0])  #: By record key, in the records' order.
+        self.readers = _readers(shards[0])  #: For each record key, the function that reads it.
         # All columns of a shard have the same chunks, since they come from record batches.
         lengths = [[*map(len, shard.table.column(0).chunks)] for shard in shards]
         self._first_chunks = np.cumsum([0, *map(len, lengths)])
@@ -70,7 +70,7 @@ class ShardGroup:
         return Cells(*self._chunks.find(rows))
 
     def column(self, name: str, shards: set[int]) -> Column:
-        """The column, with at least these shards in it. Adding one validates all of its cells."""
+        """The column `name`, with the chunks of `shards` added. A shard is validated when added."""
         if name not in self._columns:
             first = self.shards[0]
             kind = first.table.schema.field(first.columns.get(name, name)).type
@@ -88,7 +88,7 @@ class RowBatch:
     def __init__(
         self, group: ShardGroup, shards: Indices, rows: Indices, captions: Indices
     ) -> None:
-        self.layout = group.shards[0]  #: Any of the shards: all have the same columns.
+        self.layout = group.shards[0]  #: Stands for all the shards, which have the same columns.
         self.keys = group.readers.keys()
         self.fields: dict[str, list[Any]] = {}  #: The fields that have been read so far.
         self._group, self._shards, self._rows, self._captions = group, shards, rows, captions
@@ -106,7 +106,7 @@ class RowBatch:
         return self.fields[key]
 
     def integers(self, name: str) -> tuple[Indices, NDArray[np.bool_]]:
-        """A column's cells, and which of them hold a whole number."""
+        """A column's integers, and a mask of the valid ones. All False for a non-integer type."""
         if name in (*self.layout.columns, *self.layout.size_columns):
             column = self._column(name)
             if pa.types.is_integer(column.kind):
@@ -120,7 +120,7 @@ class RowBatch:
         )
 
     def pixel_addresses(self) -> tuple[Indices, NDArray[np.bool_]]:
-        """Where the images lie, if they are ready pixels; and which of them are not null."""
+        """For images that are stored decoded: their addresses, and a mask of the non-null ones."""
         column = self._column("image")
         return column.tensor_addresses(self._cells), column.validity(self._cells)
 
@@ -143,7 +143,7 @@ class RowBatch:
         wanted = zip(self._of_shards(lambda shard: shard), files.tolist(), strict=True)
         try:
             tars = [shard.archives.mapped(file, shard.dataset) for shard, file in wanted]
-        except (OSError, DataError):  # Reading image by image retries, and names the record.
+        except (OSError, DataError):  # The per-image fallback will retry, and name the record.
             return None
         if (offsets + sizes > np.array([tar.size for tar in tars])).any():
             return None
@@ -196,7 +196,7 @@ class RowBatch:
     def _later_rows(self) -> tuple[Indices, Cells]:
         """Follow the links to the other rows of each image, for records that want all its captions.
 
-        Returns those rows, and for each the slot of the record that it belongs to.
+        Returns, for each such row, its record's position in this batch and the row's cell.
         """
         links = self._column(NEXT_ROW)
         wants_all = self._captions == ALL_CAPTIONS
@@ -223,7 +223,7 @@ def _readers(shard: Shard) -> dict[str, _Reader]:
             readers["captions"] = RowBatch._caption_lists
         elif name == "image" and shard.images is not None:
             readers["file_name"] = RowBatch._file_names
-        elif name not in ("image_id", "image", "features"):  # The last two stay in the table.
+        elif name not in ("image_id", "image", "features"):  # Records omit images and features.
             readers[name] = _column_reader(name)
     if shard.features and "video_id" in readers:
         readers["feature_file"] = RowBatch._feature_files
@@ -245,14 +245,14 @@ class _Grouping(NamedTuple):
 class ShardList(tuple[Shard, ...]):
     def __init__(self, shards: Iterable[Shard]) -> None:
         sizes = {shard.pixel_size for shard in self if shard.columns}
-        #: The size of the images, if all are ready pixels of one size.
+        #: The size of the images, if all are stored decoded at one size.
         self.pixel_size = sizes.pop() if len(sizes) == 1 else None
         self.stores_sizes = any(shard.size_columns for shard in self)
         self._keys: Indices | None = None
         self._grouping: _Grouping | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardList, (tuple(self),)  # Addresses hold only in this process.
+        return ShardList, (tuple(self),)  # Drop cached addresses, valid only in this process.
 
     def first_image_keys(self) -> Indices:
         if self._keys is None:
@@ -260,7 +260,10 @@ class ShardList(tuple[Shard, ...]):
         return self._keys
 
     def read(self, places: Indices) -> list[tuple[Indices, RowBatch]]:
-        """The `[N, 3]` shards, rows and captions as one batch for each layout, with its slots."""
+        """Split `places`, `[N, 3]` (shard, row, caption), into one `RowBatch` per `ShardGroup`.
+
+        Returns pairs of (positions in `places`, batch).
+        """
         if self._grouping is None:
             self._grouping = self._group()
         groups, group_numbers, shard_numbers = self._grouping

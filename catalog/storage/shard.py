@@ -53,7 +53,7 @@ def _paged_in(mapped: pa.Buffer, offset: int, size: int) -> memoryview:
     part = mapped.slice(offset, size)
     slack = part.address % mmap.PAGESIZE
     span = part.address - slack, size + slack
-    # The first call asks for just these pages, where a fault would read far around them.
+    # MADV_WILLNEED reads just these pages, whereas a page fault would read far around them.
     _madvise(*span, mmap.MADV_WILLNEED)
     if _madvise(*span, _POPULATE_READ) and ctypes.get_errno() == errno.EFAULT:
         raise OSError(errno.EIO, f"{os.strerror(errno.EIO)}, or the file was cut short")
@@ -96,15 +96,15 @@ class Shard:
     images: Path | None  #: The folder that image paths are relative to, if the table holds paths.
     numbered_ids: bool  #: Whether "COCO_val2014_000000000042.jpg" is the id 42.
     pixel_size: tuple[int, int] | None  #: Height and width, if images are stored decoded.
-    size_columns: tuple[str, ...]  #: The columns, if any, with such images' original sizes.
+    size_columns: tuple[str, ...]  #: Columns, if any, with the original sizes of decoded images.
     features: Path | None = None  #: The folder that holds a .npy file for each video id.
     is_grouped: bool = False  #: Whether the table has FIRST_ROW and NEXT_ROW.
-    archives: Archives | None = None  #: If the images lie in tar files, and the table names them.
+    archives: Archives | None = None  #: The tar files that hold the images, if any.
 
     _file: OpenedFile = field(init=False)
     _digest: str | None = field(default=None, init=False)
     _mapped: list[pa.Table] = field(default_factory=list, init=False, repr=False)
-    # Looking a column up costs time in proportion to its chunks, so each is kept.
+    # Columns are cached, because pyarrow's lookup takes time in proportion to the chunk count.
     _column_cache: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False, repr=False)
     _blobs: dict[str, Blobs] = field(default_factory=dict, init=False, repr=False)
 
@@ -155,7 +155,10 @@ class Shard:
 
     @property
     def first_image_key(self) -> int:
-        """An image's key is this plus its first row. Below 2**62, so that the sum fits an int64."""
+        """The base of this shard's image keys: an image's key is this plus its first row's number.
+
+        The base is below 2**62, so that the sum fits an int64.
+        """
         names = (path.name for path in (*self.origins, self.images, self.features) if path)
         return derive(self.digest, *names) >> 2
 

@@ -18,7 +18,7 @@ from catalog.core.cancellation import cancel_flag, raise_if_cancelled
 #: The status of an image that the kernel has not reached. Success is 0.
 PENDING = -1
 
-_INTERFACE = 1  # As in module.c. An editable install may hold the kernel of an older checkout.
+_INTERFACE = 1  # Must match module.c. Detects a stale kernel build in an editable install.
 _SWITCH = "CATALOG_KERNEL"
 _REMEDY = (
     "Install a C compiler and libjpeg-turbo's headers (apt: build-essential libjpeg-dev; "
@@ -28,7 +28,7 @@ _REMEDY = (
 
 
 def _load() -> tuple[Any, str | None]:
-    """The kernel, or else why it is absent."""
+    """Return (the kernel module, None), or (None, the reason why it is unavailable)."""
     if os.environ.get(_SWITCH) == "0":
         return None, f"is switched off. Unset {_SWITCH} to use it."
     try:
@@ -46,7 +46,7 @@ kernel, _absence = _load()
 
 
 def description() -> str:
-    """One line for the user: what the kernel runs on, or why there is none."""
+    """One line for the user: the kernel's libjpeg and SIMD support, or why it is unavailable."""
     if kernel is None:
         return str(_absence)
     loops = "AVX2" if kernel.HAS_SIMD else "portable code"
@@ -55,7 +55,7 @@ def description() -> str:
 
 @cache
 def warn_if_absent() -> None:
-    """Warn once for each process."""
+    """Warn, once per process, if the kernel is unavailable."""
     if kernel is None:
         message = "catalog: images load more slowly, because the native kernel %s"
         logging.getLogger("catalog").warning(message, _absence)
@@ -66,7 +66,8 @@ def run(
 ) -> NDArray[np.int64]:
     """Call one of the kernel's functions on `count` images, and return their statuses.
 
-    The loader can stop the call between two images. If it hangs, `name` names the image in work.
+    The loader can cancel the call between two images. If the call hangs, the timeout error uses
+    `name(index)` to say which image was being processed.
     """
     statuses = np.full(count, PENDING, np.int64)
     raise_if_cancelled(name and (lambda: name(int((statuses == PENDING).argmax()))))

@@ -1,7 +1,7 @@
-"""The functions of module.c. The caller keeps all memory behind an address alive.
+"""The functions of module.c. Callers must keep alive all memory whose address they pass.
 
-A function with `statuses` releases the GIL, and sets one status after another: 0 for success.
-It returns early, leaving the rest as they were, once the first byte of `stop` is not zero.
+A function with `statuses` releases the GIL, and sets each image's status in turn: 0 for success.
+Once `stop[0]` is not zero, it returns early and leaves the remaining statuses unchanged.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ HAS_SIMD: int
 LIBJPEG_TURBO: str
 
 def page_in(files: NDArray[Any], statuses: NDArray[Any], stop: bytearray, /) -> None:
-    """Read the mapped bytes whose addresses and sizes are in the `[2, N]` table `files`."""
+    """Load mapped bytes from disk. `files` is a `[2, N]` table of their addresses and sizes."""
 
 def read_files(
     paths: bytes,
@@ -23,10 +23,13 @@ def read_files(
     stop: bytearray,
     /,
 ) -> None:
-    """Read files into `memory` until it is full, and fill `files`. Each path ends with a NUL."""
+    """Read files into `memory` until it is full, and write their addresses and sizes to `files`.
+
+    `paths` holds the files' paths, each followed by a NUL byte.
+    """
 
 def read_headers(files: NDArray[Any], max_pixels: int, headers: NDArray[Any], /) -> None:
-    """Fill the `[4, N]` table with kernel.h's `Header`, or with zeros where it is not sure."""
+    """Fill the `[4, N]` `headers` with kernel.h's `Header`s. Zeros mean Python must parse it."""
 
 def render(
     tasks: NDArray[Any],
@@ -40,14 +43,14 @@ def render(
     stop: bytearray,
     /,
 ) -> None:
-    """Carry out a table of kernel.h's `Task`. The other arguments are those of its `Batch`."""
+    """Decode and resize images into `output`. See `Task` and `Batch` in kernel.h for the fields."""
 
 def search(table: NDArray[Any], /) -> None:
-    """Carry out a `[4, N]` table of binary searches.
+    """Run N binary searches in place, one for each column of the `[4, N]` table.
 
     Its rows are a sorted array's address, length and item size (4 or 8), and the wanted value.
     The first row becomes the last position whose item is not above the value, and the last row
-    the value less that item.
+    the value minus that item.
     """
 
 def scramble(keys: NDArray[Any], /) -> None:

@@ -1,7 +1,7 @@
 /* Reads the size and the orientation of an ordinary JPEG.
  *
- * It answers only where image/header.py, and so Pillow, is sure to agree. Python reads the rest,
- * such as damaged EXIF, a turn that only XMP gives, or colours coded as RGB.
+ * `read_header` succeeds only where image/header.py, and so Pillow, is sure to agree. Python reads
+ * the other files, such as those with damaged EXIF, a rotation only in XMP, or RGB-coded colours.
  */
 
 #define _GNU_SOURCE /* For memmem. */
@@ -20,7 +20,7 @@ static uint32_t number(const uint8_t *data, int size, bool big_endian) {
     return value;
 }
 
-/* Pillow stops at an entry whose value lies outside the data, and misses the later ones. */
+/* Whether an EXIF entry's value lies within the data. If not, Pillow ignores all later entries. */
 static bool value_fits(const uint8_t *entry, int64_t size, bool big_endian) {
     static const int TYPE_SIZES[] = {0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4};
     uint32_t type = number(entry + 2, 2, big_endian);
@@ -71,7 +71,7 @@ bool read_header(const uint8_t *data, int64_t size, int64_t max_pixels, Header *
     for (int64_t at = 2;;) {
         if (at + 4 > size || data[at] != 0xFF) return false;
         int marker = data[at + 1];
-        /* Other markers have no length, so libjpeg would read on where we skip. */
+        /* Reject markers without a length field: we would skip bytes that libjpeg parses. */
         if (!(marker >= 0xC0 && marker < 0xD0) && !(marker >= SCAN && marker < 0xFF)) return false;
         const uint8_t *body = data + at + 4;
         int64_t length = (int64_t)number(data + at + 2, 2, true) - 2;

@@ -18,7 +18,7 @@ int read_file(const char *path, uint8_t *buffer, int64_t capacity, int64_t *size
 /* header.c */
 
 typedef struct {
-    int64_t height, width; /* As stored. */
+    int64_t height, width; /* Before EXIF rotation. */
     int64_t orientation;   /* EXIF's 1 to 8. */
     int64_t is_whole;      /* Whether the file ends with JPEG's end marker. */
 } Header;
@@ -27,7 +27,8 @@ bool read_header(const uint8_t *data, int64_t size, int64_t max_pixels, Header *
 
 /* resample.c */
 
-/* One axis of a window in the upright image, as `Span` in image/geometry.py. */
+/* Crop and resize of one axis of the upright (EXIF-rotated) image. See `Span` in
+ * image/geometry.py. */
 typedef struct {
     int64_t start, length, resized, offset, kept;
 } Span;
@@ -38,14 +39,14 @@ typedef struct {
     size_t size;
 } Buffer;
 
-/* Which stored pixels each output pixel of one axis is made of, and with which weights. */
+/* For one axis: which stored (source) pixels each output pixel is made of, and their weights. */
 typedef struct {
     int count;      /* Output pixels. */
-    int low, high;  /* The range of stored pixels that any of them needs. */
-    int stride;     /* Room for one output pixel's weights. It is even. */
-    int precision;  /* The weights' binary places. */
-    int32_t *first; /* For each output pixel: its first stored pixel, counted from `low`, */
-    int32_t *taps;  /* how many it needs, */
+    int low, high;  /* The range of stored pixels that the output needs. */
+    int stride;     /* Entries of `weights` per output pixel. Always even. */
+    int precision;  /* Fractional bits of the fixed-point weights. */
+    int32_t *first; /* For each output pixel, its first stored pixel, counted from `low`. */
+    int32_t *taps;  /* For each output pixel, how many stored pixels it needs. */
     int16_t *weights;
     Buffer memory;
 } Filter;
@@ -53,8 +54,8 @@ typedef struct {
 typedef struct {
     int64_t length; /* Of the whole axis, before any reduction. */
     int reduction;  /* The decoder shrinks the axis by this factor. */
-    bool reversed;  /* The stored axis runs against the upright one. */
-    bool flipped;   /* The output runs against the upright axis. */
+    bool reversed;  /* The EXIF orientation reverses this axis. */
+    bool flipped;   /* The flip augmentation mirrors this axis. */
 } Axis;
 
 /* The two inner loops. The AVX2 and the portable versions give the same bits. */
@@ -63,7 +64,7 @@ typedef struct {
      * a row of `width` bytes, which is a multiple of STRIP. */
     void (*blend)(const Filter *filter, int index, int count, const uint8_t *rows, size_t step,
                   size_t width, uint8_t *output);
-    /* Both sides are multiples of STRIP, and both arrays are contiguous. */
+    /* `rows` and `columns` are multiples of STRIP, and both arrays are contiguous. */
     void (*transpose)(const uint8_t *input, size_t rows, size_t columns, uint8_t *output);
 } Loops;
 
@@ -87,12 +88,12 @@ typedef struct {
 typedef struct {
     uint8_t *output; /* [slots, 3, height, width] */
     int64_t slots, height, width;
-    const void *levels; /* [3, 256] output values, or NULL for the levels themselves. */
+    const void *levels; /* [3, 256] lookup table from pixel to output value. Unused for uint8. */
     int item_size;      /* Bytes in an output value: 1 without `levels`, else 2 or 4. */
     bool bicubic;
     int oversampling; /* A reduced decode must leave this many pixels for each output pixel. */
     const Loops *loops;
-    Filter across, down; /* Along the stored rows and columns. */
+    Filter across, down; /* Horizontal and vertical, in the image as stored. */
     Buffer scratch;
 } Batch;
 

@@ -15,7 +15,7 @@
 
 #include "kernel.h"
 
-#define INTERFACE 1 /* Raise it with `_INTERFACE` in __init__.py when arguments or tables change. */
+#define INTERFACE 1 /* Increase with __init__.py's `_INTERFACE` if arguments or tables change. */
 #define FIELDS(type) ((Py_ssize_t)(sizeof(type) / sizeof(int64_t)))
 #define QUOTED(text) #text
 #define TEXT_OF(macro) QUOTED(macro)
@@ -44,7 +44,7 @@ static bool has_fields(const Py_buffer *table, Py_ssize_t fields, Py_ssize_t cou
     return require(table->len == fields * count * (Py_ssize_t)sizeof(int64_t));
 }
 
-/* Another thread sets the flag, and reads the statuses, while a batch is in work. */
+/* Volatile, because another thread sets the flag and reads the statuses during a call. */
 static bool is_set(const Py_buffer *flag) { return flag->len && *(volatile char *)flag->buf; }
 
 static void set_status(Py_buffer *statuses, Py_ssize_t n, int64_t status) {
@@ -59,7 +59,7 @@ static PyObject *py_page_in(PyObject *module, PyObject *arguments) {
     Files files = files_in(&table);
     if (has_fields(&statuses, 1, files.count)) {
         PyThreadState *thread = PyEval_SaveThread();
-        /* Ask for all the pages first, so that the storage can fetch them side by side. */
+        /* Ask for all the pages first, so that the storage can fetch them in parallel. */
         for (Py_ssize_t n = 0; n < files.count; n++) request_pages(data_of(files, n), files.sizes[n]);
         for (Py_ssize_t n = 0; n < files.count && !is_set(&stop); n++)
             set_status(&statuses, n, page_in(data_of(files, n), files.sizes[n]));
@@ -85,7 +85,7 @@ static PyObject *py_read_files(PyObject *module, PyObject *arguments) {
         for (Py_ssize_t n = 0; n < files.count && path < end && !is_set(&stop); n++) {
             uint8_t *buffer = (uint8_t *)memory.buf + used;
             int error = read_file(path, buffer, memory.len - used, &files.sizes[n]);
-            if (error == EFBIG && used) break; /* It may fit an empty buffer. */
+            if (error == EFBIG && used) break; /* The caller retries with an empty buffer. */
             files.addresses[n] = (uintptr_t)buffer;
             set_status(&statuses, n, error);
             if (error == EINTR) break; /* Let Python handle the signal. */
@@ -101,7 +101,7 @@ static PyObject *py_read_files(PyObject *module, PyObject *arguments) {
     return result();
 }
 
-/* Keeps the GIL. The bytes are in memory, so the work takes less than getting it back would. */
+/* Keeps the GIL. The bytes are in memory, so parsing is quicker than reacquiring the GIL. */
 static PyObject *py_read_headers(PyObject *module, PyObject *arguments) {
     Py_buffer table, headers;
     long long max_pixels;
@@ -166,7 +166,7 @@ static int64_t number_at(const uint8_t *numbers, int64_t width, int64_t n) {
     return *(int64_t *)memcpy(&wide, numbers + 8 * n, 8);
 }
 
-/* This and the next are too short to give up the GIL for, as NumPy would. */
+/* `py_search` and `py_scramble` keep the GIL, unlike NumPy: the work is too short to release it. */
 static PyObject *py_search(PyObject *module, PyObject *arguments) {
     Py_buffer table;
     if (!PyArg_ParseTuple(arguments, "w*", &table)) return NULL;

@@ -23,12 +23,12 @@ void request_pages(const uint8_t *data, int64_t size) {
     if (size > 0) advise(data, size, MADV_WILLNEED);
 }
 
-/* Waits for mapped pages. A failed read is then an error, where a page fault would be SIGBUS. */
+/* Loads mapped pages. A failed read returns an errno, whereas a page fault would raise SIGBUS. */
 int page_in(const uint8_t *data, int64_t size) {
     if (size <= 0) return 0;
     int error = advise(data, size, POPULATE_READ);
     if (error != EINVAL) return error;
-    /* This system lacks the advice. Fault the pages in here, where the GIL is not held. */
+    /* This system lacks POPULATE_READ, so touch each page now, while the GIL is not held. */
     for (int64_t at = 0; at < size; at += getpagesize()) (void)((volatile const uint8_t *)data)[at];
     return 0;
 }

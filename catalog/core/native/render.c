@@ -1,8 +1,8 @@
-/* From one stored image to its finished pixels in the batch.
+/* Decodes, crops and resizes one image, and writes its pixels into the batch.
  *
- * Only the rows and columns that the window needs are decoded, a strip at a time. Each strip is
- * resized across while it is still in the cache, so the decoded image is never held whole. A
- * second pass resizes down, and writes the output.
+ * Only the rows and columns that the crop needs are decoded, a strip at a time. Each strip is
+ * resized horizontally while it is still in the CPU cache, so the decoded image is never held
+ * whole. A second pass resizes vertically, and writes the output.
  */
 
 #include <setjmp.h>
@@ -19,13 +19,13 @@
 #error "The kernel needs libjpeg-turbo 2.0.6 or later."
 #endif
 
-/* As in JPEG. A strip of a far wider image would take more memory than the image does. */
+/* JPEG's own limit. A strip of a far wider image would take more memory than the image does. */
 #define MAX_SIDE 65535
 
-/* Gives the stored rows from `Batch.down.low` on, in order. */
+/* The state of `read_row`, which yields the image's rows in order from `Batch.down.low` on. */
 typedef struct {
     const Task *task;
-    j_decompress_ptr jpeg; /* NULL for pixels. */
+    j_decompress_ptr jpeg; /* NULL if the image is already decoded. */
     int channels;          /* 1 or 3. */
     size_t left, width;    /* The columns in each row: at least those that the filter needs. */
     size_t next_row;
@@ -40,7 +40,7 @@ static size_t first_of(const Batch *batch, const Task *task, int channel) {
     return (size_t)(task->slot * 3 + channel) * batch->height * batch->width;
 }
 
-/* Writes `count` levels of one channel, as output values `step` apart. */
+/* Converts `count` 8-bit values of one channel to the output type, and writes them `step` apart. */
 static void store(const Batch *batch, const Task *task, int channel, size_t first, size_t step,
                   const uint8_t *restrict levels, size_t count) {
     first += first_of(batch, task, channel);
@@ -61,7 +61,7 @@ static void store(const Batch *batch, const Task *task, int channel, size_t firs
     }
 }
 
-/* Planar pixels give a row of each channel in turn. All else is interleaved. */
+/* Reads the next row: as RR..GG..BB.. from a planar image, otherwise with channels interleaved. */
 static void read_row(Source *source, uint8_t *row) {
     const Task *task = source->task;
     const uint8_t *pixels = (const uint8_t *)(uintptr_t)task->address;
@@ -90,8 +90,8 @@ static bool resize(Batch *batch, Source *source) {
     uint8_t *blended = turned + STRIP * row_size;
     uint8_t *planes = blended + STRIP * columns;
 
-    /* In a transposed strip each column is a row. So one loop serves both passes, and separates
-     * the channels on the way. */
+    /* Transpose each strip, so that `blend`, which mixes rows, can do the horizontal pass too.
+     * Transposing also separates the channels. */
     bool is_planar = task->encoding == PLANAR;
     size_t column_step = STRIP * (is_planar ? 1 : source->channels);
     size_t channel_step = STRIP * (is_planar ? source->width : 1);
@@ -146,7 +146,7 @@ static int choose_reduction(const Batch *batch, const Task *task) {
     return factor;
 }
 
-/* Cropping and skipping have had bugs with other layouts than 4:4:4, 4:2:2, 4:2:0 and grey. */
+/* True for 4:4:4, 4:2:2, 4:2:0 and grey. libjpeg's crop and skip have had bugs with the others. */
 static bool has_usual_sampling(j_decompress_ptr jpeg) {
     const jpeg_component_info *luma = jpeg->comp_info;
     if (luma->h_samp_factor > 2 || luma->v_samp_factor > luma->h_samp_factor) return false;
@@ -164,7 +164,7 @@ static bool decode(Batch *batch, const Task *task, j_decompress_ptr jpeg) {
     jpeg_create_decompress(jpeg);
     jpeg_mem_src(jpeg, data, task->size);
     jpeg_read_header(jpeg, TRUE);
-    /* The task's size has passed the limit on pixels. libjpeg allocates only after this. */
+    /* Require the size that was checked against the pixel limit, before libjpeg allocates. */
     if (jpeg->image_height != task->height || jpeg->image_width != task->width) return false;
     if (jpeg->num_components != 1 && jpeg->num_components != 3) return false;
 
@@ -179,13 +179,13 @@ static bool decode(Batch *batch, const Task *task, j_decompress_ptr jpeg) {
 
     JDIMENSION left = 0, width = jpeg->output_width;
     if (has_usual_sampling(jpeg)) {
-        /* Colour is interpolated from its neighbours, so keep a margin beside the window. */
+        /* Chroma is interpolated from neighbouring pixels, so keep a margin beside the crop. */
         const int margin = 4;
         JDIMENSION right = batch->across.high + margin;
         left = batch->across.low > margin ? batch->across.low - margin : 0;
         width = (right < width ? right : width) - left;
         jpeg_crop_scanline(jpeg, &left, &width);
-        /* Skip whole rows of blocks only: some releases lose their place within one. */
+        /* Skip whole rows of blocks only: some libjpeg releases go wrong on a partial skip. */
         int block_rows = jpeg->max_v_samp_factor * DCTSIZE / reduction;
         if (batch->down.low >= block_rows)
             jpeg_skip_scanlines(jpeg, batch->down.low / block_rows * block_rows);
@@ -195,7 +195,7 @@ static bool decode(Batch *batch, const Task *task, j_decompress_ptr jpeg) {
     Source source = {task, jpeg, jpeg->output_components, left, width, 0};
     if (!resize(batch, &source)) return false;
 
-    /* A file without an end marker may be cut short, wherever the window lies. */
+    /* A file without an end marker may be truncated, so decode past the crop to find out. */
     if (memcmp(data + task->size - 2, "\xFF\xD9", 2)) discard_rows(jpeg, jpeg->output_height, spare);
     if (jpeg->output_scanline == jpeg->output_height) jpeg_finish_decompress(jpeg);
     return true;
@@ -203,7 +203,7 @@ static bool decode(Batch *batch, const Task *task, j_decompress_ptr jpeg) {
 
 static void give_up(j_common_ptr jpeg) { longjmp(*(jmp_buf *)jpeg->client_data, 1); }
 
-/* Gives up on warnings too. Pillow then tells harmless quirks from damage. */
+/* Aborts on libjpeg's warnings too. Python retries with Pillow, which accepts harmless ones. */
 static void on_message(j_common_ptr jpeg, int level) {
     if (level < 0) give_up(jpeg);
 }
@@ -213,7 +213,7 @@ static bool try_decode(Batch *batch, const Task *task, j_decompress_ptr jpeg) {
     return decode(batch, task, jpeg);
 }
 
-/* Each image gets a new decoder. A reused one would lend its tables to a file that lacks them. */
+/* Each image gets a new decoder. A reused one would apply old JPEG tables to a file without any. */
 static bool render_jpeg(Batch *batch, const Task *task) {
     jmp_buf escape;
     struct jpeg_error_mgr errors;
@@ -276,7 +276,7 @@ static bool is_valid(Span span, int64_t length, int64_t kept) {
            is_within(span.resized, kept, INT32_MAX) && is_within(span.offset, 0, span.resized - kept);
 }
 
-/* False if the image is damaged or unusual, or memory is short. Its slot then holds anything. */
+/* False if the image is damaged or unusual, or memory is short. Its output is then undefined. */
 bool render(Batch *batch, const Task *task) {
     bool swap = swaps_axes(task);
     if (!is_within(task->slot, 0, batch->slots - 1) || !is_within(task->orientation, 1, 8) ||

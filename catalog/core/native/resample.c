@@ -28,7 +28,7 @@ static inline double weight_at(double distance, bool bicubic) {
     return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
 }
 
-/* Rounds the exact weights, with as many binary places as let the largest fit 16 bits. */
+/* Converts the weights to fixed point, at the highest precision where the largest fits 16 bits. */
 static void round_weights(Filter *filter, const double *exact, double largest) {
     int precision = 1;
     while (precision < MAX_PRECISION && 0.5 + largest * (2 << precision) < 1 << 15) precision++;
@@ -40,11 +40,12 @@ static void round_weights(Filter *filter, const double *exact, double largest) {
 /* Folds the crop, the decoder's reduction, EXIF's reversal and the flip into one filter. */
 bool build_filter(Filter *filter, Span span, Axis axis, bool bicubic) {
     int reduced = (axis.length + axis.reduction - 1) / axis.reduction;
-    /* The last reduced pixel may stand for fewer originals. Reversing puts it first. */
+    /* The last pixel of a reduced decode may cover fewer source pixels. On a reversed axis that
+     * pixel comes first, so shift the start by the shortfall. */
     int64_t missing = axis.reversed ? (int64_t)reduced * axis.reduction - axis.length : 0;
     double start = (double)(span.start + missing) / axis.reduction;
     double length = (double)span.length / axis.reduction;
-    /* As after a crop, pixels outside the span have no weight. */
+    /* Pixels outside the span get no weight, as if the image had been cropped first. */
     int origin = (int)start, covered = (int)ceil(start + length) - origin;
     double scale = length / span.resized, stretch = scale > 1 ? scale : 1, shrink = 1 / stretch;
     double support = stretch * (bicubic ? 2 : 1);

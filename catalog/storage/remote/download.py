@@ -71,7 +71,7 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
     path = mirror.files / file.name
     received = 0
     is_repeat = False
-    cancelled = cancel_flag()  # fsspec may call `count` on its own thread, which has no token.
+    cancelled = cancel_flag()  # Get it now: fsspec may call `count` from another thread.
 
     def count(size: int) -> None:
         nonlocal received
@@ -79,13 +79,13 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
             raise DataError("the transfer was stopped.")
         received += size
         meter.add(size)
-        if file.size is not None and received > file.size:  # It could fill the disk.
+        if file.size is not None and received > file.size:  # Protects against a full disk.
             raise OSError(f"more bytes arrived than the {file.size:,} that the server lists")
 
     def attempt() -> None:
         nonlocal file, is_repeat
         count(-received)  # Take a failed attempt's bytes off the progress bar.
-        if is_repeat:  # It may have been replaced since it was listed.
+        if is_repeat:  # The remote file may have been replaced since it was listed.
             file = server.describe(file.name) or file
         is_repeat = True
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,7 +94,7 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
             size = os.fstat(draft.fileno()).st_size
             if file.size not in (None, size):
                 raise OSError(f"{size:,} bytes arrived, but the server lists {file.size:,}")
-            # A file that is overwritten while it is sent may arrive as part of each version.
+            # A file that is overwritten while it is sent may arrive as a mix of both versions.
             if size > _MB and server.describe(file.name) != file:
                 raise OSError("it changed during the transfer")
             os.utime(draft.name, (_version_mtime(file), _version_mtime(file)))
@@ -123,7 +123,7 @@ def _is_current(path: Path, file: RemoteFile) -> bool:
 
 
 def _require_space(server: Server, mirror: Mirror, files: list[RemoteFile]) -> None:
-    block = 4096  # Even a small file takes up a whole one.
+    block = 4096  # Even a small file takes up a whole disk block.
     needed = sum(-(-(file.size or 0) // block) * block for file in files)
     free = shutil.disk_usage(mirror.folder).free
     if needed > free:

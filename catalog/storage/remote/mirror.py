@@ -26,7 +26,7 @@ DOWNLOADS = "downloads"
 class RemotePattern(msgspec.Struct, frozen=True):
     """One path or pattern of an entry. Its names are normalised, and lie below the root."""
 
-    #: "files" may be globs. An "optional" name is fetched only if it is a file.
+    #: Only the kind "files" allows globs. An "optional" name is fetched only if it is a file.
     kind: Literal["files", "folder", "optional"]
     text: str  #: As the entry spells it.
     names: tuple[str, ...]  #: With braces expanded.
@@ -39,12 +39,12 @@ class Manifest(msgspec.Struct):
     """Which datasets use a pattern's files, and when the copy was last found up to date."""
 
     root: str
-    pattern: RemotePattern = msgspec.field(name="want")  # Its key in existing caches.
+    pattern: RemotePattern = msgspec.field(name="want")  # Existing caches use the key "want".
     datasets: list[str] = []
     #: Start of the last successful check against the root, in ns. None if the copy is incomplete.
     checked: int | None = None
     is_large: bool = False
-    extent: tuple[int, int] | None = None  #: `Mirror.extent` after that check.
+    extent: tuple[int, int] | None = None  #: File count and bytes after the last successful check.
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,9 @@ class Mirror:
         return sizes_of(f"{self.files}/{name}" for name in names if not name.endswith("/"))
 
     def local_names(self, pattern: RemotePattern) -> Iterator[str]:
-        """The names of the local files that `want` covers, and of its folders, with a final "/"."""
+        """The names of the local files and folders that `pattern` covers. Folders end in "/"."""
         for name in pattern.names:
-            if os.path.isfile(self.files / name):  # noqa: PTH113 (Path's raises for a long name.)
+            if os.path.isfile(self.files / name):  # noqa: PTH113 (pathlib raises on long names)
                 yield name
             elif pattern.is_glob(name):
                 matches = glob.glob(name, root_dir=self.files, recursive=True, include_hidden=True)  # noqa: PTH207
@@ -115,7 +115,7 @@ class Mirror:
                 yield from self._below(name)
 
     def remove(self, names: set[str]) -> None:
-        """Delete these files, and those of these folders that are then empty."""
+        """Delete the files among `names`, then the folders among them that are empty."""
         for name in sorted(names, reverse=True):  # A folder sorts before its content.
             path = self.files / name
             if not name.endswith("/"):
@@ -140,7 +140,7 @@ class Mirror:
 
 @contextmanager
 def editing_manifests() -> Iterator[None]:
-    """Lock all manifests. Clearing takes this lock too, so it sees files about to be used."""
+    """Lock all manifests. `--clear` locks them too, so it sees which files are about to be used."""
     from filelock import FileLock
 
     (cache_folder() / DOWNLOADS).mkdir(parents=True, exist_ok=True)
@@ -167,7 +167,7 @@ def has_wildcard(name: str) -> bool:
 
 
 def is_inside(name: str) -> bool:
-    """Whether `name`, from a server or a note, can only be a path inside the mirror."""
+    """Whether `name`, from a server or a manifest, can only be a path inside the mirror."""
     parts = name.removesuffix("/").split("/")
     forbidden = r"[\0\\:]" if os.name == "nt" else r"\0"
     return not ({"", ".", ".."} & set(parts) or re.search(forbidden, name))

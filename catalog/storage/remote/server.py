@@ -27,7 +27,8 @@ _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 _NAME_FAULTS = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 #: The keys under which fsspec's back ends may report a file's version, best first.
 _VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime")
-#: Schemes whose `find` is one flat listing. Elsewhere it silently skips folders that fail to list.
+#: Schemes where fsspec's `find` is one flat listing. For the others we recurse with `ls`, because
+#: their `find` silently skips folders that fail to list.
 _BUCKETS = ("s3", "gs")
 
 # Keeps file systems alive. After a fork, fsspec drops its own references. If the child then freed
@@ -149,7 +150,7 @@ def with_retries(url: Url, name: str, request: Callable[[], _Result]) -> _Result
     except CatalogError:
         raise
     except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
-        raise _explain(url, name, error) from None  # The cause may quote a signed URL.
+        raise _explain(url, name, error) from None  # Hide the cause: it may quote a signed URL.
 
 
 def _is_transient(error: BaseException) -> bool:
@@ -201,7 +202,7 @@ def _connect(url: Url) -> tuple[Any, str]:
             top = ""
         elif url.scheme == "s3":
             system, top = fsspec.core.url_to_fs(url.private(), **_s3_options(fsspec))
-            # s3fs's own retries resume a download, and could join two versions of the file.
+            # Turn off s3fs's retries: they resume a download, and could mix two file versions.
             system.retries = 1
         else:
             system, top = fsspec.core.url_to_fs(url.private(), use_listings_cache=False)

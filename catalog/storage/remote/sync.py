@@ -18,7 +18,7 @@ from catalog.storage.remote.mirror import Manifest, Mirror, RemotePattern, editi
 from catalog.storage.remote.server import RefusedError, RemoteFile, Server, require_listable
 
 WORKERS = 16
-MANY_FILES = 1000  #: A larger folder or pattern is checked once a run, not at every opening.
+MANY_FILES = 1000  #: A pattern with more files is checked once per run, not at every opening.
 
 _log = logging.getLogger("catalog")
 _QUIET_WAIT = 10  # Seconds before a wait for a lock is logged. Ranks always queue briefly.
@@ -70,7 +70,8 @@ def fetch(
 
     try:
         _add_user(url, mirror, patterns, dataset)
-        # Ranks queue here. A rank skips its check if another's began after its own request.
+        # Ranks take this lock in turn. A rank skips checking the server if another rank's check
+        # began after this call did.
         with _locked(mirror.folder / f"{key_name(sorted(p.names for p in patterns))}.lock", url):
             since = requested_at if force else _RUN_BEGAN
             due = [pattern for pattern in patterns if _is_due(mirror, pattern, requested_at, since)]
