@@ -116,11 +116,11 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         return read
 
     def _id_in(self, output: Fields) -> Any:
-        """The id that an output claims to belong to, if any. It must match the input's."""
+        """The sample id that `output` carries, if any. It must match the input's id."""
         return output.get("image_id")
 
     def _alike(self, one: Prediction, other: Prediction) -> bool:
-        """Whether two predictions with one id are close enough to be for the same sample."""
+        """Whether two predictions with the same id are similar enough to be a repeated sample."""
         return one == other
 
     @abstractmethod

@@ -26,14 +26,14 @@ from catalog.evaluators.treebank import tokenize
 from catalog.formats.coco import CaptionFile, parse_captions
 from catalog.records.registry import get, metadata
 
-#: Each image's captions. Ids are strings here, since one file's 42 is another's "42".
+#: Each image's captions. Ids are strings here, since files may write the same id as 42 or "42".
 _Captions = dict[str, list[str]]
 #: Takes the tokenized references and predictions, and returns named scores.
 _Metric = Callable[[_Captions, _Captions], dict[str, float]]
 
 
 class CaptioningEvaluator(Evaluator[str]):
-    """BLEU, ROUGE-L and CIDEr of the predicted images, against `gt_json` or the split's captions.
+    """BLEU, ROUGE-L and CIDEr of predicted captions, against `gt_json` or the split's captions.
 
     Args:
         output_dir: Where to write results.json. Default: nowhere.
@@ -116,7 +116,7 @@ def _references_in_file(path: Path, ids: Collection[str]) -> _Captions:
     except DataError as error:
         if error.key != "encoding":
             raise
-        # The usual remedy, the source's `encoding`, does not apply to gt_json.
+        # Replace the message: it suggests a source's `encoding` option, which gt_json lacks.
         raise DataError(f"gt_json, {path}, is not UTF-8 text. Save it as UTF-8.") from None
     references: _Captions = {id_: [] for id_ in ids}
     for annotation in file.annotations:
@@ -143,7 +143,7 @@ def _references_in_split(name: str, ids: Collection[str]) -> _Captions:
 
 
 def _choose_metrics(*, meteor: bool, spice: bool) -> list[_Metric]:
-    """The metrics to compute. One that cannot run raises now, before any inference is done."""
+    """The metrics to compute. A missing dependency raises here, before any inference is done."""
     metrics: list[_Metric] = [partial(_bleu, _load("bleu"))]
     if meteor:
         _require_java("METEOR")
@@ -199,7 +199,8 @@ def _meteor(module: ModuleType, references: _Captions, predictions: _Captions) -
     try:
         return {"METEOR": float(scorer.compute_score(references, predictions)[0])}
     except (OSError, ValueError) as error:
-        # The scorer raises while holding its lock, which its destructor would wait for forever.
+        # Replace the scorer's lock. It is still held after the error, so the scorer's destructor
+        # would wait for it forever.
         scorer.lock = threading.Lock()
         scorer.meteor_p.kill()
         stderr = scorer.meteor_p.communicate()[1].decode(errors="replace").strip()

@@ -28,7 +28,7 @@ class ClassificationEvaluator(Evaluator[_Result]):
 
     def _read(self, sample: Fields, output: Fields) -> _Result:
         logits = floats(require(output, "pred_class"), "pred_class", "classes")
-        # Single logits of minus infinity are fine: that is how classes are masked.
+        # Check only the maximum, since models mask a class by setting its logit to minus infinity.
         if not np.isfinite(logits.max()):
             raise PredictionError(
                 '"pred_class" holds NaN or infinity. Check the weights and the precision.'

@@ -26,7 +26,8 @@ def inference(model: Model, *, among_ranks: bool) -> Iterator[Model]:
     when ranks have different numbers of batches.
     """
     if isinstance(model, DistributedDataParallel):
-        # DDP would sync the buffers in its forward, which a rank without samples never calls.
+        # Sync the buffers here. DDP does so in its forward, which the unwrapped model bypasses
+        # and a rank without samples never calls.
         if among_ranks and model.broadcast_buffers:
             _broadcast_buffers(model)
         model = model.module
@@ -39,14 +40,15 @@ def inference(model: Model, *, among_ranks: bool) -> Iterator[Model]:
         with torch.no_grad():
             yield model
     finally:
-        # `train` is recursive. Parents come first, so a child that was in eval mode returns to it.
+        # Restore each module's mode. `train` also sets the children, but `modes` lists parents
+        # first, so a child that was in eval mode is set back afterwards.
         for module, training in modes.items():
             if module.training != training:
                 module.train(training)
 
 
 def _broadcast_buffers(model: DistributedDataParallel) -> None:
-    """Give all ranks rank 0's buffers, such as batch-norm statistics, as a checkpoint has them."""
+    """Copy rank 0's buffers, such as batch-norm statistics, to all ranks, to match a checkpoint."""
     group = model.process_group
     for name, buffer in model.module.named_buffers():
         if name not in model.parameters_to_ignore:
@@ -58,6 +60,6 @@ def _broadcast_buffers(model: DistributedDataParallel) -> None:
 
 
 def _overwrite(buffer: Tensor, values: Tensor) -> None:
-    """Copy in place. torch refuses to write along an expanded axis, so write its first index."""
+    """Copy `values` into `buffer`. On a stride-0 axis, torch allows writing only one index."""
     once = tuple(slice(None) if stride else slice(1) for stride in buffer.stride())
     buffer[once].copy_(values[once])

@@ -17,9 +17,9 @@ from torch import Tensor
 from catalog.evaluators.samples import Floats
 
 _GRID = 2.0**26
-#: Scores this close count as tied, since neither float32 embeddings nor the grid are finer.
+#: Scores this close count as tied: float32 embeddings and rounding to 2**-26 are no more precise.
 _TIE = 2.0**-23
-#: Rows and columns of one block of scores. Counts within one must fit an int16.
+#: The side length of one block of the score matrix. Counts along a side must fit an int16.
 _BLOCK = {"cpu": 1024, "cuda": 4096}
 
 
@@ -72,7 +72,7 @@ def rank_matches(
 
 
 def unit(vectors: Floats) -> Floats:
-    """float64 vectors of length 1 along the last axis."""
+    """L2-normalise `vectors` along the last axis, in float64."""
     # Divide by the largest value first, so that squaring neither overflows nor underflows.
     scaled = vectors.astype(np.float64) / np.abs(vectors).max(axis=-1, keepdims=True)
     return scaled / np.linalg.norm(scaled, axis=-1, keepdims=True)

@@ -31,12 +31,12 @@ _SAME_INPUT = 0.99
 
 
 class _Embeddings(NamedTuple):
-    image: Floats  #: `[views, D]`, with one view or two.
+    image: Floats  #: `[views, D]`: the one or two embeddings ("views") of the image.
     texts: Floats  #: `[captions, D]`
 
 
 def _unwrap(output: Fields) -> Fields:
-    """X-Decoder's models put the embeddings under "caption"."""
+    """The dict that holds the embeddings. X-Decoder's models nest it under "caption"."""
     return output["caption"] if isinstance(output.get("caption"), Mapping) else output
 
 
@@ -89,7 +89,7 @@ def _caption_rows(inputs: Fields | Sequence[Fields], samples: Sequence[Fields]) 
 
 
 def _views(output: Fields) -> tuple[str, Sequence[Any]]:
-    """The key of the image or video embeddings, and their one or two views as a list."""
+    """The key of the image or video embeddings, and its value as a list of one or two tensors."""
     key = "video_embeds" if "video_embeds" in output else "image_embeds"
     value = require(output, key)
     if not (isinstance(value, list | tuple) and value and hasattr(value[0], "shape")):
@@ -170,7 +170,7 @@ class RetrievalEvaluator(Evaluator[_Embeddings]):
         return embeddings
 
     def _remember_device(self, output: Fields) -> None:
-        """Rank on the model's GPU. Other accelerators may lack float64, so they use the CPU."""
+        """Rank on the model's device if it is CUDA. Others may lack float64, so stay on the CPU."""
         texts = output.get("text_embeds")
         if isinstance(texts, Tensor) and texts.is_cuda:
             self._device = texts.device

@@ -120,9 +120,9 @@ class Identity:
     """What identifies a sample. Batches from other loaders may lack any of these fields."""
 
     id: Id | None
-    image: Hashable  #: Where the image is stored. Unlike ids, these never collide.
+    image: Hashable  #: Where the image is stored. Unlike an id, it is unique to the image.
     index: int | None
-    captions: tuple[str, ...] | None  #: Without an index, these tell an image's records apart.
+    captions: tuple[str, ...] | None  #: Tells an image's records apart if `index` is None.
 
     def __str__(self) -> str:
         if self.index is None:
@@ -199,7 +199,7 @@ def distinct(
 
 
 def by_image(samples: Iterable[Scored[Prediction]]) -> list[list[Scored[Prediction]]]:
-    """Group samples by image. In a split with `per: caption`, an image has several."""
+    """Group samples by image. In a split with `per: caption`, an image has several samples."""
     groups: dict[Hashable, list[Scored[Prediction]]] = {}
     for position, sample in enumerate(samples):
         identity = sample.identity

@@ -12,7 +12,8 @@ _FUSED = r"(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|gim(?=me)|lem(?=me))"
 #: One part of a hyphenated word. It may have a prefix, as in "o'clock" or "d'oeuvre".
 _PART = rf"(?:[dolDOL]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
 
-#: Abbreviations keep their full stop. Those with a capital need it, as "mass" is a plain word.
+#: Abbreviations keep their full stop. Those capitalised here match only with the capital, to tell
+#: "Mass." from the word "mass".
 _ABBREVIATIONS = """
     mr mrs ms dr drs prof sen rep lt col gen gov adm rev maj sgt cpl pvt capt st ste ave pres hon
     jr sr bros ph.d blvd rd mt ft esq inc co corp ltd dept assn univ intl bldg tel est ext sq
@@ -56,18 +57,19 @@ _RULES = [
         r"([?!]+|\*+|_+|\.{3,}|-{2,4}|\S)",
     )
 ]
-#: Most words need none of the rules.
+#: A fast path: a word of only ASCII letters is a token, without trying `_RULES`.
 _PLAIN_WORD = re.compile(rf"(?!{_FUSED})[A-Za-z]+(?= |$)")
 
-#: The rules see this far ahead. Otherwise text without spaces would take quadratic time.
+#: A rule sees at most this many characters, or text without spaces would take quadratic time.
 _LONGEST_TOKEN = 500
 
 _BRACKETS = {"(": "lrb", ")": "rrb", "[": "lsb", "]": "rsb", "{": "lcb", "}": "rcb"}
-#: COCO means to drop brackets, but looks for their names in upper case, so they stay as words.
+#: Brackets become words such as "-lrb-". COCO's script tries to drop them, but looks for "-LRB-"
+#: in lower-cased text, so they stay.
 _NAMES = str.maketrans({mark: f"-{name}-" for mark, name in _BRACKETS.items()} | {" ": "\xa0"})
 _SYMBOLS = {"€": "$", "£": "#", "¢": "cents", "¼": "1/4", "½": "1/2", "¾": "3/4"}
 _APOSTROPHE = "\N{RIGHT SINGLE QUOTATION MARK}"
-#: Punctuation, and what lies beyond the first plane of Unicode, such as emoji.
+#: The tokens to drop: punctuation, and characters above U+FFFF, such as emoji.
 _DROPPED = re.compile(r"[.?!,:;'`\"\u2010-\u2015\u2018-\u201f…«»\U00010000-\U0010ffff]|-+|\.{3,}")
 
 

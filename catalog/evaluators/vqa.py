@@ -1,6 +1,6 @@
 """The `vqa` evaluator: the VQA challenge's accuracy, with its normalisation of answers.
 
-The rules have quirks. They stay, because published scores depend on them.
+The official script's quirks are reproduced, because published scores depend on them.
 """
 
 import math
@@ -56,8 +56,8 @@ def accuracy(answer: str, references: Sequence[str], *, exact_if_unanimous: bool
     count = len(others)
     matches = others.count(answer)
     if count < 4:
-        # With one left out, three cannot agree, so the formula would never reach 1. Use the
-        # fraction that match, which is also what the formula gives for four annotators.
+        # Leaving one annotator out leaves fewer than three, so the formula could never reach 1.
+        # Use the fraction that match, which is also what the formula gives for four annotators.
         return matches / count
     return (matches * min(3, matches - 1) + (count - matches) * min(3, matches)) / (3 * count)
 
@@ -92,7 +92,7 @@ class VqaEvaluator(Evaluator[_Answer]):
     """The VQA challenge's accuracy, in percent: overall, and for each `answer_type` in the data.
 
     Args:
-        output_dir: Where to write results.json, as the challenge takes it. Default: nowhere.
+        output_dir: Where to write results.json, in the challenge's format. Default: nowhere.
         exact_if_unanimous: Skip normalisation where all annotators wrote the same, as the
             challenge's latest script does. "Yes" is then wrong against ten times "yes".
     """
@@ -151,7 +151,8 @@ class VqaEvaluator(Evaluator[_Answer]):
         for sample, (answers, kind) in zip(samples, truths, strict=True):
             score = accuracy(sample.prediction.text, answers, exact_if_unanimous=self._exact)
             scores.setdefault("accuracy", []).append(score)
-            if kind:  # detectron2 hides keys with "-", and its writers nest those with "/".
+            # Use "_" in the key: detectron2 hides keys with "-", and its writers nest at "/".
+            if kind:
                 scores.setdefault("accuracy_" + re.sub(r"\W+", "_", kind), []).append(score)
         # fsum is exact, so the order in which the ranks deliver does not matter.
         means = {key: math.fsum(scores[key]) / len(scores[key]) for key in sorted(scores)}

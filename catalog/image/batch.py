@@ -1,7 +1,8 @@
 """Decodes and resizes a batch on the CPU.
 
-The native kernel handles a group of JPEGs or raw pixels in one call. Other formats, damaged files
-and installations without the kernel go image by image. A "slot" is a position in the batch.
+The native kernel handles a group of JPEGs or raw pixels in one call. Other formats and damaged
+files are decoded one by one, as is everything if the kernel is not installed. A "slot" is a
+position in the batch. A "window" is an image's crop and resize; see `geometry.py`.
 """
 
 import math
@@ -71,7 +72,7 @@ class Plan:
 
 
 def gather(addresses: Indices, batch: Tensor) -> None:
-    """Copy each image of the uint8 `batch` from a memory address, which must stay mapped.
+    """Fill the uint8 `batch` with the images at `addresses`, which must stay mapped meanwhile.
 
     The images are scattered over many files. To copy them in one `index_select`, this views the
     address space as a table in which a row starts at every byte. Only the selected rows are read.
@@ -89,7 +90,7 @@ def gather(addresses: Indices, batch: Tensor) -> None:
 
 
 def render_on_cpu(plan: Plan, normalize: Normalize | None, *, pinned: bool = False) -> Tensor:
-    """Render the batch. It is normalised if the native kernel can do that, and otherwise uint8."""
+    """Decode and resize a batch. The result stays uint8 if the native kernel cannot be used."""
     normalize = normalize if kernel.supports(plan.interpolation) else None
     shape = len(plan.selection), 3, *plan.size
     batch = empty(shape, normalize.dtype if normalize else torch.uint8, pinned=pinned)
@@ -102,7 +103,7 @@ def render_on_cpu(plan: Plan, normalize: Normalize | None, *, pinned: bool = Fal
 def render_group(
     plan: Plan, group: ImageGroup, batch: Tensor, rows: Indices, normalize: Normalize | None = None
 ) -> None:
-    """Write the images into these rows of `batch`, and reject those that are unreadable."""
+    """Decode and resize `group` into `rows` of `batch`. Unreadable images are marked rejected."""
     if group.pixel_size and group.pixel_size == plan.ready_size:
         copy_pixels(group.addresses, plan.flips[group.slots], batch, rows, normalize)
         return
@@ -120,7 +121,7 @@ def copy_pixels(
     rows: Indices,
     normalize: Normalize | None = None,
 ) -> None:
-    """Copy raw pixels of the batch's size into `rows`. `normalize` needs the native kernel."""
+    """Copy raw images that need no resizing into `rows`. `normalize` needs the native kernel."""
     if native.kernel:
         kernel.copy(addresses, flips, batch, rows, normalize.levels if normalize else b"")
     elif not flips.any() and np.array_equal(rows, arange(len(batch))):
@@ -134,7 +135,7 @@ def copy_pixels(
 def _render_in_kernel(
     plan: Plan, group: ImageGroup, batch: Tensor, rows: Indices, normalize: Normalize | None
 ) -> NDArray[np.bool_]:
-    """Render what the kernel can. Returns a mask of the rest: other formats and damaged files."""
+    """Render JPEGs or raw pixels. Returns a mask of the rest: other formats and damaged files."""
     if group.pixel_size:
         is_known = np.full(len(group), True)
         heights, widths = (np.full(len(group), side) for side in group.pixel_size)
@@ -166,7 +167,7 @@ def _render_in_kernel(
 class _OpenedImage(NamedTuple):
     """An image whose upright size is known: decoded pixels, or a JPEG yet to be decoded."""
 
-    position: int  #: In its group.
+    position: int  #: The image's position in its `ImageGroup`.
     slot: int
     image: StoredImage
     size: Size

@@ -31,8 +31,8 @@ _ADOBE = 0xEE
 _SEQUENTIAL = (0xC0, 0xC1)
 _PROGRESSIVE = 0xC2
 _SCAN = 0xDA
-#: The markers that a length follows. We give up at any other marker: if we skipped bytes that
-#: libjpeg parses, it could find a different image size than the one we checked.
+#: The JPEG markers that are followed by a length field. `_parse_header` gives up at any other:
+#: if it skipped bytes that libjpeg parses, libjpeg could find another size than the one checked.
 _WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
 _SEGMENT = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")
@@ -42,10 +42,11 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG200
 
 #: How GIF and WebP files start. Pillow allocates their pixels while it is still opening them.
 _ALLOCATED_ON_OPEN = (b"GIF8", b"RIFF")
-#: The warning counts because a warnings filter can turn it into an error.
+#: What Pillow raises for too many pixels. It raises the warning if a filter makes that an error.
 _PILLOW_REFUSALS = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
-#: Held while Pillow's limit is changed. A fork waits for it, so a child gets the user's value.
+#: Held while we temporarily override `Image.MAX_IMAGE_PIXELS`. `fork` waits for this lock, so that
+#: a child process inherits the user's setting and not our override.
 _limit_lock = threading.Lock()
 os.register_at_fork(
     before=_limit_lock.acquire,
@@ -55,7 +56,7 @@ os.register_at_fork(
 
 
 class TooManyPixelsError(ValueError):
-    """An image exceeds CATALOG_MAX_PIXELS. `catalog check` reports this apart from damage."""
+    """An image exceeds CATALOG_MAX_PIXELS. `catalog check` does not count it as damaged."""
 
 
 class JpegHeader(NamedTuple):
@@ -65,7 +66,7 @@ class JpegHeader(NamedTuple):
     width: int
     orientation: int  #: EXIF's orientation, from 1 (upright) to 8.
     is_whole: bool  #: Whether the file ends with JPEG's end marker.
-    height_at: int | None  #: The byte offset of the height. None unless the file has one scan.
+    height_at: int | None  #: The height field's byte offset. None for a multi-scan JPEG.
     orientation_segments: tuple[slice, ...]  #: The byte ranges that may hold an orientation.
     is_rgb: bool  #: Whether its colours may be coded as RGB instead of the usual YCbCr.
 
@@ -75,7 +76,7 @@ class JpegHeader(NamedTuple):
 
 
 class Headers(NamedTuple):
-    """The headers of many files, as one array per field. A file without a header has zeros."""
+    """The JPEG headers of many files, one array per field. Zeros where `read_header` gives None."""
 
     heights: Indices
     widths: Indices
@@ -115,7 +116,7 @@ def read_header(data: Encoded) -> JpegHeader | None:
     """Parse the header of an 8-bit grey or colour JPEG. Returns None for any other file.
 
     A JPEG above the pixel limit also gives None, so that every caller falls back to `decode`,
-    which refuses it. Pillow's parser would take ten times as long, and hold the GIL meanwhile.
+    which refuses it. We parse by hand because Pillow takes ten times as long and holds the GIL.
     """
     try:
         return _parse_header(data) if data[:3] == _START else None
@@ -193,7 +194,7 @@ def decode(data: Encoded) -> Pixels:
     """
     header = read_header(data)
     if header is not None:
-        # The strict decoder also refuses harmless quirks, so Pillow gets a second try.
+        # `decode_jpeg` is strict and refuses even harmless quirks, so fall back to Pillow.
         with suppress(ValueError):
             return decode_jpeg(data, header)
     return _decode_with_pillow(data)
@@ -241,11 +242,11 @@ def _decode_with_pillow(data: Encoded) -> Pixels:
 
 
 def _within_our_limit(call: Callable[[], T], *, allocates: bool = False) -> T:
-    """Call Pillow so that our limit on pixels decides, and not `Image.MAX_IMAGE_PIXELS`.
+    """Run a Pillow call under CATALOG_MAX_PIXELS instead of Pillow's `Image.MAX_IMAGE_PIXELS`.
 
-    That setting is global and belongs to the user, so it is replaced only where it would decide
-    wrongly: if Pillow refuses the image, or if the setting is too high to protect a call that
-    `allocates` pixels before we can check the size.
+    Pillow's limit is global and belongs to the user, so it is overridden in only two cases:
+    Pillow refuses the image, or Pillow's limit is higher than ours and the call `allocates`
+    pixels before we can check the size.
     """
     with suppress(*_PILLOW_REFUSALS):
         if not allocates:

@@ -17,13 +17,13 @@ _ATTEMPTS = 10
 
 
 class Span(NamedTuple):
-    """One axis of a window: crop, resize, then crop again."""
+    """What a window does along one axis of the image: crop, resize, then crop again."""
 
     start: float  #: Where the first crop starts. Fractional only after a reduced-scale decode.
     length: float  #: The length of the first crop, in source pixels.
     resized: int  #: The length to which that crop is resized.
     offset: int  #: Where the second crop starts, in resized pixels.
-    kept: int  #: The length of the second crop, which is the output's.
+    kept: int  #: The length of the second crop, and thus of the output.
 
 
 class Window(NamedTuple):
@@ -137,7 +137,7 @@ class RandomResizedCrop:
     def _first_fits(
         self, rng: KeyedRng, heights: Indices, widths: Indices
     ) -> tuple[Indices, Indices]:
-        """The height and width of each image's first attempt that fits, or zeros if none does."""
+        """The height and width of the first random box that fits each image. Zeros if none does."""
         least, most = self.scale
         narrowest, widest = self.ratio
         best_rows, best_columns = heights * 0, widths * 0

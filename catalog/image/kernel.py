@@ -15,7 +15,7 @@ from catalog.image.geometry import Windows
 #: How an image is stored: as a file, as `[3, H, W]` pixels, or as `[H, W, 3]` pixels.
 JPEG, PLANAR, INTERLEAVED = range(3)
 #: A JPEG is decoded at a reduced scale only if that leaves this many pixels per output pixel along
-#: each axis. With fewer, detailed photographs differ from Pillow's result by more than one level.
+#: each axis. With fewer, detailed photographs differ from Pillow's result by more than 1 in 255.
 OVERSAMPLING = {"bilinear": 3, "bicubic": 4, "lanczos": 4}
 
 
@@ -52,8 +52,8 @@ def render(
     Args:
         output: A contiguous `[B, 3, H, W]` tensor on the CPU.
         levels: `Normalize.levels`, or empty for uint8 output.
-        name: Gives the name of the image at a position, for the error if it hangs.
-        simd: If false, use the portable loops, which give the same bits.
+        name: Maps a position in `sources` to the image's name, for the error if decoding hangs.
+        simd: If false, use plain C loops instead of SIMD. The output is bit-identical.
     """
     count, channels, height, width = output.shape
     assert channels == 3

@@ -16,12 +16,12 @@ def empty(shape: Sequence[int], dtype: torch.dtype, *, pinned: bool = False) -> 
         return torch.empty(tuple(shape), dtype=dtype, pin_memory=True)
     # NumPy asks the system for huge pages and torch does not; filling is then five times as fast.
     tensor = torch.from_numpy(np.empty(shape, _NUMPY_TYPES.get(dtype, f"i{dtype.itemsize}")))
-    # Call `view` only where it is needed, since it releases the GIL.
+    # Skip `view` where possible: it releases the GIL, and getting the GIL back is slow.
     return tensor if tensor.dtype == dtype else tensor.view(dtype)
 
 
 def upload(values: ArrayLike, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """Copy `values` to `device` without waiting for it."""
+    """Copy `values` to `device` asynchronously."""
     host = torch.from_numpy(np.ascontiguousarray(values)).to(dtype)
     # Pin first: a copy from pageable memory may wait for the work that is queued on the GPU.
     return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)

@@ -20,7 +20,7 @@ Channels = tuple[float, float, float]
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DTYPES = ("uint8", "float32", "float16", "bfloat16")
-_MIN_STD = 1e-4  # With a smaller one, normalised pixels could overflow float16.
+_MIN_STD = 1e-4  # With a smaller std, normalised pixels could overflow float16.
 _CHUNK_VALUES = 200_000  # This many floats stay in a core's cache between multiplying and adding.
 
 

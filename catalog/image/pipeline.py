@@ -1,4 +1,4 @@
-"""Loads the images of a batch onto their device, under a recipe or a user's transform."""
+"""Loads a batch's images onto the target device, applying a recipe or a user's transform."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from catalog.storage.row_batch import ShardList
 
 Transform = Callable[[Image.Image], Any]
 
-_UPLOAD_BYTES = 64 << 20  # The size of one upload, which bounds the host memory in use.
+_UPLOAD_BYTES = 64 << 20  # ResidentPixels uploads in chunks of this size, to bound host memory.
 
 
 class ResidentPixels:
@@ -87,7 +87,7 @@ class RecipePipeline:
         return shards.pixel_size == geometry.size and is_identity(geometry)
 
     def load(self, selection: RecordSelection, rng: KeyedRng, target: Target) -> Images:
-        """Unreadable images are recorded in `selection.rejected`, and get arbitrary pixels."""
+        """Load a batch. Unreadable images go into `selection.rejected` and get arbitrary pixels."""
         plan = Plan(selection, self.recipe, rng)
         # Fuse normalisation into the resize, which is cheapest, unless a step needs uint8 pixels.
         fused = self.normalize if all(step.normalized for step in self.recipe.steps) else None
@@ -107,7 +107,7 @@ class RecipePipeline:
         return Images(self.finish(pixels, rng), plan.original_sizes())
 
     def finish(self, pixels: Tensor, rng: KeyedRng) -> Tensor:
-        """Apply the recipe's steps to resized pixels, and normalise them unless that is done."""
+        """Apply the recipe's steps to resized pixels, and normalise them if still uint8."""
         for number, step in enumerate(self.recipe.steps):
             pixels = self._normalized(pixels) if step.normalized else pixels
             params = step.draw(rng.fork(f"step {number}"), (pixels.shape[2], pixels.shape[3]))

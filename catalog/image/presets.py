@@ -92,7 +92,8 @@ def _imagenet_1k(
     resize: int | None = None,
     flip: float = 0.5,
 ) -> Preset:
-    # AutoDL flips after the colour steps. Flipping first gives the same result, and is free.
+    # AutoDL's original recipe flips after the colour steps. Flipping first gives the same result,
+    # and costs nothing because the resize does it.
     crop = _imagenet_crop(output, img_scale=img_scale, resize=resize, flip=flip)
     return crop.then(ColorJitter(0.4, 0.4, 0.4, 0.2), Lighting(0.1))
 
@@ -128,7 +129,7 @@ def _deit(
 
 
 def _jitter(strengths: Any) -> ColorJitter:
-    """Takes one strength for all but hue, or a list: brightness, contrast, saturation, hue."""
+    """`strengths` is [brightness, contrast, saturation, hue], or one number for all but hue."""
     if not isinstance(strengths, list):
         return ColorJitter(strengths, strengths, strengths)
     if len(strengths) > 4:

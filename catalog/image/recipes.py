@@ -46,7 +46,7 @@ def build_recipe(
     preset = _build_preset(choice, output, given)
     steps = [*preset.steps]
     length = plain(cutout)
-    if length and length != -1:  # AutoDL's configurations say -1 for none.
+    if length and length != -1:  # AutoDL's configurations write -1 for no cutout.
         steps.append(Cutout(length))
     _check_order(steps, normalize)
     steps = [step for step in steps if step != Flip(0)]
@@ -75,7 +75,7 @@ def _build_preset(choice: RecipeChoice, output: OutputSpec, settings: dict[str, 
     if "size" in options:
         options = dict(options)
         output = replace(output, size=require_size("size", options.pop("size")))
-    # A list flips only if it says so, whatever the preset's default is.
+    # A recipe given as a list flips only on request, so override the preset's default `flip`.
     preset = _build_preset(name, output, {"flip": 0.0, **options, **settings})
     return preset.then(*map(_build_step, items))
 
@@ -136,7 +136,7 @@ def _check_order(steps: list[Step[Any]], normalize: Normalize | None) -> None:
 
 
 def _for_evaluation(step: Step[Any]) -> Step[Any] | None:
-    """A step that changes the size becomes a centre crop. Any other step is dropped."""
+    """The evaluation form of `step`: a centre crop if it sets the size, else None to drop it."""
     if isinstance(step, PadCrop) and step.size:
         return Crop(step.size)
     return step if isinstance(step, Crop) else None

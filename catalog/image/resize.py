@@ -31,9 +31,10 @@ INTERPOLATIONS = {
     "lanczos": Image.Resampling.LANCZOS,
     "nearest": Image.Resampling.NEAREST,
 }
-#: For these, torch implements Pillow's algorithm with SIMD, and is five times as fast.
+#: The interpolations for which torch runs Pillow's algorithm with SIMD, five times as fast.
 _TORCH_INTERPOLATIONS = {"bilinear", "bicubic"}
-#: torch resizes the whole crop. If that is over this many times the output's area, Pillow is used.
+#: torch also computes the pixels that the second crop discards. If the resized image has over this
+#: many times the output's area, use Pillow, which computes only the pixels that are kept.
 _MAX_WASTE = 4
 _BLOCK_ROWS = 16  # The height of JPEG's largest usual block.
 
@@ -129,8 +130,8 @@ def _decode_part(
     factor = _reduction_factor(window, interpolation)
     rows = (int(window.rows.start + window.rows.length) // _BLOCK_ROWS + 2) * _BLOCK_ROWS
     if rows < header.height and header.height_at and header.is_whole and header.orientation == 1:
-        # Lower the height in the header, so that the decoder stops just below the window. It
-        # then complains about leftover bytes, hence `strict=False`.
+        # Lower the height in the header, so that the decoder stops just below the window. The
+        # decoder then complains about leftover bytes, hence `strict=False`.
         shortened = bytearray(data)
         struct.pack_into(">H", shortened, header.height_at, rows)
         pixels = decode_jpeg(shortened, header._replace(height=rows), factor, strict=False)
@@ -151,7 +152,7 @@ def _reduction_factor(window: Window, interpolation: str) -> int:
 
 def _reduced(span: Span, length: int, is_reversed: bool, factor: int) -> Span:
     """Convert `span` to the coordinates of an image that was decoded at 1/`factor` of its size."""
-    # The last reduced pixel may cover fewer than `factor` pixels. On a reversed axis it comes
-    # first, which shifts all the others.
+    # The last reduced pixel may cover fewer than `factor` source pixels. If the EXIF orientation
+    # reverses this axis, that partial pixel comes first and shifts all the others.
     start = span.start + (-length % factor if is_reversed else 0)
     return span._replace(start=start / factor, length=span.length / factor)

@@ -1,4 +1,4 @@
-"""Tokenizers, prompt templates and checks of text."""
+"""Tokenizers, prompt templates and text validation."""
 
 from catalog.text.clip import ClipTokenizer
 from catalog.text.templates import class_prompts, class_tokens

@@ -24,11 +24,13 @@ _ID_SIZE = 8
 _START, _END, _ONE = (array("q", [number]).tobytes() for number in (START, END, 1))
 _END_OF_WORD = "</w>"
 _MAX_CACHED_WORDS = 100_000
-_MAX_CACHED_WORD_LENGTH = 64  # Chinese has no spaces, so whole captions would fill the cache.
-_MAX_REPAIR_LENGTH = 4096  # Characters that ftfy repairs at once. Its time can be quadratic.
+#: Longer words are not cached. A Chinese caption has no spaces, so it counts as one long word.
+_MAX_CACHED_WORD_LENGTH = 64
+_MAX_REPAIR_LENGTH = 4096  # Characters per ftfy chunk, since ftfy can take quadratic time.
 _PIECE = regex.compile(r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+", regex.IGNORECASE)
 
-# The vocabulary spells each byte as a visible character: itself, or else one from U+0100 on.
+# The vocabulary writes each byte as one visible character. A visible byte stands for itself, and
+# the others are mapped to U+0100 onwards.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 _SYMBOLS = {b: chr(b) for b in _VISIBLE} | {b: chr(256 + n) for n, b in enumerate(_HIDDEN)}
@@ -61,7 +63,7 @@ class ClipTokenizer:
 
     def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """`input_ids` and `attention_mask`, both int64 `[n, max_length]`."""
-        # Build the rows as bytes. Each NumPy operation on the matrix would release the GIL.
+        # Build the rows as bytes: each NumPy operation would release the GIL, and then wait for it.
         width = self.max_length * _ID_SIZE
         room = width - 2 * _ID_SIZE
         encoded = _encode(texts)
@@ -82,7 +84,7 @@ class ClipTokenizer:
         return array("q", _encode([text])[0]).tolist()
 
     def decode(self, ids: Iterable[int] | Tensor) -> str:
-        """The text up to the end id, in lower case, with a space after every word and sign."""
+        """The text up to the end token, lower-cased, with spaces between words and punctuation."""
         numbers = [int(id_) for id_ in ids]
         numbers = numbers[: numbers.index(END)] if END in numbers else numbers
         spelled = "".join(_model().id_to_token(id_) or "" for id_ in numbers if id_ != START)

@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 def answers_in(field: object) -> list[str]:
-    """A record's `answers` as a list without nulls. Raises ValueError if one is not valid text."""
+    """A record's `answers` as a list without nulls. Raises ValueError for invalid text."""
     values = field if isinstance(field, list | tuple) else [field]
     answers: list[Any] = [value for value in values if value is not None]
     reason = validate_text(answers, "answer")
@@ -172,7 +172,7 @@ class InstructionTokenizer:
         ids = self._prefix + whole
         if whole[-1:] != self._suffix[-1:]:
             ids += self._suffix
-        # Nothing predicts the first token, so it never counts as part of the answer.
+        # A causal model cannot predict position 0, so the answer starts at 1 or later.
         start = max(1, len(self._prefix) + _common_length(prompt, whole))
         error = self._image_error(ids)
         if start >= self._max_length:

@@ -46,7 +46,7 @@ def fill(template: str, text: str) -> str:
 def class_prompts(
     class_names: Sequence[str], templates: str | Sequence[str] = "subset"
 ) -> list[list[str]]:
-    """For each class, its name in every template. Repeated names stay separate classes."""
+    """For each class, its name in every template. Duplicate names are not merged."""
     if isinstance(class_names, str) or not all(isinstance(name, str) for name in class_names):
         raise ConfigError(f"class names must be a list of strings, not {class_names!r:.80}.")
     chosen = template_set(templates)
@@ -74,6 +74,6 @@ def _clip_sets() -> dict[str, list[str]]:
     subset = [template(SLOT) for template in SIMPLE_IMAGENET_TEMPLATES]
     return {
         "full": [template(SLOT) for template in OPENAI_IMAGENET_TEMPLATES],
-        # OVSegmentor changed one article in the subset, and its published scores depend on that.
+        # OVSegmentor writes "a" for "the" in one template, and its published scores depend on that.
         "subset": [text.replace("bad photo of the", "bad photo of a") for text in subset],
     }

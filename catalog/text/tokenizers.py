@@ -21,8 +21,8 @@ Ids = list[int]
 
 _KEYS = ("input_ids", "attention_mask")
 
-# All tokenizers share one lock, so that a fork can wait for it. A child process that inherited a
-# held lock would deadlock.
+# All tokenizers share one lock, so that `fork` can wait until no thread holds it. A child process
+# that inherited a held lock would deadlock.
 _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -112,7 +112,7 @@ class Encoder:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._set_up()  # A backend does not pickle all of its settings.
+        self._set_up()  # Pickling loses some of the Rust backend's settings.
 
     def __call__(self, texts: list[str]) -> list[Ids]:
         return self._encode(texts, special_tokens=False) if texts else []

@@ -1,4 +1,4 @@
-"""Checks a record's texts before they reach ftfy, a tokenizer or the tagger."""
+"""Checks a record's texts before they reach ftfy, a tokenizer or the part-of-speech tagger."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ from catalog.core.limits import CAPTION_BYTES
 
 
 def validate_text(texts: Iterable[Any], kind: str = "caption") -> str | None:
-    """Return why one of `texts` is unusable, or None if all are fine. `kind` names them in it."""
+    """Return why one of `texts` is unusable, or None. The message calls the text a `kind`."""
     most = CAPTION_BYTES.value
     texts = list(texts)
     is_ascii = set(map(type, texts)) == {str} and all(map(str.isascii, texts))

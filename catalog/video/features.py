@@ -23,7 +23,7 @@ FIELDS = ("start", "end", "caption_indexes")  #: The fields of a record that des
 
 _MAGIC = np.lib.format.MAGIC_PREFIX
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit.
-_MAX_WIDTH = 2**20  # A file with no frames could claim any width, and the batch would allocate it.
+_MAX_WIDTH = 2**20  # Limits D, or a file with zero frames could make us allocate a huge batch.
 
 
 class _Layout(NamedTuple):
@@ -50,7 +50,7 @@ def view_features(data: mmap.mmap | memoryview) -> Features:
     start = bytes(data[:12])
     if len(start) < 12 or not start.startswith(_MAGIC):
         raise ValueError("it is not a .npy file")
-    size_end = 10 if start[6] == 1 else 12  # Later versions give the header's size four bytes.
+    size_end = 10 if start[6] == 1 else 12  # The size field has 2 bytes in version 1, else 4.
     offset = size_end + int.from_bytes(start[8:size_end], "little")
     shape, dtype, is_fortran = _layout(bytes(data[: min(offset, _MAX_HEADER_BYTES)]))
     if len(data) < offset + math.prod(shape) * dtype.itemsize:
@@ -65,7 +65,7 @@ def _layout(header: bytes) -> _Layout:
     read = formats.read_array_header_1_0 if header[6] == 1 else formats.read_array_header_2_0
     try:
         shape, is_fortran, dtype = read(io.BytesIO(header[8:]))
-    except Exception:  # NumPy parses it as a Python literal, which can raise nearly anything.
+    except Exception:  # NumPy parses the header as a Python literal, which can raise anything.
         raise ValueError("its header is damaged") from None
     if dtype.kind not in "fiu":
         raise ValueError(f"it holds values of the type {dtype}, not real numbers")
@@ -82,7 +82,7 @@ class Clips(NamedTuple):
 
 
 def clips_in(fields: Mapping[str, Any]) -> Clips:
-    """Read a record's clips. Each of FIELDS must be a number, a list or absent, else ValueError."""
+    """Read a record's clips from its FIELDS. Raises ValueError if they are malformed."""
     starts, ends, indexes = [integers(name, fields.get(name)) for name in FIELDS]
     if starts is None:
         starts = [0] * (1 if ends is None else len(ends))
@@ -123,8 +123,8 @@ def copy_clips(features: Features, clips: Clips, out: NDArray[np.float32]) -> in
 def features_of(selection: RecordSelection) -> Iterator[tuple[int, Features]]:
     """Yield (slot, `[frames, D]` features) for each record. Unreadable ones are rejected instead.
 
-    Drop each array before taking the next: every map holds a file descriptor, and a whole batch
-    could exhaust them.
+    Drop each array before taking the next: every memory map holds a file descriptor, and a whole
+    batch of maps could exceed the limit on open files.
     """
     return selection.read_each(partial(_features, selection))
 

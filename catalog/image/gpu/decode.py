@@ -17,17 +17,17 @@ from torchcodec.decoders import decode_jpeg
 from catalog.image.decode import Encoded, Headers, read_header
 from catalog.records.image_groups import ImageGroup
 
-#: Messages that mean a fault of the device and not of the file, even if a small file still decodes.
-#: TorchCodec raises RuntimeError for both, so only the text tells them apart. nvJPEG's statuses 1,
-#: 5 and 7 are: not initialised, out of memory, and wrong architecture.
+#: Error messages that always mean a device fault, even if `decode_known_good` would succeed.
+#: TorchCodec raises RuntimeError for bad files too, so only the text tells the two apart. nvJPEG's
+#: statuses 1, 5 and 7 are: not initialised, out of memory, and wrong architecture.
 _DEVICE_FAULT = re.compile(
     r"CUDA error|out of memory|API call failed|Failed to (sync|create|init|attach|set)"
     r"|Failed to [^:]*: [157]\b"
 )
 _MAX_REFUSED_SIZES = 100_000
 
-#: The digests of the files that the decoder has refused, by file size. They go straight to the CPU
-#: in later epochs, because TorchCodec must rebuild its decoder after each failure.
+#: The digests of the files that the decoder has refused, by file size. In later epochs these files
+#: go straight to the CPU, because TorchCodec must rebuild its decoder after each failure.
 _refused: dict[int, set[bytes]] = {}
 
 
@@ -77,15 +77,16 @@ def remember_refused(data: Encoded) -> None:
 def decode_all(files: Sequence[Tensor], device: torch.device) -> list[Tensor | None]:
     """uint8 `[3, H, W]` on `device` for each file, or None for one that the decoder refuses.
 
-    A device fault is raised. Falling back to the CPU, whose pixels differ slightly, would make
-    the batch depend on whether a fault occurred.
+    A device fault raises RuntimeError. Falling back to the CPU, whose pixels differ slightly,
+    would make the batch depend on whether a fault occurred.
     """
     try:
         return list(_decode(files, device))
     except RuntimeError as error:
         if _DEVICE_FAULT.search(str(error)):
             raise
-        # Statuses 6 and 8 can mean a bad file or a broken device. A good file tells which.
+        # nvJPEG's statuses 6 and 8 can mean a bad file or a broken device. Decode a valid JPEG
+        # to find out which.
         try:
             decode_known_good(device)
         except RuntimeError as fault:
@@ -107,8 +108,9 @@ def decode_known_good(device: torch.device) -> Tensor:
 
 def _decode(files: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     if device.type == "cuda":
-        # Wait for queued kernels, which may still read memory that we have freed. nvJPEG's hardware
-        # engine ignores the stream and could overwrite it, and TorchCodec does not promise to wait.
+        # Wait for queued kernels, which may still read tensors that we freed. nvJPEG's hardware
+        # engine ignores stream order and could overwrite that memory, and TorchCodec does not
+        # promise to wait.
         torch.cuda.current_stream(device).synchronize()
     return list(decode_jpeg(list(files), mode="RGB", device=device))
 

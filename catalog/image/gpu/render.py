@@ -85,10 +85,10 @@ def _render_files(
 
 
 def decodable_runs(group: ImageGroup, headers: Headers) -> Iterator[Indices]:
-    """The positions of the files that the device may decode, in runs that fit its budget."""
+    """Yield the positions of the files to decode on the device, MAX_DECODED_PIXELS at a time."""
     areas = headers.heights * headers.widths
-    # Leave two more kinds to the CPU: files without an end marker, so that both paths agree on
-    # which are damaged, and RGB-coded files, which nvJPEG is not documented to recognise.
+    # Files without an end marker go to the CPU, so that CPU and GPU agree on which are damaged.
+    # So do RGB-coded files, which nvJPEG is not documented to recognise.
     is_plain = headers.is_whole & ~headers.is_rgb & (areas <= MAX_DECODED_PIXELS)
     positions = np.flatnonzero(is_plain & ~decode.were_refused(group))
     return (positions[run] for run in _within_budget(areas[positions]))
@@ -118,7 +118,8 @@ def _render_jpegs(
 
     images = locate([image for image in decoded if image is not None])
     headers = headers.subset(is_done)
-    # Drop images whose size differs from their header's: the kernel reads raw addresses.
+    # Leave an image to the CPU if its decoded size differs from its header's. The resize kernel
+    # reads raw addresses, so it must not get a wrong size.
     fits = (images.heights == headers.heights) & (images.widths == headers.widths)
     is_done[np.flatnonzero(is_done)] = fits
     if fits.any():

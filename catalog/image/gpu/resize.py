@@ -32,14 +32,14 @@ class _Pass(NamedTuple):
     """
 
     source: ArrayLike  #: The address of the first uint8 value.
-    source_channel: ArrayLike  #: This and the next two are strides, which may be negative.
+    source_channel: ArrayLike  #: `*_channel`, `*_along` and `*_across` are signed strides.
     source_along: ArrayLike
     source_across: ArrayLike
-    target: ArrayLike  #: The position of the first output value, counted in values.
+    target: ArrayLike  #: The index of the first output value in the flattened output.
     target_channel: ArrayLike
     target_along: ArrayLike
     target_across: ArrayLike
-    length: ArrayLike  #: This and the next three are the fields of `Span`.
+    length: ArrayLike  #: `length`, `resized`, `offset` and `kept` are as in `Span`.
     resized: ArrayLike
     offset: ArrayLike
     kept: ArrayLike

@@ -19,7 +19,8 @@ Params = TypeVar("Params")
 #: Arrays on the host, with one value per image unless stated otherwise.
 Values = NDArray[np.float64]
 Integers = NDArray[np.int64]
-#: Takes uint8 images and one argument per image. Returns new images, without changing its input.
+#: One image operation, such as `brightness`; unrelated to the native kernel. It takes uint8 images
+#: and one argument per image, and returns new images without changing its input.
 Kernel = Callable[[Tensor, Values], Tensor]
 
 SKIP = -1  #: In a `Schedule`: leave the image unchanged at this stage.
@@ -103,7 +104,7 @@ class InPlaceStep(Step[Params], Protocol[Params]):
 
 
 def per_image(values: ArrayLike, images: Tensor) -> Tensor:
-    """Turn `[B]` or `[B, 3]` values into a tensor like `images` that broadcasts against it."""
+    """Reshape `[B]` or `[B, 3]` values to broadcast against `images`, with its dtype and device."""
     tensor = upload(values, images.device, images.dtype)
     return tensor.view(*tensor.shape, *[1] * (4 - tensor.dim()))
 
@@ -132,7 +133,7 @@ class Schedule(NamedTuple):
 
 
 def run_schedule(images: Tensor, schedule: Schedule, kernels: Sequence[Kernel]) -> Tensor:
-    """Apply `schedule` to a copy. At each stage, images with the same kernel are batched."""
+    """Apply `schedule` to a copy of `images`. Each stage batches the images that share a kernel."""
     result = copy_of(images)
     for choices, arguments in zip(schedule.choices.T, schedule.arguments.T, strict=True):
         for choice in np.unique(choices[choices != SKIP]):
@@ -150,7 +151,7 @@ def _chunks(rows: Integers, images: Tensor) -> Iterator[Integers]:
 def _update(images: Tensor, rows: Integers, kernel: Kernel, arguments: Values) -> None:
     index = upload(rows, images.device, torch.int64)
     changed = kernel(images.index_select(0, index), arguments)
-    if images.is_cpu:  # NumPy is 30 times as fast here: it copies images, and torch single bytes.
+    if images.is_cpu:  # NumPy copies whole images, 30 times as fast as torch's bytewise copy.
         images.numpy()[rows] = changed.numpy()
     else:
         images.index_copy_(0, index, changed)

@@ -73,7 +73,8 @@ def hue(images: Tensor, shifts: Values) -> Tensor:
     third, half = 2 * chroma, 3 * chroma
     apart = torch.cat([angle, angle - third, angle + third], dim=1).abs_()
     around = apart.sub_(half).abs_().sub_(half).abs_()
-    # A channel is full within a sixth of the circle of its own hue, and fades over the next sixth.
+    # `around` is the angle from the pixel's hue to pure red, green and blue. A channel equals
+    # `most` up to a sixth of the circle away, and falls to `least` over the next sixth.
     faded = around.sub_(chroma).clamp_min_(0).clamp_max_(chroma)
     return torch.sub(most, faded, out=faded).to(torch.uint8)
 
@@ -119,10 +120,10 @@ def auto_contrast(images: Tensor, _: Values) -> Tensor:
 
 
 def equalize(images: Tensor, _: Values) -> Tensor:
-    """Flatten each channel's histogram, unless it has too few pixels below its highest level."""
+    """Equalise each channel's histogram, unless under 255 pixels are darker than its maximum."""
     channels = images.flatten(2)
     levels = channels.long()
-    # `bincount` would synchronise with the device to learn the size of its result.
+    # Count with `scatter_add_`: `bincount` would synchronise with the device to size its result.
     counts = levels.new_zeros((*levels.shape[:2], 256))
     counts.scatter_add_(2, levels, levels.new_ones(()).expand_as(levels))
     below = counts.cumsum(2).sub_(counts)
@@ -205,7 +206,7 @@ class Lighting:
 
     def apply(self, images: Tensor, offsets: Values) -> Tensor:
         whole = np.rint(offsets).clip(-255, 255).astype(np.int64)
-        # Clip before adding, so that all work stays in uint8. There, adding 256 - n subtracts n.
+        # Clip before adding, to stay in uint8. uint8 wraps around, so adding 256 - n subtracts n.
         least, most = (-whole).clip(0, 255), (255 - whole).clip(0, 255)
         result = torch.maximum(images, per_image(least, images), out=blank_like(images))
         torch.minimum(result, per_image(most, images), out=result)

@@ -43,8 +43,9 @@ def crop(images: Tensor, crops: Crops) -> Tensor:
 
 
 def spans(starts: Integers, stops: Integers, length: int, like: Tensor) -> Tensor:
-    """`[*starts.shape, length]` masks of the type of `like`: 1 from start to stop, else 0."""
-    # Each slice of `ramp` steps from 0 to 1 at one position. A span is the difference of two.
+    """`[*starts.shape, length]` masks with the dtype of `like`: 1 in [start, stop), else 0."""
+    # `ramp` is zeros, then ones, so each slice of it switches from 0 to 1 at a chosen position.
+    # A mask is the slice that switches at `start` minus the slice that switches at `stop`.
     ramp = upload(np.arange(2 * length) >= length, like.device, like.dtype)
     edges = upload(length - np.array([starts, stops]).clip(0, length), like.device, torch.int64)
     begun, ended = windows(ramp, edges, length)
@@ -96,7 +97,7 @@ class Crop:
 
 @dataclass(frozen=True)
 class PadCrop:
-    """Add `padding` black pixels on every side, then cut `size` from a uniformly drawn place.
+    """Add `padding` black pixels on every side, then crop to `size` at a random position.
 
     `size` is one number or (height, width); None keeps the size of the input.
     """

@@ -31,7 +31,7 @@ _ATTEMPTS = 10
 
 
 class Squares(NamedTuple):
-    """The top left corner of each image's square. It is negative if it lies outside the image."""
+    """The top left corner of each image's square. Negative if above or left of the image."""
 
     tops: Integers
     lefts: Integers
@@ -59,7 +59,7 @@ class Cutout:
         return self._cut(images, squares, images)
 
     def _cut(self, images: Tensor, squares: Squares, result: Tensor) -> Tensor:
-        # Mask the floats' bits. Multiplying by zero is no faster, and could leave -0.0 or NaN.
+        # Zero the floats with a bitwise AND. Multiplying is no faster, and could leave -0.0 or NaN.
         bits = images.view(_INTEGERS_BY_SIZE[images.element_size()])
         height, width = images.shape[2:]
         starts = np.array(squares)
@@ -109,7 +109,7 @@ class RandomErasing:
         )
 
     def draw(self, rng: KeyedRng, size: Size) -> list[Boxes]:
-        """Every image's first box, then every image's second, and so on."""
+        """Draw the boxes in rounds: item n of the list holds the n-th box of every image."""
         least, most = _counts(self.count)
         counts = least + rng.fork("count").integers(most - least + 1)[:, 0]
         chosen = rng.fork("chosen").uniform()[:, 0] < self.p
@@ -119,7 +119,8 @@ class RandomErasing:
         return self.apply_(copy_of(images), rounds)
 
     def apply_(self, images: Tensor, rounds: list[Boxes]) -> Tensor:
-        # An image's boxes may overlap, and one scatter that writes a pixel twice is undefined.
+        # Scatter once per round: an image's boxes may overlap, and the result of a scatter that
+        # writes a pixel twice is undefined.
         for boxes in rounds:
             self._erase(images, boxes)
         return images

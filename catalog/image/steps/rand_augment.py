@@ -53,7 +53,7 @@ _COMMON = (
     *("AutoContrast", "Equalize", "Invert", "SolarizeAdd"),
     *("Rotate", "ShearX", "ShearY", "TranslateXRel", "TranslateYRel"),
 )
-#: With `inc1`, these are replaced by "Increasing" variants, which grow stronger with the magnitude.
+#: Operations that `inc1` in a policy swaps for "Increasing" variants, which grow with magnitude.
 _VARIED = ("Posterize", "Solarize", "Color", "Contrast", "Brightness", "Sharpness")
 _THREE = ("SolarizeIncreasing", "Desaturate", "GaussianBlur")
 #: The sets of operations that a policy's key `t` can name. Each maps a weight to its operations.
@@ -110,12 +110,12 @@ def _down_from(most: int) -> Scale:
 
 
 def _plain_factor(level: Values, sign: Values) -> Values:
-    """No change at magnitude five."""
+    """A colour factor that rises with the magnitude, and is 1 (no change) at magnitude five."""
     return level * 1.8 + 0.1
 
 
 def _increasing_factor(level: Values, sign: Values) -> Values:
-    """No change at magnitude zero."""
+    """A colour factor that is 1 (no change) at magnitude zero, and moves up or down by `sign`."""
     return np.maximum(1 + level * 0.9 * sign, 0.1)
 
 
@@ -149,7 +149,7 @@ OPERATIONS: dict[str, ColorOp | WarpOp] = {
 @dataclass(frozen=True)
 class _Policy:
     operations: tuple[str, ...]
-    #: With weights, no image gets an operation twice. Without, each choice is independent.
+    #: The operations' weights, for sampling without replacement. None: uniform, with replacement.
     weights: tuple[int, ...] | None
     layers: int  #: `n`: how many operations are chosen for an image.
     p: float  #: The probability that a chosen operation is applied.

@@ -18,7 +18,7 @@ from catalog.image.steps.color import blend
 from catalog.image.steps.crops import spans, windows
 
 _BOX_PASSES = 3
-#: Weights are rounded to multiples of 1 / this, so that sums below 512 are exact in float32.
+#: Weights are rounded to multiples of 1 / _WEIGHT_STEPS, so float32 sums below 512 are exact.
 _WEIGHT_STEPS = 2**15
 #: Each filter's weights for the pixels around a point, given the point's fractional position `t`.
 #: Pillow's affine transforms use the cubic with a = -1, unlike its resizing.
@@ -45,7 +45,7 @@ Warp = Callable[[Tensor, Values, Sampling], Tensor]
 
 
 def sharpness(images: Tensor, factors: Values) -> Tensor:
-    """A factor of 1 changes nothing, and 0 smooths. The outermost pixels stay as they are."""
+    """Sharpen (factor above 1) or smooth (below 1). The outermost pixels stay as they are."""
     result = images.clone()
     if min(images.shape[2:]) > 2:
         levels = images.float()
