@@ -1,4 +1,4 @@
-"""From a dataset's name to its mapper, loader and metrics. torch is imported only on use."""
+"""Builds mappers, loaders and evaluators by dataset name. torch is imported only on use."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _FIXED = ("train", "drop_last", "infinite", "max_bad", "rank", "world_size")
 
 
 def build_mapper(name: str, *, train: bool | None = None, **options: Any) -> Mapper:
-    """The mapper of `name`, with `options` on top of its entry's. It opens no file.
+    """Build the mapper of dataset `name`, without opening its files. `options` override the YAML.
 
     `mapper(record)` gives a dict of tensors without a batch axis.
     """
@@ -77,12 +77,13 @@ def build_loader(
 
     Args:
         name: A dataset, or a dict of them for a joint loader, which yields a dict of batches.
-        batch_size: Records in each batch of this process; for a joint loader, perhaps a dict.
+        batch_size: Records in each batch of this process. A joint loader also takes a dict by key.
         device: Where the tensors arrive.
         decode: Where JPEGs are decoded and resized: "auto", "cpu" or "gpu".
-        resident_bytes: A dataset of ready pixels up to this size is kept whole on the device.
+        resident_bytes: A dataset of up to this size is kept whole on the device, if its images are
+            stored as decoded pixels that need no cropping or resizing.
         train: Shuffle, augment and drop the last partial batch. Default: the entry's role.
-        shuffle, drop_last: Override those parts of `train`.
+        shuffle, drop_last: Turn these on or off separately. Default: the value of `train`.
         workers: Default: this rank's share of the usable cores. 0 works in the caller's thread.
         worker_type: "thread", or "process" for user code that holds the GIL.
         start_method: How multiprocessing starts worker processes.
@@ -90,10 +91,10 @@ def build_loader(
         timeout: Seconds to wait for workers to make one batch. None waits for ever.
         rank, world_size: Default: from torch.distributed, else 0 and 1.
         collate: False yields detectron2's lists of dicts.
-        infinite: Run on through the epochs.
+        infinite: Go on to the next epoch instead of ending the loop.
         max_bad: Unreadable training records that may be replaced, per process and epoch.
         mapper: A mapper's name, a dict of options as in YAML, or any callable on a record.
-            A joint loader also takes a dict of these, by its keys.
+            A joint loader also takes a dict with one such choice for each key of `name`.
         overrides: Options for the mapper, such as `size` or `tokenizer`.
     """
     from catalog.loading import Loader
@@ -140,7 +141,7 @@ def build_loader(
 
 
 def mapper_options(entry: Entry) -> dict[str, Any]:
-    """The entry's mapper options. Unless they name a `type`, the evaluator tag picks it."""
+    """Return the entry's mapper options. The default `type` depends on the entry's `evaluator`."""
     default = {"type": DEFAULT_MAPPERS.get(entry.evaluator or "", "image_text")}
     return merge_mapper(default, entry.mapper)
 
@@ -229,12 +230,12 @@ def build_evaluator(
     distributed: bool = True,
     **options: Any,
 ) -> Evaluator:
-    """The evaluator that the entry's tag picks, with `reset`, `process` and `evaluate`.
+    """Build the evaluator that the dataset's entry names. It has `reset`, `process`, `evaluate`.
 
     Args:
         output_dir: Where an evaluator that writes files puts them. Default: it writes none.
         distributed: False scores this process's samples alone, even among several ranks.
-        options: Options for the evaluator, such as `ensemble`; `type` replaces the tag.
+        options: Options for the evaluator, such as `ensemble`. `type` picks another evaluator.
     """
     entry = entry_of(name)
     if any(isinstance(part.data, Mix) for part in entry.walk()):
@@ -274,7 +275,7 @@ def evaluate(
     Args:
         batch_size: Records in each batch of this process.
         device: Where the batches arrive. Default: where the model's parameters are.
-        evaluator: A tag, a dict of options for `build_evaluator`, or an evaluator object.
+        evaluator: A name, a dict of options for `build_evaluator`, or an evaluator object.
         output_dir: Where an evaluator that writes files puts them.
         distributed: False evaluates the whole split in this process, without the other ranks.
         loader_options: Options for `build_loader`, such as `size`, `mapper` or `collate`.
@@ -302,7 +303,7 @@ def evaluate(
 def run_evaluation(
     name: str, model: Callable[[Any], Any], loader: Any, scorer: Evaluator, ranks: Ranks
 ) -> dict[str, Any]:
-    """The loop of `evaluate`, for any loader that holds this rank's share."""
+    """Run the loop of `evaluate` on any loader that yields this rank's share of the records."""
     from catalog.evaluators.inference import inference
 
     with (
@@ -320,7 +321,7 @@ def run_evaluation(
 
 
 def _shallow_copy(batch: Any) -> Any:
-    """Copy a batch for the model. It may pop keys that the evaluator still needs."""
+    """Copy a batch, since the model may pop keys that the evaluator still needs."""
     return [*map(copy, batch)] if isinstance(batch, list) else copy(batch)
 
 
@@ -355,7 +356,7 @@ def _evaluator(name: str, choice: EvaluatorChoice, **context: Any) -> Evaluator:
 class _SearchSplits(NamedTuple):
     train: str
     valid: str
-    sibling: str  #: The other subset of `valid`'s source, which `valid` must not overlap.
+    sibling: str  #: The other split of the dataset that `valid` is cut from. They must be disjoint.
 
 
 _SEARCH_SPLITS = {
@@ -379,12 +380,15 @@ def build_search_loaders(
     splits: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> tuple[Loader, Loader, Loader]:
-    """The search, training and validation loaders. All shuffle and keep partial batches.
+    """Build the search, training and validation loaders for neural architecture search.
+
+    The search loader pairs each training record with a validation record. All three loaders
+    shuffle and keep partial batches.
 
     Args:
         name: "cifar10", "cifar100", "imagenet16_120" (or "ImageNet16-120") or "demo_classes".
         batch_size: One number, or a pair whose second is for the validation loader.
-        splits: The folder of the split files. Default: nas-benchmark below DATASET.
+        splits: The folder of the split files. Default: $DATASET/nas-benchmark.
         options: Options for `build_loader`, such as `cutout`, `device` or `seed`.
     """
     from catalog.loading.factory import pair

@@ -40,7 +40,7 @@ class Fetcher(Protocol):
         """The state of a loader that has delivered nothing yet."""
 
     def require_not_overwritten(self) -> None:
-        """Raise if a mapped file was written to. Reading past its new end would be fatal."""
+        """Raise if a memory-mapped file was overwritten. Reading past its new end would crash."""
 
     def with_seed(self, seed: int) -> Self:
-        """A copy that shuffles and augments by `seed`, for resuming a state that has another."""
+        """Return a copy that uses `seed`, to resume a state that was saved with that seed."""

@@ -15,7 +15,7 @@ from catalog.mappers.image import ImageMapper
 
 _log = logging.getLogger("catalog")
 
-#: `auto` stays on the CPU until `make test-gpu` has passed on real hardware.
+#: decode="auto" uses the CPU until `make test-gpu` has passed on real hardware.
 _AUTO_TAKES_GPU = False
 
 
@@ -23,7 +23,7 @@ def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: 
     """Decide whether JPEGs are decoded on `device` or on the CPU.
 
     Raises:
-        ConfigError: If `decode` is "gpu" and that is not possible. It lists all that is missing.
+        ConfigError: `decode` is "gpu", but that is impossible. The message lists what is missing.
     """
     decode = require_choice("decode", decode, ("auto", "cpu", "gpu"))
     if decode == "cpu" or (decode == "auto" and device.type != "cuda"):
@@ -40,7 +40,7 @@ def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: 
 
 
 def recipe_pipeline(mapper: Mapper) -> RecipePipeline | None:
-    """The pipeline that gets whole batches of images, if the mapper has one."""
+    """Return the mapper's `RecipePipeline`, or None unless it maps whole batches with one."""
     pipeline = mapper.images if isinstance(mapper, ImageMapper) and mapper.maps_batches else None
     return pipeline if isinstance(pipeline, RecipePipeline) else None
 
@@ -95,7 +95,8 @@ def _missing_libraries() -> str:
 
 def _torchcodec_cuda() -> str | None:
     """The major version of CUDA that the installed TorchCodec is built for, if it names one."""
-    # The file is read, since the import is what fails and PyPI's metadata drops the "+cu132".
+    # Read version.py as text: importing torchcodec has just failed, and the version in PyPI's
+    # metadata lacks the CUDA suffix, such as "+cu132".
     try:
         source = metadata.distribution("torchcodec").locate_file("torchcodec/version.py")
         build = re.search(r"\+cu(\d\d)", source.read_text())

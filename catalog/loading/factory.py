@@ -33,7 +33,7 @@ from catalog.records.views import MixView
 
 _log = logging.getLogger("catalog")
 
-_GPU_WORKERS = 2  # One prepares a batch while the other waits for the decoder.
+_GPU_WORKERS = 2  # One worker prepares a batch while the other waits for the GPU decoder.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,8 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader
     sampler = _sampler(records, options)
     if isinstance(mapper, BatchMapper):
         mapper.bind(records)
-    # Make batches on the CPU if a user's code will see them, or if a process must send them.
+    # Make batches on the CPU if a worker process must send them back, or if a user's mapper or
+    # `collate` will see them and decoding is not on the GPU.
     has_user_code = not isinstance(mapper, BatchMapper) or mapper.overrides_collate
     if processes or (has_user_code and not target.decodes):
         target = CPU
@@ -91,7 +92,7 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader
 
 
 def join(configs: Mapping[str, LoaderConfig]) -> Loader:
-    """One loader for several datasets whose options differ at most in the batch size."""
+    """Build one loader for several datasets. Their loader options may differ only in batch size."""
     fetchers = {key: _fetcher_of(config) for key, config in configs.items()}
     if len({fetcher.sampler.train for fetcher in fetchers.values()}) > 1:
         raise ConfigError(
@@ -103,7 +104,10 @@ def join(configs: Mapping[str, LoaderConfig]) -> Loader:
 
 
 def pair(train: Loader, valid: Loader) -> Loader:
-    """The search loader: `train`'s batches, with records of `valid` under `train`'s mapper."""
+    """Build the search loader, which adds `valid` records to `train`'s batches.
+
+    Both kinds of record go through `train`'s mapper.
+    """
     own, other = _fetcher_of(train._config), _fetcher_of(valid._config)
     if isinstance(own.mapper, BatchMapper):
         own.mapper.bind(other.records)
@@ -120,7 +124,7 @@ def _fetcher_of(config: LoaderConfig) -> BatchFetcher:
 def _with_resident(
     target: Target, records: Records, pipeline: RecipePipeline | None, budget: int
 ) -> Target:
-    """Upload the whole dataset to the device, if it is ready pixels that fit `budget` bytes."""
+    """Upload all images to the device, if they need no decoding or resizing and fit in `budget`."""
     budget = require_count("resident_bytes", budget, 0)
     is_ready = pipeline is not None and pipeline.keeps_ready_pixels(records.shards)
     if (

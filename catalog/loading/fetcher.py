@@ -25,7 +25,8 @@ from catalog.parallel.retry import retrying
 from catalog.records.selection import RecordSelection
 from catalog.records.sequence import Records
 
-#: Draws for one substitute. If half of all records are bad, all fail once in four billion times.
+#: How many random records to try in place of a bad one. Even if half of the dataset is bad, the
+#: chance that every try fails is one in four billion.
 _ATTEMPTS = 32
 
 
@@ -39,7 +40,7 @@ class BatchFetcher:
     target: Target
     collate: bool
     may_replace: bool  #: Whether a bad record is replaced. The loader enforces `max_bad`.
-    #: Whether to seed the global generators for each record. Threads cannot: they share them.
+    #: Whether to seed the global RNGs for each record. False for threads, which share those RNGs.
     seeds_globals: bool
 
     @property
@@ -75,7 +76,7 @@ class BatchFetcher:
         return self.fetch(*self.sampler.batch(*position))
 
     def fetch(self, indices: Indices, rng: KeyedRng) -> FetchResult:
-        """Return the batch of these records, for which `rng` has one key each."""
+        """Return the batch of the records at `indices`. `rng` holds one random key per record."""
         selection = self.records.select(indices)
         mapper = self.mapper
         if isinstance(mapper, BatchMapper) and mapper.maps_batches:
@@ -93,7 +94,7 @@ class BatchFetcher:
         return FetchResult(mapper.collate(samples) if self.collate else samples, replaced)
 
     def _moved(self, columns: Columns, layout: Layout) -> Columns:
-        """Move columns before they are split, so that each costs one copy and not one a sample.
+        """Move whole columns to the device, which takes fewer copies than moving each sample.
 
         Tensors with one value for each record stay on the CPU: samples hold those as numbers.
         """
@@ -103,7 +104,7 @@ class BatchFetcher:
         return columns | {key: move_tensors(columns[key], self.target.device) for key in moving}
 
     def _map_each(self, selection: RecordSelection, rng: KeyedRng) -> list[Sample]:
-        """Call the mapper on each record. A bad one is rejected, and its sample stays empty."""
+        """Call the mapper on each record. A bad record is rejected, and gets an empty sample."""
         samples: list[Sample] = [{} for _ in selection.records]
         keyed = takes_key(self.mapper)
 
@@ -134,7 +135,7 @@ class BatchFetcher:
         return samples
 
     def _substitute(self, index: int, rng: KeyedRng, error: BadRecordError) -> Sample:
-        """Map another record in place of a bad one. The bad one's key decides which."""
+        """Map a substitute for a bad record. The bad record's random key picks the substitute."""
         if not self.may_replace:
             more = (
                 "Training can substitute up to max_bad."

@@ -13,10 +13,10 @@ from catalog.loading.state import State
 
 @dataclass(frozen=True)
 class JointFetcher:
-    """Gives a dict with one batch of each dataset. An epoch lasts as long as the longest one's.
+    """Makes a dict with one batch of each dataset. The longest dataset sets the epoch's length.
 
-    In training, shorter members run on through their own epochs. In evaluation they drop out of
-    the dict once they have ended, so that no record counts twice.
+    In training, a shorter dataset starts its own next epoch when it ends. In evaluation it drops
+    out of the dict instead, so that no record counts twice.
     """
 
     members: dict[str, BatchFetcher]
@@ -66,7 +66,7 @@ class JointFetcher:
 
 
 def _joint_state(states: dict[str, State]) -> State:
-    """One state for all members. The fields in which they differ become dicts by key."""
+    """Merge the datasets' states into one. Fields that vary by dataset become dicts by key."""
     fields = ("records", "fingerprint", "global_batch")
     by_key = {field: {k: getattr(own, field) for k, own in states.items()} for field in fields}
     name = " + ".join(own.dataset for own in states.values())
@@ -77,8 +77,8 @@ def _joint_state(states: dict[str, State]) -> State:
 class SearchFetcher:
     """Pairs each training record with a validation record, for architecture search.
 
-    Training records come in their sampler's order. Each one's random key draws its partner, so
-    validation records are drawn with replacement.
+    Training records come in their sampler's order. Each one's random key picks its validation
+    record, so validation records are drawn with replacement.
     """
 
     train: BatchFetcher

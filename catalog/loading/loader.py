@@ -1,4 +1,4 @@
-"""The loader: it delivers batches, counts its position, and saves and restores that."""
+"""The loader, which delivers batches, and saves and restores its position."""
 
 import inspect
 import logging
@@ -30,27 +30,27 @@ class LoaderConfig:
 
 
 class Loader:
-    """Batches that depend only on the data, the options, the seed and the epoch.
+    """Yields batches that depend only on the data, the options, the seed and the epoch.
 
-    Workers live only while a `for` loop runs. Build one with `catalog.build_loader`.
+    Build a loader with `catalog.build_loader`. Its workers live only while a `for` loop runs.
     """
 
     def __init__(self, config: LoaderConfig) -> None:
         self._config = config
-        # Fingerprint the files now. They might be replaced on disk while we still map the old ones.
+        # Fingerprint the files now. Later, the files on disk may no longer be the ones we mapped.
         self._initial = config.fetcher.first_state()
         self._next = Position(0, 0)
         self._epoch_was_set = False
-        self._seeks = 0  # Counts jumps, so that an open iterator notices one and follows it.
+        self._seeks = 0  # Counts `_seek` calls, so that an open iterator restarts after one.
         self._loops = 0  # Counts `iter()` calls, so that an older iterator notices a newer one.
         self._bad_count = 0
         # Weak references: leaving a `for` loop then frees its generator, which ends the workers.
-        self._iterators = _Generators()  # Those that `iter()` has returned.
-        self._runs = _Generators()  # The generators inside them, one for each start of workers.
+        self._iterators = _Generators()  # The generators that `iter()` has returned.
+        self._runs = _Generators()  # The `_run` generators, one for each start of the workers.
 
     @property
     def dataset(self) -> Any:
-        """The records. In a joint loader, this, `mapper` and `batch_size` are dicts by key."""
+        """The records. In a joint loader, `dataset`, `mapper` and `batch_size` are dicts by key."""
         return self._config.fetcher.records
 
     @property
@@ -77,7 +77,7 @@ class Loader:
         return self._config.fetcher.steps
 
     def __iter__(self) -> Iterator[Any]:
-        """Training goes on from the last delivered batch; evaluation starts at the beginning."""
+        """Continue after the last delivered batch in training; start over in evaluation."""
         if self._initial.train:
             self._end_runs()
             self._loops += 1
@@ -99,8 +99,8 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`.
 
-        If that is the current epoch, keep the position. Trainers call this after they have
-        loaded a checkpoint, and must not lose their place.
+        If `epoch` is the current epoch, keep the position instead. Trainers call `set_epoch` after
+        loading a checkpoint, and must not lose their place.
         """
         epoch = require_count("epoch", epoch, 0)
         if epoch != self._next.epoch:
@@ -112,17 +112,21 @@ class Loader:
         return msgspec.to_builtins(self._initial) | self._next._asdict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue with the batch after `state`, under its seed, or raise StateError."""
+        """Resume at the saved position, with the saved seed. Raise StateError on a mismatch."""
         saved = read_state(state, self._initial)
         if saved.seed != self._initial.seed:
             _log.info("%s: continuing with the saved seed, %d", self._initial.dataset, saved.seed)
             self._config = replace(self._config, fetcher=self._config.fetcher.with_seed(saved.seed))
             self._initial = msgspec.structs.replace(self._initial, seed=saved.seed)
-        # With more ranks an epoch can be a step shorter, if its last batch cannot feed them all.
+        # Clamp the step. Resuming on more ranks can shorten the epoch, since a last partial batch
+        # is dropped if it has fewer records than there are ranks.
         self._seek(Position(saved.epoch, min(saved.step, len(self)) if saved.train else 0))
 
     def _seek(self, position: Position) -> None:
-        """Move open iterators too. Trainers often call `iter()` before `load_state_dict()`."""
+        """Jump to `position`, and make open iterators continue from there.
+
+        Trainers often call `iter()` before `load_state_dict()`.
+        """
         self._end_runs()
         self._advance(position)
         self._bad_count = 0
@@ -151,7 +155,7 @@ class Loader:
             )
 
     def _start_position(self) -> Position:
-        """Where the next loop starts: in the next epoch, if every batch of this one is delivered.
+        """Return where the next loop starts: in a new epoch, if this epoch is fully delivered.
 
         Some trainers take exactly `len(loader)` batches, and so never let the loop finish.
         """
@@ -177,7 +181,7 @@ class Loader:
     def _count_bad_records(self, position: Position, replaced: list[BadRecordError]) -> None:
         """Log the replaced records, and raise once there are more than `max_bad`.
 
-        This happens on delivery and not in the workers, so every run fails at the same batch.
+        Counting on delivery, and not in the workers, makes every run fail at the same batch.
         """
         before = self._bad_count if position.step else 0
         budget = self._config.max_bad

@@ -18,7 +18,7 @@ class BatchSampler:
 
     To sample in another way, override `batch` and `substitute`, and return the subclass from
     `_sampler` in factory.py. These two methods must depend only on the fields and on their
-    arguments. That is what lets a loader resume from two numbers.
+    arguments. That is what lets a loader resume from just an epoch and a step.
     """
 
     size: int
@@ -66,7 +66,7 @@ class BatchSampler:
         return arange(len(span), span.start)
 
     def _share(self, positions: range) -> range:
-        """This rank's contiguous part. The first ranks take one more where it is uneven."""
+        """Return this rank's contiguous part of `positions`. The first ranks get any remainder."""
         each, extra = divmod(len(positions), self.world_size)
         start = self.rank * each + min(self.rank, extra)
         return positions[start : start + each + (self.rank < extra)]
@@ -76,7 +76,7 @@ class BatchSampler:
 class MixSampler(BatchSampler):
     """Samples a weighted mix for training.
 
-    Each member runs through its own passes, which continue across the ends of the mix's epochs.
+    Each member dataset is read in repeated passes, independent of the mix's epoch boundaries.
     A pass shows each of the member's records once, in a new order and with new random keys.
     """
 
@@ -89,7 +89,7 @@ class MixSampler(BatchSampler):
         passes, records = np.divmod(turns, self.mix.sizes[members])
         indices = np.empty_like(records)
         keys = np.empty(len(records), np.uint64)
-        # Shuffle together the slots that share both their member and that member's pass.
+        # Group the batch's records by (pass, member), since each such pair has its own shuffle.
         for group, slots in group_equal(passes * len(self.mix.sizes) + members):
             number, member = divmod(group, len(self.mix.sizes))
             own = records[slots]

@@ -13,7 +13,7 @@ _Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True):
-    """The same on every rank. It is plain data, so JSON and `weights_only=True` can load it."""
+    """A loader's state, equal on all ranks. Plain data, so JSON or `weights_only=True` loads it."""
 
     version: int = VERSION
     dataset: str
@@ -30,7 +30,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_state(saved: Any, own: State) -> State:
-    """Parse `saved`. Raise StateError unless the loader with the state `own` can resume it."""
+    """Parse `saved`. Raise StateError unless it is compatible with `own`, this loader's state."""
     if isinstance(saved, Mapping) and saved.get("version", VERSION) != VERSION:
         raise StateError(
             f"{own.dataset}: the state has version {saved['version']!r}, and this release reads "

@@ -13,16 +13,16 @@ from torch import Tensor
 from catalog.core.errors import ConfigError
 from catalog.loading.base import FetchResult
 
-#: A batch on its way, and the event that marks its arrival.
+#: A batch that is being copied to its device, and the CUDA event that marks the end of the copy.
 Sent = tuple[FetchResult, torch.cuda.Event | None]
 
 _PLAIN = {str, bytes, bool, int, float, type(None)}
-#: Reused by all loaders, since torch keeps freed memory apart for each stream that it has seen.
+#: Side streams that all loaders reuse, since torch's allocator caches memory separately per stream.
 _idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 
 
 def resolve_device(device: str | int | torch.device) -> torch.device:
-    """Plain "cuda" becomes this thread's current GPU, which the workers would not inherit."""
+    """Check `device`. Resolve "cuda" to this thread's current GPU, which workers do not inherit."""
     try:
         device = torch.device(device)
     except (RuntimeError, TypeError):
@@ -38,14 +38,14 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
 
 
 def move_tensors(value: Any, device: torch.device) -> Any:
-    """`value` with the tensors in its mappings, lists and tuples on `device`.
+    """Return `value` with all tensors in its mappings, lists and tuples moved to `device`.
 
     Copies to CUDA go through pinned memory on the current stream, and do not block. `value` is
-    not changed: a container in which something moves is copied, with its type and attributes.
+    not changed: a container that holds a moved tensor is copied, with its type and attributes.
     """
 
     def move(tensor: Tensor) -> Tensor:
-        # `to` would return the tensor too, but gives up the GIL to do so.
+        # Skip `tensor.to`, which releases the GIL even when it has nothing to move.
         if tensor.device == device:
             return tensor
         if tensor.is_cpu and device.type == "cuda":
@@ -56,13 +56,13 @@ def move_tensors(value: Any, device: torch.device) -> Any:
 
 
 class Transfer:
-    """On CUDA, each batch is made and copied from pinned memory on a side stream."""
+    """Moves batches to a device. On CUDA, each batch is made and copied on a side stream."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
     def send(self, make: Callable[[], FetchResult]) -> Sent:
-        """In a worker: make a batch and start its copy."""
+        """Make a batch and start copying it to the device. Called in a worker thread."""
         if self._device.type != "cuda":
             return self._moved(make()), None
         idle = _idle_streams[self._device]
@@ -77,12 +77,12 @@ class Transfer:
             idle.append(stream)
 
     def receive(self, sent: Sent) -> FetchResult:
-        """In the consumer: make its stream wait for the batch, without blocking the host."""
+        """Make the caller's CUDA stream wait for the batch's copy, without blocking the CPU."""
         made, arrival = sent
         if arrival is not None:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(arrival)
-            # Or the allocator could reuse this memory for the worker while the model reads it.
+            # Without `record_stream`, a worker could reuse this memory while the model reads it.
             for tensor in _one_per_storage(made.batch):
                 tensor.record_stream(stream)
         return made
@@ -94,7 +94,7 @@ class Transfer:
 
 
 def _one_per_storage(value: Any) -> list[Tensor]:
-    """One tensor of `value` for each block of memory. The samples of a split batch share a few."""
+    """Return one tensor for each storage in `value`. Samples are often views of shared storages."""
     tensors: dict[torch.UntypedStorage, Tensor] = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -106,13 +106,13 @@ def _one_per_storage(value: Any) -> list[Tensor]:
 
 
 def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """Applies `change` to every tensor. A container in which nothing changes is not copied."""
+    """Apply `change` to every tensor. A container in which nothing changes is not copied."""
     if isinstance(value, Tensor):
         return change(value)
     items: Iterable[tuple[Any, Any]]
     if isinstance(value, (list, tuple)):
         items = () if _is_plain(value) else enumerate(value)
-    elif isinstance(value, (dict, Mapping)):  # The check for dict is the quicker one.
+    elif isinstance(value, (dict, Mapping)):  # dict is listed first since it is faster to check.
         items = value.items()
     else:
         return value
@@ -126,7 +126,7 @@ def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
 
 
 def _with_changes(container: Any, changes: dict[Any, Any]) -> Any:
-    """A copy of the container with these items replaced, of the same type if that allows it."""
+    """Copy `container` with the items in `changes` replaced. Keep its type if possible."""
     plain: Any
     if isinstance(container, Mapping):
         old = dict(container.items())
@@ -140,11 +140,11 @@ def _with_changes(container: Any, changes: dict[Any, Any]) -> Any:
         made = copy.copy(container)
         made.data = plain
         return made
-    # deepcopy takes what is in its memo as already copied. So it swaps the items wherever the
-    # class keeps them, and copies none of them.
+    # Pre-fill deepcopy's memo with old item -> new item, so that it copies the container but
+    # substitutes the items, wherever the class stores them.
     memo = {id(item): changes.get(key, item) for key, item in old.items()}
     for make in (lambda: copy.deepcopy(container, memo), lambda: type(container)(plain)):
-        with suppress(Exception):  # A user's class may refuse with any error.
+        with suppress(Exception):  # Copying a user's class can raise any error.
             made = make()
             has_changes = all(made[key] is memo[id(old[key])] for key in changes)
             if has_changes and dir(made) == dir(container):
@@ -153,6 +153,9 @@ def _with_changes(container: Any, changes: dict[Any, Any]) -> Any:
 
 
 def _is_plain(values: Sequence[Any]) -> bool:
-    """Lists of captions and ids are passed over whole, which spares Python for each record."""
+    """Whether `values` holds only scalars and strings, or only lists of those, and so no tensor.
+
+    This lets `_map_tensors` skip lists of captions and ids without a Python loop over their items.
+    """
     kinds = set(map(type, values))
     return kinds <= _PLAIN or (kinds == {list} and set(map(type, chain(*values))) <= _PLAIN)

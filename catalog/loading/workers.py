@@ -30,7 +30,7 @@ class Workers:
         """Yield each position with its batch, in order. Closing the generator ends every worker."""
         transfer = Transfer(self.device)
         positions = self._with_file_checks(fetcher, positions, name)
-        # Take the first position now, so that its check comes before any process starts.
+        # Take the first position now, so that the file check runs before any worker process starts.
         first = list(islice(positions, 1))
         with self._start(fetcher, name) as fetch:
 
@@ -67,7 +67,7 @@ class Workers:
     def _start(
         self, fetcher: Fetcher, name: str
     ) -> AbstractContextManager[Callable[[Position], FetchResult]]:
-        """The function that threads call for a batch: `fetcher`, or its proxy in a process."""
+        """Provide the function that makes a batch: `fetcher`, or a proxy to worker processes."""
         if self.processes and self.count:
             return worker_processes(fetcher, name, self.count, self.start_method)
         return nullcontext(fetcher)

@@ -1,4 +1,4 @@
-"""The base classes of mappers: what a loader expects of them, and what they may expect."""
+"""The base classes of mappers, which define the contract between a mapper and a loader."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -21,8 +21,8 @@ from catalog.storage.shard import Record
 class Mapper(ABC):
     """Turns a record into a sample, and samples into a batch.
 
-    A loader's threads share one mapper, so a call must not change it. Worker processes that are
-    spawned need it to pickle.
+    A loader's threads share one mapper, so a call must not modify the mapper. It must be picklable
+    to run in spawned worker processes.
     """
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Mapper(ABC):
 
         Returns:
             A dict of the keys that all samples have. Numbers, arrays and tensors are stacked,
-            dicts are collated in turn, and all else is listed.
+            dicts are collated recursively, and other values are gathered in lists.
 
         Raises:
             ConfigError: The tensors of one key differ in shape.
@@ -71,8 +71,14 @@ class BatchMapper(Mapper):
     A subclass implements `map_batch`, and sets `layout` to say how that output becomes a batch or
     samples. A single record is mapped as a batch of one, so it gives the same values either way.
 
-    A user's subclass may override `__call__` or `collate`. A loader then calls it for each record
-    or batch, which is slower.
+    `build_mapper` and `build_loader` pass the arguments below to a constructor that names them. A
+    constructor with `**options` also gets those that its base class's constructor names.
+        train: Whether the mapper is for training.
+        metadata: The dataset's Metadata.
+        open_records: A function without arguments that opens the dataset and returns its `Records`.
+
+    A user's subclass may override `__call__` or `collate`. A loader then calls the override for
+    each record or batch, which is slower.
     """
 
     layout = Layout()
@@ -89,14 +95,14 @@ class BatchMapper(Mapper):
         placeholder in its place, and go on. The caller replaces that record or raises.
 
         Args:
-            selection: The records.
-            rng: One key for each record. Draw only from this, with a fork for each purpose, so
-                that a record's result does not depend on the rest of its batch.
+            selection: The batch's records. A record's `slot` is its position in the batch.
+            rng: One random key for each record. Draw only from `rng`, with one `fork` per purpose,
+                so that a record's result does not depend on the rest of its batch.
             target: The batch's device. Tensors may be made there; the loader moves the others.
 
         Returns:
-            For each new key, a list or a tensor with one item per record. `Layout` describes the
-            exceptions, and adds the records' own fields.
+            For each new key, a list or a tensor with one item per record, except for the ragged
+            keys of `layout`. Leave out the records' own fields, which `layout` adds.
 
         Raises:
             DataError: The dataset does not suit this mapper, for example it has no captions.
@@ -109,8 +115,8 @@ class BatchMapper(Mapper):
     def token_counter(self, *, train: bool) -> TokenCounter | None:
         """Return a counter for this mapper's texts, or None if it has no text.
 
-        `train` stands in for the mapper's own, since building a training mapper can need more
-        than counting does, such as a tagger.
+        `train` is used instead of `self.train`, so that an evaluation mapper can count training
+        texts. Building a training mapper can need more, such as NLTK's tagger.
         """
         return None
 
@@ -141,7 +147,7 @@ class BatchMapper(Mapper):
         return self._finish_batch(self.layout.collate_columns(columns, selection))
 
     def _finish_batch(self, batch: Batch) -> Batch:
-        """Override this to add what only a batch has, and the layout cannot express."""
+        """Override this to post-process a collated batch in ways that `layout` cannot express."""
         return batch
 
 
@@ -170,7 +176,7 @@ def takes_key(function: Callable[..., Sample]) -> bool:
 
 
 def require_field(selection: RecordSelection, key: str, *, mapper: str, holds: str) -> None:
-    """Raise a DataError unless all records have `key`. `holds` describes it in the message."""
+    """Raise a DataError unless all records have `key`. `holds` describes `key` in the error."""
     if key not in selection.shared_keys():
         raise DataError(
             f"{selection.dataset}: the {mapper} mapper needs records with {holds}. "

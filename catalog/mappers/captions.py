@@ -31,7 +31,7 @@ def listed_captions(selection: RecordSelection, slot: int) -> Sequence[Any]:
 
 
 def usable_captions(selection: RecordSelection) -> list[Sequence[str]]:
-    """Return each record's captions. A record with an unusable one is rejected, and gets none."""
+    """Return each record's captions. A record with a bad caption is rejected, and gets `[]`."""
     captions = _caption_lists(selection)
     if validate_text(chain.from_iterable(captions)):
         for slot, own in enumerate(captions):
@@ -48,7 +48,7 @@ def caption_counter(tokenizer: Tokenizer, scripts: Scripts | None = None) -> Tok
     encode: Callable[[list[str]], Iterable[list[int]]]
     if isinstance(tokenizer, ClipTokenizer):
         encode = partial(map, tokenizer.encode)
-        special_tokens = 2  # The start and the end.
+        special_tokens = 2  # The start and end tokens.
     else:
         encode = Encoder(tokenizer.original)
         special_tokens = sum(map(len, encode.frame()))
@@ -70,7 +70,7 @@ def caption_counter(tokenizer: Tokenizer, scripts: Scripts | None = None) -> Tok
 
 
 class CaptionReader:
-    """Chooses, validates and tokenizes captions, for a mapper that uses one of each record."""
+    """Chooses, validates and tokenizes captions, for a mapper that uses one caption per record."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class CaptionReader:
         return self.validated(selection, chosen)
 
     def validated(self, selection: RecordSelection, captions: Sequence[str]) -> list[str]:
-        """Check one caption per slot. An unusable one rejects its record, and becomes empty."""
+        """Check one caption per record. Replace a bad caption with "", and reject its record."""
         usable = list(captions)
         all_valid = validate_text(captions) is None
         for slot, caption in enumerate(captions):
@@ -115,9 +115,10 @@ class CaptionReader:
     def tokens(
         self, key: str, texts: Sequence[str], selection: RecordSelection
     ) -> dict[str, Tensor]:
-        """Tokenize `texts` into `key` and `key`_mask. Each record has equally many, in order.
+        """Tokenize `texts`, and return the ids as `key` and the mask as `{key}_mask`.
 
-        With `truncate=False`, a text that is too long rejects its record.
+        `texts` holds the same number of texts for each record, in record order. With
+        `truncate=False`, a record with a text that is too long is rejected.
         """
         try:
             tokens = self._text.tokenize(texts)
@@ -148,7 +149,7 @@ def labels(selection: RecordSelection) -> Tensor:
 
 
 def _caption_lists(selection: RecordSelection) -> list[Sequence[Any]]:
-    """Return `listed_captions` for every slot, without building records where possible."""
+    """Return `listed_captions` for every slot, without building record dicts where possible."""
     captions = selection.field("captions")
     if set(map(type, captions)) == {list}:
         return list(captions)

@@ -13,7 +13,10 @@ from catalog.records.selection import RecordSelection
 
 
 class ClassificationMapper(ImageMapper):
-    """Builds no record dicts, so that stored pixels load without Python for each image."""
+    """Adds the image and its `class_id`.
+
+    It builds no record dicts, so that images stored as pixels load without a Python loop.
+    """
 
     layout = Layout(left_out=("image_id", "class_name", "captions"))
 

@@ -1,4 +1,4 @@
-"""Default collation: numbers and tensors are stacked, and all else is listed."""
+"""Default collation: numbers and tensors are stacked, and other values are gathered in lists."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress

@@ -22,7 +22,7 @@ LoadImages = Callable[[RecordSelection, KeyedRng], Images]
 
 
 class ImageMapper(BatchMapper):
-    """Builds `images`, the pipeline for a recipe or a transform, from the image options.
+    """Base of mappers that load images. It builds the pipeline `self.images` from its options.
 
     A subclass implements `map_with_images`, and passes its `**image_options` on to this class.
     """
@@ -105,7 +105,7 @@ def image_columns(selection: RecordSelection, images: Images) -> Columns:
 
 
 def resolve_image_options(mapper: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options of `ImageMapper` that `mapper(**given)` would end up with.
+    """Return the value that `mapper(**given)` would use for each option of `ImageMapper`.
 
     This builds no mapper, since that could download a tokenizer. Each default comes from the most
     derived constructor that names the option.

@@ -15,7 +15,7 @@ from catalog.text.tokenizers import build_tokenizer, unwrap_tokenizer
 class ImageTextMapper(ImageMapper):
     """Adds the image, and the tokens of all the record's captions.
 
-    A batch has a row of `tokens` for each caption. `caption_rows` gives each row's image.
+    A batch has a row of `tokens` for each caption. `caption_rows` maps each row to its image.
     """
 
     layout = Layout(per_caption={"tokens": 1})

@@ -45,7 +45,7 @@ class InstructionMapper(ImageMapper):
         response_marker: The text after which `reply` finds the answer. Default: the template's
             last line.
         image_token: What {image} becomes. It must be one token.
-        add_image_token: Add that token to a copy of the tokenizer. `mapper.tokenizer` is the copy.
+        add_image_token: Add `image_token` to a copy of the tokenizer, kept as `mapper.tokenizer`.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ class InstructionMapper(ImageMapper):
         if self.train:
             padded["labels"] = _IGNORED
         self.layout = Layout(
-            left_out=("labels",),  # A record field of this name could be mistaken for ours.
+            left_out=("labels",),  # A record's `labels` could pass for the training labels.
             listed=("question_id",),  # Some datasets' ids are text.
             padded=padded,
             padding_side=require_choice("padding_side", padding_side, ("left", "right")),
@@ -106,7 +106,7 @@ class InstructionMapper(ImageMapper):
         def encode(record: Record, text: InstructionTokenizer) -> Row:
             if not train:
                 return text.for_generation([self._prompts.write(record["question"])])[0]
-            # Take the longer prompt, with options, if any epoch can draw it.
+            # Measure the longer prompt, which lists answer options, if training can ever draw it.
             answers = answers_in(record["answers"])
             prompt, answer = self._example(record["question"], answers, self._option_prob > 0)
             return text.for_training([prompt], [answer])[0]
@@ -141,7 +141,7 @@ class InstructionMapper(ImageMapper):
 
     def _finish_batch(self, batch: Batch) -> Batch:
         if self.train:
-            # No text lets a model predict a row's first token or its image token.
+            # Leave each row's first token and image token out of the loss: no text predicts them.
             labels = batch["labels"]
             labels.scatter_(1, batch["attention_mask"].argmax(dim=1, keepdim=True), _IGNORED)
             if self._text.image_id is not None:
@@ -171,7 +171,7 @@ class InstructionMapper(ImageMapper):
         return InstructionTokenizer(self.tokenizer, self._prompts, max_length, add_eos=add_eos)
 
     def _token_columns(self, rows: list[Row]) -> Columns:
-        """Return the unpadded tokens. Labels mask only the prompt; `_finish_batch` masks more."""
+        """Return the unpadded tokens. `_finish_batch` later masks the first and image tokens."""
         ids = [row.ids for row in rows]
         input_ids = _end_to_end(ids)
         columns = {
@@ -195,7 +195,7 @@ def _end_to_end(rows: Iterable[list[int]]) -> Tensor:
 
 
 def _questions(selection: RecordSelection) -> list[str]:
-    """Return each record's question. An unusable one rejects its record."""
+    """Return each record's question. A record with a bad question is rejected, and gets "?"."""
     questions = [record["question"] for record in selection.records]
     for slot, question in enumerate(questions):
         reason = validate_text([question], "question")
@@ -206,7 +206,7 @@ def _questions(selection: RecordSelection) -> list[str]:
 
 
 def _answers(selection: RecordSelection, slot: int) -> list[str]:
-    """Return one record's answers. If it has no usable one, reject it and return a placeholder."""
+    """Return one record's answers. If none is usable, reject the record and return `["?"]`."""
     try:
         answers = answers_in(selection.records[slot].get("answers"))
         if answers:

@@ -1,4 +1,4 @@
-"""A mapper's declared layout, which turns its output into a batch or into samples."""
+"""`Layout`, which turns the output of a mapper's `map_batch` into a batch or into samples."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from catalog.records.selection import RecordSelection
 #: item per record, except under the ragged keys of its `Layout`.
 Columns = dict[str, Any]
 
-#: The column that lists how many rows each record has under the ragged keys.
+#: The key of the column that holds each record's number of rows (captions or tokens).
 ROW_COUNTS = "catalog.row_counts"
 
 #: The fields that say where a record is stored. Samples keep them; batches have `index` instead.
@@ -29,18 +29,19 @@ _ADDRESS = frozenset({"dataset", "arr_id", "cur_id", "file_name"})
 class Layout:
     """How a mapper's keys appear in batches and in samples.
 
-    By default, a batch stacks tensors and numbers, and lists everything else. The keys in
+    By default, a batch stacks tensors and numbers, and keeps other values in lists. The keys in
     `per_caption` and `padded` are ragged: records have different numbers of rows. Their columns
     hold the rows of all records end to end, and the column `ROW_COUNTS` says where to cut them.
 
     Args:
         left_out: Record fields that samples keep and batches do not.
-        listed: Record fields that a batch always lists, even if they are numbers.
-        per_caption: Keys with a row for each caption, each with the number of axes of a row. A
-            value may be a dict of tensors. The batch gains `caption_rows`, each row's record.
+        listed: Record fields that a batch always keeps as lists, even if they are numbers.
+        per_caption: Maps each key that has one row per caption to the `ndim` of such a row. Its
+            column may be a dict of tensors. The batch gains `caption_rows`, which maps each row
+            to its record.
         squeezes: Whether a sample with exactly one caption has no axis for its captions.
-        padded: Keys with one number for each token, each with its padding value. A batch pads
-            them to its longest record. A sample has no padding.
+        padded: Maps each key that has one number per token to its padding value. A batch is
+            padded to its longest record. A sample has no padding.
         padding_side: "left" or "right".
         absent: Keys whose value is None in every batch.
     """
@@ -61,7 +62,7 @@ class Layout:
         """Return one sample for each record: the record, plus its part of every column.
 
         The columns may be on a GPU. Each takes one or two torch calls, whatever the batch size.
-        Only 1-D columns that are not ragged are read, since samples hold those as numbers.
+        Only 1-D columns that are not ragged are copied to the CPU, to become Python numbers.
         """
         parts = {}
         for key, value in columns.items():
@@ -79,7 +80,7 @@ class Layout:
         return self._batch(selection.fields(unwanted), columns)
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        """Return the batch of samples such as `split` gives."""
+        """Join samples, in the form that `split` returns, into a batch."""
         columns: Columns = {}
         for key in filter(samples[0].__contains__, self.ragged):
             parts = [sample[key] for sample in samples]
@@ -131,7 +132,7 @@ class Layout:
 
 
 def caption_rows(counts: list[int]) -> Tensor:
-    """Given each record's number of captions, return each caption's position in the batch."""
+    """Given each record's number of captions, return the batch index of each caption's record."""
     return torch.from_numpy(arange(len(counts)).repeat(counts))
 
 

@@ -38,7 +38,7 @@ ChooseClips = Callable[[Record, int, int], Mapping[str, Any]]
 class VideoTextMapper(BatchMapper):
     """Adds a clip's features and its captions' tokens, each with a mask.
 
-    A batch has a row of `caps` for each caption. `caption_rows` gives each row's video.
+    A batch has a row of `caps` for each caption. `caption_rows` maps each row to its video.
 
     Args:
         max_video_len: The number of frames in `vfeats`, to which clips are padded or cut.
@@ -51,7 +51,7 @@ class VideoTextMapper(BatchMapper):
 
     layout = Layout(
         left_out=("feature_file", "features"),
-        # These may hold numbers, lists or text. Listing them gives every batch the same types.
+        # These may hold numbers, lists or text. Always using lists keeps batch types the same.
         listed=("video_id", *FIELDS),
         per_caption={"caps": 1, "cmasks": 1, "attention_mask": 2},
         squeezes=True,
@@ -107,7 +107,7 @@ class VideoTextMapper(BatchMapper):
     def _read(
         self, selection: RecordSelection, rng: KeyedRng, target: Target
     ) -> tuple[Tensor, Tensor, list[list[Text]]]:
-        """Return `vfeats`, `vmasks` and each slot's texts. A rejected slot's are empty."""
+        """Return `vfeats`, `vmasks` and each slot's texts. A rejected slot has no texts."""
         count = len(selection)
         keys = rng.fork("clips").keys.tolist()
         vfeats = torch.empty(count, self._frames, 0, device="cpu")
@@ -143,7 +143,7 @@ class VideoTextMapper(BatchMapper):
     def _choice(
         self, selection: RecordSelection, slot: int, frames: int, key: int
     ) -> Mapping[str, Any]:
-        """Return the record, with the fields that the user's `clips` function replaces."""
+        """Return the record, updated with the fields that the user's `clips` function returns."""
         record = selection.records[slot]
         if self._choose is None:
             return record

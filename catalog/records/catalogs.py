@@ -1,4 +1,4 @@
-"""The two global catalogs: detectron2's own where it is installed."""
+"""`DatasetCatalog` and `MetadataCatalog`: detectron2's if it is installed, else our stand-ins."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING

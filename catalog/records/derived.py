@@ -1,4 +1,4 @@
-"""Tables that are computed from a dataset's records, once, into the cache."""
+"""Computes tables from a dataset's records, and caches them on disk."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -15,8 +15,12 @@ from catalog.storage.ipc import MappedFile
 
 
 def derived_table(records: Records, key: object, build: Callable[[], Rows]) -> pa.Table:
-    """Cache the table that `build` gives, and map it. `key` lists its inputs besides `records`."""
-    # Key on the files' stamps too. The fingerprint samples large files, and could miss an edit.
+    """Return the table that `build` makes, cached on disk and memory-mapped.
+
+    `key` must hold everything besides `records` that the table depends on.
+    """
+    # Add each file's size and times to the cache key. The fingerprint hashes only parts of a large
+    # file, and could miss an edit.
     with reading(records.name):
         files = [(shard.path, stamp(shard.path), shard.images) for shard in records.shards]
         label = CacheLabel("derived", records.name)

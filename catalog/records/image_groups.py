@@ -1,4 +1,4 @@
-"""Brings a batch's images into memory in a few calls, and gives them by address."""
+"""Reads a batch's images into memory in a few calls, and returns their memory addresses."""
 
 import os
 from collections.abc import Generator, Iterator, Sequence
@@ -15,7 +15,7 @@ from catalog.core.rng import Indices
 from catalog.records.selection import RecordSelection, StoredImage
 from catalog.storage.row_batch import RowBatch
 
-#: A worker holds at most this much of the files that it has read, and one larger file.
+#: The most bytes of image files that a worker holds at once. It may exceed this by one file.
 GROUP_BYTES = 64 << 20
 
 
@@ -27,7 +27,7 @@ class ImageGroup:
     addresses: Indices
     sizes: Indices  #: In bytes.
     owner: object  #: Keeps the memory alive.
-    #: If the images are not files but ready `[3, H, W]` pixels, their height and width.
+    #: (H, W) if the images are decoded `[3, H, W]` pixels. None if they are encoded files.
     pixel_size: tuple[int, int] | None = None
 
     def __len__(self) -> int:
@@ -58,14 +58,14 @@ def image_groups(selection: RecordSelection) -> Iterator[ImageGroup]:
             is_unread[group.slots] = False
             if len(group):
                 yield group
-    # Reading one by one retries a passing fault, and explains any other.
+    # Read the rest one by one, which retries temporary I/O errors and reports why an image fails.
     yield from _read_apart(selection, arange(len(selection))[is_unread].tolist())
 
 
 def _read_together(
     selection: RecordSelection, slots: Indices, rows: RowBatch
 ) -> Iterator[ImageGroup]:
-    """Read the images of `rows` with one native call a group. Skip any that cannot be read so."""
+    """Read the images of `rows` with one C call per group. Skip those that the call cannot read."""
     pixel_size = rows.layout.pixel_size
     if pixel_size:
         sizes = np.full(len(slots), 3 * pixel_size[0] * pixel_size[1])
@@ -98,12 +98,12 @@ def _page_in(selection: RecordSelection, group: ImageGroup) -> ImageGroup:
 def _read_files(
     selection: RecordSelection, slots: Indices, paths: Sequence[str]
 ) -> Generator[ImageGroup, None, int]:
-    """Yields as many files as fit one group, and returns how many it has tried."""
+    """Yield one group with as many files as fit in it, and return how many paths were tried."""
     try:
         names = os.fsencode("\0".join([*paths, ""]))
     except UnicodeError:
         return len(paths)
-    if names.count(b"\0") != len(paths):  # A NUL within a name would shift all later ones.
+    if names.count(b"\0") != len(paths):  # A NUL inside a path would split it into two names.
         return len(paths)
     memory = np.empty(GROUP_BYTES, np.uint8)  # Only the pages that are written take memory.
     table = np.empty((2, len(paths)), np.int64)

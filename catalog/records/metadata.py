@@ -94,7 +94,10 @@ def _class_getters(entry: Entry) -> dict[str, Callable[[], Any]]:
 
 
 def _with_class_names_only(entry: Entry) -> Entry:
-    """`entry` without mapper options and other metadata, which may not pickle. Metadata must."""
+    """Copy `entry` without its mapper options, and with `thing_classes` as its only metadata.
+
+    The Metadata that holds this copy must pickle, and the dropped values might not.
+    """
     kept = {key: value for key, value in entry.metadata.items() if key == "thing_classes"}
     return replace(entry.with_members(_with_class_names_only), mapper={}, metadata=kept)
 

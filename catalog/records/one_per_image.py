@@ -13,16 +13,16 @@ _LEAST_STEP = 65_536
 
 
 def one_per_image(parent: View, seed: int) -> Indices:
-    """The sorted positions of one record of each image, each of its records being equally likely.
+    """Pick one record of each image, uniformly at random, and return the sorted positions.
 
     Images are told apart by file name, or else by `image_id` within their shard. Memory grows
-    with the number of images, as the result does, and not with the number of records.
+    with the number of images, and not with the number of records.
     """
     positions, images = np.empty(0, np.int64), np.empty(0, np.uint64)
     start = 0
     while start < len(parent):
-        # Each pass sorts all that is kept so far. So read at least as many new records, or the
-        # total time would be quadratic.
+        # Read at least as many new records as are kept so far. Each pass sorts the kept records
+        # again, so smaller steps would take quadratic time.
         new = np.arange(start, min(start + max(_LEAST_STEP, len(positions)), len(parent)))
         positions = np.concatenate([positions, new])
         images = np.concatenate([images, _images(parent, parent.locate(new))])

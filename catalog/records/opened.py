@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from catalog.records.sequence import Records
     from catalog.storage.shard import Shard
 
-#: For each source: its entry, its root's value and its shards, from when it was last opened.
+#: Maps a source's name to its entry, root folder and shards at the time it was last opened.
 _latest: dict[str, tuple[Entry, str | None, list[Shard]]] = {}
 
 
 @dataclass(frozen=True)
 class Opener:
-    """The function that DatasetCatalog holds for one of our entries."""
+    """Opens an entry's records when called. DatasetCatalog holds one for each of our entries."""
 
     entry: Entry
 
@@ -43,7 +43,7 @@ class Opener:
 
 
 def shards_by_dataset(shards: Sequence[Shard]) -> dict[str, list[Shard]]:
-    """Group shards by their source's name, without repeats, as a record's `arr_id` counts them."""
+    """Group shards by source name, without repeats, so that a record's `arr_id` indexes a list."""
     numbered: dict[str, dict[int, Shard]] = {}
     for shard in shards:
         numbered.setdefault(shard.dataset, {})[shard.number] = shard

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 _roots: dict[str, RootSpec] = {}
 _declared: dict[str, Declaration] = {}
-#: Every entry, by name. One whose name other code has taken is here too: others may derive from it.
+#: Every entry, by name. This includes entries whose name other code took first in DatasetCatalog,
+#: since other entries may be derived from them.
 linked: dict[str, Entry] = {}
 
 
@@ -37,7 +38,7 @@ def is_ours(name: str) -> bool:
 def add_layers(layers: Iterable[Layer], *, at_import: bool = False) -> None:
     """Register the roots and entries of all layers, or raise and register none.
 
-    With `at_import`, a name that other code has registered stays theirs, with a warning. Plug-in
+    With `at_import`, a name that other code has registered is left alone, with a warning. Plugin
     names are not checked then, since the user's code has not yet had a chance to register any.
     """
     roots = dict(_roots)
@@ -138,8 +139,8 @@ def register_discovered() -> None:
 class ShardFinder:
     """Finds the shard that a single record points into, so that a mapper can read its image.
 
-    Its pickle carries entries and opened shards, so a spawned worker needs no registration. Those
-    are the sources of the entry given to `carry_only`, or else of every registered entry.
+    Its pickle includes entries and their opened shards, so a spawned worker needs no registration.
+    By default every registered entry is included; `carry_only` narrows that to one entry's sources.
     """
 
     def __init__(self) -> None:
@@ -157,7 +158,7 @@ class ShardFinder:
         }
 
     def carry_only(self, entry: Entry) -> None:
-        """Limit the pickle to the sources of `entry`, and of those from any earlier call."""
+        """Pickle only the sources of `entry`, and of the entries given in earlier calls."""
         self._carried.update(part.name for part in entry.walk() if isinstance(part.data, Source))
 
     def remember(self, shards: Sequence[Shard]) -> None:
@@ -174,7 +175,7 @@ class ShardFinder:
                 "Pass one from catalog.get, or one with a file_name."
             )
         name = record["dataset"]
-        # Do not keep what the registry gives: the name may be registered again with other files.
+        # Do not cache this lookup: the name may be registered again with other files.
         shards = self._shards.get(name) or shards_of(
             self._entries.get(name) or linked.get(name) or entry_of(name)
         )

@@ -32,7 +32,7 @@ class _Chunk:
 class RowView:
     """The view of a source. It finds a caption's row by binary search in Arrow's list offsets.
 
-    Those are read in place, so opening takes no time or memory for each record.
+    The offsets are read in place, so opening takes no time or memory per record.
     """
 
     def __init__(self, shards: Sequence[Shard], per: Per) -> None:
@@ -92,7 +92,7 @@ def _chunks(number: int, shard: Shard, per: Per) -> Iterator[_Chunk]:
 
 
 def _caption_column(shard: Shard) -> pa.ChunkedArray:
-    """The captions, validated only if they hold nulls and `_chunks` must look inside them.
+    """Return the caption column, validated only if `_chunks` must look inside its lists for nulls.
 
     Validating reads every caption, so it is otherwise left until a record of the shard is used.
     """

@@ -32,9 +32,9 @@ class RecordSelection:
     A record's position in the batch is its slot. Lists and arrays that methods return have one
     item per slot. Prefer `field` and `integers` to `records`, since they read whole columns.
 
-    A bad record never raises here. It is collected in `rejected`, and the other slots go on. The
-    caller must then handle `rejected`, or call `raise_if_rejected`. A fault of the machine or of a
-    whole file raises DataError at once.
+    A bad record raises no error here. Its error is stored in `rejected`, and the other slots are
+    still read. The caller must handle `rejected`, or call `raise_if_rejected`. A system failure,
+    such as a disk error, or a damaged shard raises DataError at once.
 
     Use a selection in one thread at a time.
 
@@ -58,14 +58,14 @@ class RecordSelection:
         self._records: list[Record] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_parts": None}  # They hold this process's memory addresses.
+        return vars(self) | {"_parts": None}  # Parts hold this process's memory addresses.
 
     def __len__(self) -> int:
         return len(self.places)
 
     @property
     def parts(self) -> list[tuple[Indices, RowBatch]]:
-        """The rows, with their slots. There is one part for each distinct set of columns."""
+        """The batch as (slots, Arrow rows) pairs, one for each distinct set of columns."""
         if self._parts is None:
             self._parts = self.shards.read(self.places)
         return self._parts
@@ -102,7 +102,7 @@ class RecordSelection:
         return values
 
     def image_keys(self) -> Indices:
-        """Return a number for each record, equal for records of one image in one file."""
+        """Return an id for each record, equal for records that share an image and a shard."""
         keys = self.shards.first_image_keys()[self.places[:, 0]]
         for slots, rows in self.parts:
             keys[slots] += rows.first_rows()
@@ -124,8 +124,8 @@ class RecordSelection:
     def original_sizes(self, decoded: Indices) -> Indices:
         """Return the `[2, B]` heights and widths that the images had before any packing.
 
-        `decoded` holds their sizes as stored. It is corrected in place where a shard recorded an
-        original size.
+        `decoded` holds the sizes of the stored images. It is overwritten in place wherever a shard
+        recorded the size from before `catalog pack` resized the image.
         """
         if self.shards.stores_sizes:
             for slots, rows in self.parts:
@@ -160,7 +160,7 @@ class RecordSelection:
                 yield slot, found
 
     def reject(self, slot: int, reason: object) -> None:
-        """Mark a record as unusable. A slot keeps its first reason, which may cause the others."""
+        """Mark a record as unusable. Keep its first reason, as later ones may be side effects."""
         if slot not in self.rejected:
             self.rejected[slot] = self.error(slot, reason)
 
@@ -205,7 +205,7 @@ class RecordSelection:
         return self.shards[self.places[slot, 0]].origin_of(int(self.places[slot, 1]))
 
     def _known_fields(self, slot: int) -> Record:
-        """Return the fields already read. A timeout's message must not start another read."""
+        """Return only fields that were already read, so that reporting a timeout reads nothing."""
         if self._records:
             return self._records[slot]
         for slots, rows in self._parts or ():
@@ -235,7 +235,7 @@ class OneRecord(RecordSelection):
 
     @property
     def parts(self) -> list[tuple[Indices, RowBatch]]:
-        """Empty, so that readers use the record's own fields and not its stored row."""
+        """Empty, so that callers read the record dict, which may be edited, not its Arrow row."""
         return []
 
     def field(self, key: str) -> list[Any]:

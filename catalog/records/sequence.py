@@ -18,7 +18,7 @@ _READ_AHEAD = 1024  # Iteration locates this many records at once.
 
 
 class Records(Sequence[Record]):
-    """A lazy sequence of dicts. Slices are lazy too, and all of it pickles as paths."""
+    """A lazy sequence of dicts. Slices are lazy too. A pickle holds file paths, not data."""
 
     def __init__(self, name: str, view: View) -> None:
         self.name = name
@@ -35,7 +35,7 @@ class Records(Sequence[Record]):
     def __getitem__(self, index: SupportsIndex | slice) -> Record | Self:
         if isinstance(index, slice):
             part = type(self)(self.name, SubsetView(self.view, range(len(self))[index]))
-            part.shards = self.shards  # Share the tables of chunk addresses.
+            part.shards = self.shards  # Reuse the ShardList, which caches Arrow chunk addresses.
             return part
         position = operator.index(index)
         if not -len(self) <= position < len(self):
@@ -59,6 +59,6 @@ class Records(Sequence[Record]):
         return RecordSelection(self.name, self.shards, self.view.locate(indices), indices)
 
     def fingerprint(self) -> str:
-        """A hash of the records' files and order. Renaming or copying the data keeps it."""
+        """A hash of the records' files and order. It survives renaming or copying the data."""
         text = json.dumps(self.view.describe(), sort_keys=True)
         return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

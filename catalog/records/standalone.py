@@ -1,4 +1,4 @@
-"""Stand-ins for detectron2's catalogs, with the same interface, where it is not installed."""
+"""Stand-ins with the interface of detectron2's catalogs, used if detectron2 is not installed."""
 
 import builtins
 from collections import UserDict
@@ -18,11 +18,11 @@ _RENAMED = {
 
 
 class ContractError(CatalogError, AssertionError):
-    """Raised where detectron2 asserts, so that code which catches that works with both."""
+    """Raised where detectron2 asserts, so that `except AssertionError` works here too."""
 
 
 class Metadata(SimpleNamespace):
-    """Facts about a dataset, as attributes. A fact that is set cannot be changed."""
+    """A dataset's metadata, as attributes. An attribute cannot be changed once it is set."""
 
     name: str = "N/A"
 
@@ -64,7 +64,7 @@ class _Catalog(UserDict[str, _Value]):
 
 
 class DatasetCatalog(_Catalog[Callable[[], Any]]):
-    """For each name, a function that returns its records."""
+    """Maps a dataset's name to a function that returns its records."""
 
     def register(self, name: str, func: Callable[[], Any]) -> None:
         if not callable(func):
@@ -80,7 +80,7 @@ class DatasetCatalog(_Catalog[Callable[[], Any]]):
 
 
 class MetadataCatalog(_Catalog[Metadata]):
-    """For each name, its Metadata, which the first `get` creates."""
+    """Maps a dataset's name to its Metadata, which the first `get` creates."""
 
     def get(self, name: str) -> Metadata:  # type: ignore[override]
         if not name:

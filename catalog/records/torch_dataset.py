@@ -7,4 +7,4 @@ from catalog.storage.shard import Record
 
 
 class TorchRecords(Records, Dataset[Record]):
-    """`Records` as a torch Dataset. It has its own module, so that others need not import torch."""
+    """`Records` as a torch Dataset. It is kept apart so that sequence.py need not import torch."""

@@ -1,4 +1,4 @@
-"""Views map a position to where its record is stored: concats, subsets and mixes of others."""
+"""Views, which map a position to a stored record. These concatenate, subset or mix other views."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from catalog.storage.shard import Shard
 RowLocations = NDArray[np.int64]
 
 
-_LONGEST = 10**15  # Positions run on through the epochs, and must fit 64 bits.
+_LONGEST = 10**15  # A mix's maximum length. Positions grow with each epoch, and must fit int64.
 
 
 class View(Protocol):
@@ -30,7 +30,7 @@ class View(Protocol):
     def __len__(self) -> int: ...
 
     def locate(self, positions: Indices) -> RowLocations:
-        """Where the records at `positions` are stored. Each must be in range."""
+        """Return where the records at `positions` are stored. Every position must be in range."""
 
     def describe(self) -> object:
         """JSON data that identifies these records. Its hash is the dataset's fingerprint.
@@ -70,7 +70,8 @@ class ConcatView:
 class RandomSample:
     """`count` of `total` positions, drawn without replacement.
 
-    It is the start of one permutation, so a larger sample with the same seed contains a smaller.
+    The sample is a prefix of one permutation, so with the same seed a larger sample contains a
+    smaller one.
     """
 
     total: int
@@ -117,7 +118,7 @@ class SubsetView:
 class MixView:
     """Interleaves its members in exact proportion to their weights.
 
-    The view is long enough to show every member whole; members that end earlier start again.
+    The view is long enough to hold every record of every member; members that end earlier repeat.
     The first member takes evenly spaced positions, as in Bresenham's line algorithm. The second
     takes evenly spaced ones among those left, and so on. Any `sum(weights)` consecutive
     positions therefore hold exactly `weights[m]` records of member m.
@@ -130,7 +131,7 @@ class MixView:
         self._weights = weights
         # For each member, the sum of its weight and those of all later members.
         self._totals = list(accumulate(reversed(weights)))[::-1]
-        rounds = -(-self.sizes // weights)  # That each member needs, rounded up.
+        rounds = -(-self.sizes // weights)  # The rounds that each member needs, rounded up.
         self._length = sum(weights) * int(rounds.max())
         if self._length > _LONGEST:
             raise ConfigError(
@@ -157,7 +158,7 @@ class MixView:
         return members, turns
 
     def position(self, member: int, turns: Indices) -> Indices:
-        """The inverse of `turns`."""
+        """Invert `self.turns`: return where in the mix `member` has its n-th turn, for each n."""
         positions = -_scaled(-turns - 1, self._totals[member], self._weights[member]) - 1
         for earlier in reversed(range(member)):
             positions = _scaled(positions, self._totals[earlier], self._totals[earlier + 1])

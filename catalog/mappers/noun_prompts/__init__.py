@@ -1,1 +1,1 @@
-"""The `noun_prompts` mapper, with its nouns, entities and partners."""
+"""The `noun_prompts` mapper, and its helpers for tagging nouns and pairing records by entity."""

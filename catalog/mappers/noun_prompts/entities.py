@@ -18,7 +18,8 @@ from catalog.text.templates import SLOT
 
 VocabularyChoice = str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | None
 
-#: English plurals by ending; the first match applies. An ambiguous ending (roofs, hooves) has two.
+#: Maps a noun's ending to its plural endings; the first match applies. An ambiguous ending has two
+#: plurals, as in "roofs" and "hooves".
 _RULES = {
     r"([sxz]|sh)$": (r"\1es",),
     r"(ch|o)$": (r"\1es", r"\1s"),
@@ -43,7 +44,7 @@ class Mentions:
     """A caption, split at every mention of an entity."""
 
     entities: list[str]  #: The vocabulary's name for each mention, in order.
-    between: list[str]  #: The untouched text before, between and after them.
+    between: list[str]  #: The text before, between and after the mentions.
 
     def distinct(self) -> list[str]:
         """The entities without repeats, in order of first mention."""
@@ -79,7 +80,7 @@ class Vocabulary:
                     "Remove one."
                 )
         inflected = {form: entity for name, entity in written.items() for form in _plurals(name)}
-        #: Every spelling that matches, in lower case, with its entity.
+        #: Maps every accepted spelling, in lower case, to its entity.
         self.spellings = inflected | written
         #: For each first word, the word counts of the names that start with it, longest first.
         self._lengths: dict[str, list[int]] = {}

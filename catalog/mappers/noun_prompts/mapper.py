@@ -1,4 +1,4 @@
-"""The `noun_prompts` mapper: OVSegmentor's captions with prompts, masked entities and partners."""
+"""The `noun_prompts` mapper: OVSegmentor's noun prompts, masked entities and paired images."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -39,12 +39,12 @@ class NounPromptsMapper(ImageMapper):
             when `multi_label` is 0.
         templates: For the prompts: "full", "subset", "simple", "identity", or your own.
         use_entity: Add the caption with its entities masked, and an answer that names them.
-        use_distilbert: Leave those two as strings, for the model to tokenize. False adds their
-            CLIP tokens.
+        use_distilbert: Leave the masked caption and its answer as strings, for the model to
+            tokenize. False adds their CLIP tokens.
         entities: A list, a mapping with `entities` and `synonyms`, or a file of either.
         cross_image: Add the image and caption of a record that shares an entity.
-        truncate: False makes a text that exceeds `max_length` a bad record.
-        reject_scripts: Unicode scripts, such as "Han", that make a caption a bad record.
+        truncate: False rejects a record with a text that exceeds `max_length`.
+        reject_scripts: Reject a record whose caption uses one of these Unicode scripts, like "Han".
     """
 
     def __init__(
@@ -174,7 +174,7 @@ class NounPromptsMapper(ImageMapper):
         rng: KeyedRng,
         load: LoadImages,
     ) -> Columns:
-        """Add the image and the caption of each record's partner."""
+        """Add the image and caption of each record's partner, a record that shares an entity."""
         with source.paired(selection, captions, rng) as cross:
             theirs = self._captions.validated(cross.selection, cross.captions)
             return {

@@ -40,7 +40,7 @@ class Nouns(NamedTuple):
 
 
 def single_nouns(tagged: Tagged) -> Nouns:
-    """Every noun, with repeats. As in OVSegmentor, plural names (NNPS) do not count."""
+    """Every noun, with repeats. As in OVSegmentor, plural proper nouns (NNPS) do not count."""
     positions = [n for n, (_, tag) in enumerate(tagged) if tag in ("NN", "NNS", "NNP")]
     return Nouns([tagged[n][0] for n in positions], positions)
 
@@ -161,7 +161,7 @@ class NounCache:
         return pa.Table.from_batches(batches, _SCHEMA).sort_by("key").combine_chunks()
 
     def _new_captions(self, records: Records, part: range) -> Iterator[list[str]]:
-        """Yield each task's captions that are not tagged yet. Mixes and web data repeat many."""
+        """Yield each task's untagged captions. Skip repeats, common in mixes and web data."""
         seen: set[int] = set()
         for task in runs(part, _TASK):
             chosen = records[task.start : task.stop]

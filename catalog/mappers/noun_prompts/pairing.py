@@ -52,7 +52,7 @@ class CrossImages:
     def paired(
         self, selection: RecordSelection, captions: Sequence[str], rng: KeyedRng
     ) -> Iterator[PartnerBatch]:
-        """Yield the partners of `selection`, whose records use `captions`.
+        """Yield a partner for each record of `selection`. `captions` has each record's caption.
 
         If the `with` block rejects a partner, the record that drew it is rejected too.
         """
@@ -89,7 +89,7 @@ class CrossImages:
 
 
 class _PartnerSampler:
-    """Draws partners from `records`. It prefers those with another image than the record's own."""
+    """Draws partners from `records`. It prefers partners whose image differs from the record's."""
 
     def __init__(self, records: Records, vocabulary: Vocabulary) -> None:
         self.records = records
@@ -98,7 +98,7 @@ class _PartnerSampler:
         has_lists = any(field in shard.columns for shard in records.shards for field in FIELDS)
         self._listed = ListedPartners(records) if has_lists else None
         if not (self._listed and self._listed.covers_all):
-            _ = self._index  # Build it now, and not in the middle of an epoch.
+            _ = self._index  # Build the entity index now, and not in the middle of an epoch.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _PartnerSampler, (self.records, self._vocabulary)
@@ -110,9 +110,10 @@ class _PartnerSampler:
     def draw(
         self, selection: RecordSelection, captions: Sequence[str], rng: KeyedRng
     ) -> list[Partner]:
-        """Draw each record's partner: from its own list, or else by the entities it mentions.
+        """Draw each record's partner: from its `pairindex`, or else by the entities it mentions.
 
-        `captions` has the caption that each record uses. A malformed list rejects its record.
+        `captions` has the caption that each record uses. A record with a malformed `pairindex` or
+        `pairentity` is rejected.
         """
         images = self._images(selection).tolist()
         draws = rng.uniform(2).tolist()
@@ -131,7 +132,7 @@ class _PartnerSampler:
         return partners
 
     def select(self, selection: RecordSelection, partners: Sequence[Partner]) -> RecordSelection:
-        """Return the partners' records, in order. A record without a partner is its own."""
+        """Return the partners' records, in order. A record with no partner pairs with itself."""
         positions = [partner.position for partner in partners]
         if all(position is None for position in positions):
             return selection  # A hand-made record has no index by which to select it again.
@@ -150,7 +151,7 @@ class _PartnerSampler:
 
     def _one_of(self, options: list[Partner], image: int, draws: Sequence[float]) -> Partner:
         first = options[int(draws[0] * len(options))]
-        # The first draw nearly always has another image. Then the other options need not be read.
+        # The first draw nearly always has a different image, which saves reading the other options.
         if first.position is None or self._other_images([first], image):
             return first
         options = self._other_images(options, image) or options

@@ -36,8 +36,8 @@ _SCHEMA = pa.schema([("entity", pa.string()), ("images", _NUMBERS), ("positions"
 
 
 class Partner(NamedTuple):
-    position: int | None  #: In the dataset. None makes a record its own partner.
-    entity: str  #: What the two share. Empty for a record without entities.
+    position: int | None  #: The partner's index in the dataset. None pairs a record with itself.
+    entity: str  #: The entity that both records show. Empty for a record without entities.
 
 
 class ImageIdentity:
@@ -75,7 +75,7 @@ def entities_of(record: Record, captions: Sequence[str], vocabulary: Vocabulary)
 class EntityIndex:
     """For each entity, the records that mention it. It is built once and kept in the cache.
 
-    The records are sorted by image, so that a draw can skip those of one image as a single range.
+    Each entity's records are sorted by image, so that `draw` can skip one image as a single range.
     """
 
     def __init__(self, records: Records, vocabulary: Vocabulary) -> None:
@@ -90,7 +90,7 @@ class EntityIndex:
     def draw(
         self, record: Record, image: int, entities: list[str], draws: Sequence[float]
     ) -> Partner:
-        """Draw one of `entities`, then a record of another image that has it.
+        """Draw one of `entities`, then a record that has that entity and a different image.
 
         `image` is the record's `ImageIdentity`. `draws` are two uniform numbers, one per choice.
         """
@@ -103,7 +103,8 @@ class EntityIndex:
             number = int(draws[1] * (len(positions) - len(own)))
             number += len(own) if number >= own.start else 0
             return Partner(int(positions[number]), entity)
-        # No other image has these entities. Use another caption of this image, or else the record.
+        # No other image has these entities. Use another caption of this image, or else pair the
+        # record with itself.
         options = [
             Partner(position, entity)
             for entity in spans
@@ -124,7 +125,7 @@ class EntityIndex:
 
 
 def _build_entity_index(records: Records, vocabulary: Vocabulary) -> Iterator[pa.RecordBatch]:
-    """Yield one single-row batch per entity. This keeps 16 bytes per mention in memory."""
+    """Yield one single-row batch per entity. Building takes 16 bytes of memory per mention."""
     tasks = runs(range(len(records)), _SCAN_RECORDS)
     function = partial(_scan, records, vocabulary)
     processes = process_count(len(records), _MIN_RECORDS_PER_PROCESS)
@@ -145,7 +146,7 @@ def _build_entity_index(records: Records, vocabulary: Vocabulary) -> Iterator[pa
 
 
 def _scan(records: Records, vocabulary: Vocabulary, task: range) -> dict[str, Indices]:
-    """For each entity, `[N, 2]`: the image and position of each record that has it."""
+    """Map each entity to an `[N, 2]` array: the image hash and position of each of its records."""
     selection = records.select(np.arange(task.start, task.stop))
     images = ImageIdentity(records)(selection).tolist()
     found = defaultdict(list)
@@ -176,7 +177,7 @@ class ListedPartners:
         )
         self._positions: Indices = table["position"].chunk(0).to_numpy()
         self._has_all_rows = self._positions.min() != _ABSENT
-        #: Whether the lists cover every record, so that no `EntityIndex` is needed.
+        #: Whether `pairindex` gives every record a partner, so that no `EntityIndex` is needed.
         self.covers_all = self._has_all_rows and all(_lists_for_all(s) for s in shards if s.columns)
 
     def options(self, record: Record) -> list[Partner] | None:
