@@ -62,7 +62,8 @@ class FormatSpec:
                 )
 
 
-#: Where a folder holds files of several formats, `catalog add` picks the earliest row.
+#: Order matters: if a folder holds files of several formats, `catalog add` picks the format that
+#: is listed first here. It tries those with `paths_only` last.
 FORMAT_SPECS = {
     "webdataset": FormatSpec(
         "catalog.formats.webdataset:WEBDATASET",

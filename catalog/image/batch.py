@@ -198,7 +198,8 @@ def _open_each(plan: Plan, group: ImageGroup, positions: list[int]) -> Iterator[
 
 def _open(image: StoredImage, interpolation: str) -> tuple[StoredImage, Size]:
     if not isinstance(image, np.ndarray):
-        # Without the kernel, a JPEG is decoded later, and only as far as its window needs.
+        # If the C kernel cannot be used, read only a JPEG's header here. `_render_one` then
+        # decodes no more of it than its crop needs.
         header = None if kernel.supports(interpolation) else read_header(image)
         if header:
             return image, header.upright_size

@@ -281,7 +281,8 @@ class RandAugment:
 def _choose(rng: KeyedRng, policy: _Policy) -> Integers:
     if policy.weights is None:
         return rng.integers(len(policy.operations), policy.layers)
-    # Sorting exponential variates, divided by the weights, samples without replacement.
+    # Weighted sampling without replacement: give each operation an exponential random wait,
+    # divided by its weight, and take the operations with the shortest waits.
     waits = -np.log(1 - rng.uniform(len(policy.weights))) / policy.weights
     return waits.argsort(axis=1, kind="stable")[:, : policy.layers]
 
