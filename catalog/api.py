@@ -208,7 +208,7 @@ def _mapper(
 
 @runtime_checkable
 class Evaluator(Protocol):
-    """What `evaluate` needs of an evaluator. It is the interface of detectron2's."""
+    """What `evaluate` needs of an evaluator. detectron2's evaluators have this interface."""
 
     def reset(self) -> None:
         """Forget all earlier predictions. Called before the first batch."""
@@ -356,7 +356,7 @@ def _evaluator(name: str, choice: EvaluatorChoice, **context: Any) -> Evaluator:
 class _SearchSplits(NamedTuple):
     train: str
     valid: str
-    sibling: str  #: The other split of the dataset that `valid` is cut from. They must be disjoint.
+    sibling: str  #: Cut from the same dataset as `valid`, and must share no record with it.
 
 
 _SEARCH_SPLITS = {
@@ -387,7 +387,7 @@ def build_search_loaders(
 
     Args:
         name: "cifar10", "cifar100", "imagenet16_120" (or "ImageNet16-120") or "demo_classes".
-        batch_size: One number, or a pair whose second is for the validation loader.
+        batch_size: One number, or a pair: (search and training, validation).
         splits: The folder of the split files. Default: $DATASET/nas-benchmark.
         options: Options for `build_loader`, such as `cutout`, `device` or `seed`.
     """

@@ -140,7 +140,7 @@ def _insertion(text: str, name: str, keys: dict[str, Any]) -> tuple[int, str]:
     if isinstance(datasets, yaml.MappingNode):
         indent = datasets.value[0][0].start_mark.column
         end = datasets.end_mark.index
-        # Comments and blank lines before the next key belong to that key.
+        # Insert above any comments and blank lines that lead into the next top-level key.
         lines = text[:end].splitlines(keepends=True)
         while end < len(text) and (lines[-1].startswith("#") or not lines[-1].strip()):
             end -= len(lines.pop())

@@ -65,7 +65,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
         Args:
             inputs: The loader's batch, or a list with one dict per sample. It may be None if the
                 outputs carry ids.
-            outputs: The model's outputs, in the order of the inputs and in either form.
+            outputs: The model's outputs, in input order, as one dict or as a dict per sample.
 
         Raises:
             PredictionError: The outputs are malformed. With several ranks, any error is raised
@@ -154,7 +154,7 @@ class Evaluator(DatasetEvaluator, ABC, Generic[Prediction]):
             with `output`, which the model may overwrite.
 
         Raises:
-            PredictionError: The output is malformed. The caller adds which sample it was.
+            PredictionError: The output is malformed. The caller adds the sample's identity.
         """
 
     @abstractmethod

@@ -97,7 +97,7 @@ class CaptioningEvaluator(Evaluator[str]):
 
 
 def _caption_of_each_image(samples: list[Scored[str]]) -> dict[Id, str]:
-    """Each image's first prediction, sorted by id so that results do not depend on the ranks."""
+    """Each image's first prediction, sorted by id so that any world size gives the same result."""
     captions: dict[Id, str] = {}
     for first, *_ in by_image(samples):
         id_ = first.identity.id

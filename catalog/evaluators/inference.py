@@ -48,7 +48,7 @@ def inference(model: Model, *, among_ranks: bool) -> Iterator[Model]:
 
 
 def _broadcast_buffers(model: DistributedDataParallel) -> None:
-    """Copy rank 0's buffers, such as batch-norm statistics, to all ranks, to match a checkpoint."""
+    """Give all ranks rank 0's buffers (such as batch-norm statistics), which checkpoints save."""
     group = model.process_group
     for name, buffer in model.module.named_buffers():
         if name not in model.parameters_to_ignore:

@@ -17,14 +17,14 @@ from torch import Tensor
 from catalog.evaluators.samples import Floats
 
 _GRID = 2.0**26
-#: Scores this close count as tied: float32 embeddings and rounding to 2**-26 are no more precise.
+#: Scores this close count as tied. A smaller gap is noise from float32 and from rounding to 2**-26.
 _TIE = 2.0**-23
 #: The side length of one block of the score matrix. Counts along a side must fit an int16.
 _BLOCK = {"cpu": 1024, "cuda": 4096}
 
 
 class Ranking(NamedTuple):
-    """Ranks from 0: how many wrong candidates score at least as high as the best right one."""
+    """0-based ranks: how many wrong candidates score at least as high as the best correct one."""
 
     of_queries: Tensor
     of_gallery: Tensor
@@ -57,7 +57,7 @@ def rank_matches(
         0, owners, query_threshold, "amax", include_self=False
     )
 
-    # The loop below also counts the right candidates, so subtract them in advance.
+    # The loop below counts correct matches along with wrong ones, so subtract them in advance.
     of_queries = torch.full_like(owners, -1)
     of_gallery = -owners[right >= item_threshold[owners]].bincount(minlength=len(items))
     for rows, block in _blocks(queries, size, device):

@@ -170,7 +170,7 @@ class RetrievalEvaluator(Evaluator[_Embeddings]):
         return embeddings
 
     def _remember_device(self, output: Fields) -> None:
-        """Rank on the model's device if it is CUDA. Others may lack float64, so stay on the CPU."""
+        """Score on the model's device if it is CUDA, else on the CPU: others may lack float64."""
         texts = output.get("text_embeds")
         if isinstance(texts, Tensor) and texts.is_cuda:
             self._device = texts.device
@@ -198,7 +198,7 @@ class RetrievalEvaluator(Evaluator[_Embeddings]):
 def _image_of(group: list[Scored[_Embeddings]]) -> Floats:
     """The embedding of the image that a group of records shares, taken from the first."""
     first, *others = group
-    # If the inputs do not say where the image is stored, only embeddings can reveal an id clash.
+    # Without the image's location, compare embeddings to catch two images that share an id.
     if first.identity.image is None:
         for other in others:
             if not _same_input(first.prediction.image, other.prediction.image):

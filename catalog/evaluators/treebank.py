@@ -7,7 +7,7 @@ _LETTER = r"[^\W\d_]"
 _ALNUM = r"[^\W_]"
 _CLITIC = rf"(?i:'(?:s|d|m|re|ve|ll))(?!{_LETTER})"
 _NOT = rf"(?i:n't)(?!{_LETTER})"
-#: The first halves of words that count as two, such as "cannot".
+#: The first half of each word that is split into two tokens, such as "can" in "cannot".
 _FUSED = r"(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|gim(?=me)|lem(?=me))"
 #: One part of a hyphenated word. It may have a prefix, as in "o'clock" or "d'oeuvre".
 _PART = rf"(?:[dolDOL]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
@@ -26,7 +26,7 @@ _ABBREVIATION = "|".join(
     for word in _ABBREVIATIONS.split()
 )
 
-#: As in a lexer, the longest match wins. A rule's group is the token. The rest of its match is
+#: As in a lexer, the longest match wins. A rule's capture group is the token. The rest is
 #: lookahead, which counts toward the length but is not consumed.
 _RULES = [
     re.compile(rule)

@@ -154,7 +154,7 @@ class VqaEvaluator(Evaluator[_Answer]):
             # Use "_" in the key: detectron2 hides keys with "-", and its writers nest at "/".
             if kind:
                 scores.setdefault("accuracy_" + re.sub(r"\W+", "_", kind), []).append(score)
-        # fsum is exact, so the order in which the ranks deliver does not matter.
+        # fsum is exact, so the mean does not depend on the order of the ranks' samples.
         means = {key: math.fsum(scores[key]) / len(scores[key]) for key in sorted(scores)}
         return {"vqa": {key: round(100 * mean, 2) for key, mean in means.items()}}
 

@@ -1,8 +1,8 @@
 """Decodes and resizes a batch on the CPU.
 
-The native kernel handles a group of JPEGs or raw pixels in one call. Other formats and damaged
-files are decoded one by one, as is everything if the kernel is not installed. A "slot" is a
-position in the batch. A "window" is an image's crop and resize; see `geometry.py`.
+The native kernel (our C extension) handles a group of JPEGs or raw pixels in one call. Other
+formats and damaged files are decoded one by one, as is everything if the kernel is not installed.
+A "slot" is a position in the batch. A "window" is an image's crop and resize; see `geometry.py`.
 """
 
 import math
@@ -135,7 +135,7 @@ def copy_pixels(
 def _render_in_kernel(
     plan: Plan, group: ImageGroup, batch: Tensor, rows: Indices, normalize: Normalize | None
 ) -> NDArray[np.bool_]:
-    """Render JPEGs or raw pixels. Returns a mask of the rest: other formats and damaged files."""
+    """Render JPEGs or raw pixels in C. Returns a mask of other formats and damaged files."""
     if group.pixel_size:
         is_known = np.full(len(group), True)
         heights, widths = (np.full(len(group), side) for side in group.pixel_size)

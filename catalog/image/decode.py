@@ -31,8 +31,9 @@ _ADOBE = 0xEE
 _SEQUENTIAL = (0xC0, 0xC1)
 _PROGRESSIVE = 0xC2
 _SCAN = 0xDA
-#: The JPEG markers that are followed by a length field. `_parse_header` gives up at any other:
-#: if it skipped bytes that libjpeg parses, libjpeg could find another size than the one checked.
+#: The JPEG markers that are followed by a length field. `_parse_header` gives up at any other
+#: marker. Otherwise it might skip bytes that libjpeg parses, and check the pixel limit against a
+#: different image size than the one that libjpeg decodes.
 _WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
 _SEGMENT = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")

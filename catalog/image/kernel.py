@@ -1,4 +1,4 @@
-"""Hands images to the native kernel, which decodes, resizes and normalises them in one call."""
+"""Calls the native kernel, our C extension that decodes, resizes and normalises images."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -47,7 +47,7 @@ def render(
     name: Callable[[int], str] | None = None,
     simd: bool = True,
 ) -> NDArray[np.bool_]:
-    """Write each image's window into its row of `output`, and return which of them failed.
+    """Crop and resize each image into its place in `output`, and return which images failed.
 
     Args:
         output: A contiguous `[B, 3, H, W]` tensor on the CPU.

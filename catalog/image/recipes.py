@@ -21,7 +21,7 @@ RecipeChoice = str | Sequence[Any]
 class Recipe:
     geometry: Geometry
     interpolation: str = "bilinear"
-    flip: float = 0.0  #: The probability of a flip. Not a step, as resizing can flip for free.
+    flip: float = 0.0  #: Flip probability. Not in `steps`, since resizing can flip for free.
     steps: tuple[Step[Any], ...] = ()
 
 

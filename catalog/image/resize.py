@@ -80,7 +80,7 @@ def render(image: Encoded | Pixels, choose_window: ChooseWindow, interpolation: 
     """
     if not kernel.supports(interpolation):
         return resize(*decode_for_window(image, choose_window, interpolation), interpolation)
-    # Use the kernel as `batch.py` does, so that `catalog pack` stores the loader's exact pixels.
+    # Use our C extension as `batch.py` does, so `catalog pack` stores the loader's exact pixels.
     if not isinstance(image, np.ndarray):
         header = read_header(image)
         if header:
@@ -101,7 +101,7 @@ def render(image: Encoded | Pixels, choose_window: ChooseWindow, interpolation: 
 def _render_in_kernel(
     data: Pixels, stored: tuple[int, int, int, int], window: Window, interpolation: str
 ) -> Pixels | None:
-    """Returns None if the kernel fails. `stored` is (encoding, height, width, orientation)."""
+    """Returns None if the C extension fails. `stored` is (encoding, height, width, orientation)."""
     source = kernel.Sources(data.ctypes.data, data.size, *stored)
     planes = np.empty((1, 3, window.rows.kept, window.columns.kept), np.uint8)
     table = np.array([*window.rows, *window.columns], np.int64)

@@ -40,7 +40,7 @@ class Fetcher(Protocol):
         """The state of a loader that has delivered nothing yet."""
 
     def require_not_overwritten(self) -> None:
-        """Raise if a memory-mapped file was overwritten. Reading past its new end would crash."""
+        """Raise if a memory-mapped file was overwritten. If it shrank, reading it would crash."""
 
     def with_seed(self, seed: int) -> Self:
         """Return a copy that uses `seed`, to resume a state that was saved with that seed."""

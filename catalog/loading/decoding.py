@@ -40,7 +40,7 @@ def choose_target(decode: str, device: torch.device, mapper: Mapper, processes: 
 
 
 def recipe_pipeline(mapper: Mapper) -> RecipePipeline | None:
-    """Return the mapper's `RecipePipeline`, or None unless it maps whole batches with one."""
+    """Return the `RecipePipeline` with which the mapper loads whole batches, or None."""
     pipeline = mapper.images if isinstance(mapper, ImageMapper) and mapper.maps_batches else None
     return pipeline if isinstance(pipeline, RecipePipeline) else None
 

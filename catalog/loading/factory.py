@@ -72,8 +72,8 @@ def assemble(records: Records, mapper: Mapper, options: LoaderOptions) -> Loader
     sampler = _sampler(records, options)
     if isinstance(mapper, BatchMapper):
         mapper.bind(records)
-    # Make batches on the CPU if a worker process must send them back, or if a user's mapper or
-    # `collate` will see them and decoding is not on the GPU.
+    # Make batches on the CPU in two cases: a worker process must send them back, or a user's
+    # mapper or `collate` will see them. GPU decoding overrides the second case.
     has_user_code = not isinstance(mapper, BatchMapper) or mapper.overrides_collate
     if processes or (has_user_code and not target.decodes):
         target = CPU

@@ -37,11 +37,11 @@ class Loader:
 
     def __init__(self, config: LoaderConfig) -> None:
         self._config = config
-        # Fingerprint the files now. Later, the files on disk may no longer be the ones we mapped.
+        # Fingerprint the files now. By the time of a checkpoint, they may have been replaced.
         self._initial = config.fetcher.first_state()
         self._next = Position(0, 0)
         self._epoch_was_set = False
-        self._seeks = 0  # Counts `_seek` calls, so that an open iterator restarts after one.
+        self._seeks = 0  # Counts `_seek` calls. An open iterator restarts when this changes.
         self._loops = 0  # Counts `iter()` calls, so that an older iterator notices a newer one.
         self._bad_count = 0
         # Weak references: leaving a `for` loop then frees its generator, which ends the workers.

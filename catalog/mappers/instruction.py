@@ -88,7 +88,7 @@ class InstructionMapper(ImageMapper):
         if self.train:
             padded["labels"] = _IGNORED
         self.layout = Layout(
-            left_out=("labels",),  # A record's `labels` could pass for the training labels.
+            left_out=("labels",),  # Or a record's `labels` could be taken for the loss targets.
             listed=("question_id",),  # Some datasets' ids are text.
             padded=padded,
             padding_side=require_choice("padding_side", padding_side, ("left", "right")),
@@ -141,7 +141,7 @@ class InstructionMapper(ImageMapper):
 
     def _finish_batch(self, batch: Batch) -> Batch:
         if self.train:
-            # Leave each row's first token and image token out of the loss: no text predicts them.
+            # Exclude each sample's first and image tokens from the loss: no text predicts them.
             labels = batch["labels"]
             labels.scatter_(1, batch["attention_mask"].argmax(dim=1, keepdim=True), _IGNORED)
             if self._text.image_id is not None:
@@ -171,7 +171,7 @@ class InstructionMapper(ImageMapper):
         return InstructionTokenizer(self.tokenizer, self._prompts, max_length, add_eos=add_eos)
 
     def _token_columns(self, rows: list[Row]) -> Columns:
-        """Return the unpadded tokens. `_finish_batch` later masks the first and image tokens."""
+        """Return the unpadded tokens. `_finish_batch` masks the first and image tokens' labels."""
         ids = [row.ids for row in rows]
         input_ids = _end_to_end(ids)
         columns = {

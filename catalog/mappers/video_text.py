@@ -27,7 +27,7 @@ from catalog.video.masks import KINDS, attention_masks
 
 _SPECIAL_TOKENS = 3  # In [CLS] video [SEP] text [SEP].
 
-#: The captions that are joined into one row of tokens. Each is a string, or already token ids.
+#: The captions that are joined into one token sequence. Each is a string, or already token ids.
 Text = Sequence[str | Ids]
 
 #: Takes a record, its video's number of frames and a random key. Returns a dict with any of

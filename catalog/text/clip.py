@@ -41,7 +41,7 @@ class ClipTokenizer:
     """Gives the same ids as open_clip: start, text, end, then zeros as padding. Thread-safe.
 
     Args:
-        max_length: The length of every row, including the start and end tokens.
+        max_length: The number of ids for every text, including the start and end tokens.
         truncate: Cut a text that is too long. If false, such a text raises DataError.
     """
 

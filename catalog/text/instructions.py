@@ -124,7 +124,7 @@ class Row(NamedTuple):
 
     ids: Ids
     answer_start: int  #: The position of the first token that the loss covers.
-    error: str | None  #: Why the row cannot be used, or None if it can.
+    error: str | None  #: Why the sample cannot be used, or None if it can.
 
 
 class InstructionTokenizer:
@@ -153,14 +153,14 @@ class InstructionTokenizer:
             self._prefix += self._encode([f"{prompts.preamble}{self._image_token}"])[0][:-1]
 
     def for_training(self, prompts: list[str], answers: list[str]) -> list[Row]:
-        """Rows with the prompt, the answer and the closing special tokens."""
+        """Tokenise each prompt with its answer and the closing special tokens."""
         # Tokenise the prompt with its answer, since one token may span the boundary between them.
         wholes = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
         encoded = self._encode([text[self._skipped :] for text in prompts + wholes])
         return [*map(self._training_row, encoded[: len(prompts)], encoded[len(prompts) :])]
 
     def for_generation(self, prompts: list[str]) -> list[Row]:
-        """Rows with the prompt alone. They have no end token, so that the model continues them."""
+        """Tokenise the prompts alone, without an end token, so that the model continues them."""
         rows = []
         for body in self._encode([text[self._skipped :] for text in prompts]):
             ids = self._prefix + body

@@ -74,6 +74,6 @@ def _clip_sets() -> dict[str, list[str]]:
     subset = [template(SLOT) for template in SIMPLE_IMAGENET_TEMPLATES]
     return {
         "full": [template(SLOT) for template in OPENAI_IMAGENET_TEMPLATES],
-        # OVSegmentor writes "a" for "the" in one template, and its published scores depend on that.
+        # OVSegmentor changes "the" to "a" in one template, and its published scores depend on that.
         "subset": [text.replace("bad photo of the", "bad photo of a") for text in subset],
     }

@@ -23,7 +23,7 @@ FIELDS = ("start", "end", "caption_indexes")  #: The fields of a record that des
 
 _MAGIC = np.lib.format.MAGIC_PREFIX
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit.
-_MAX_WIDTH = 2**20  # Limits D, or a file with zero frames could make us allocate a huge batch.
+_MAX_WIDTH = 2**20  # Caps the feature width, or a zero-frame file could demand a huge batch.
 
 
 class _Layout(NamedTuple):

@@ -31,7 +31,7 @@ def attention_masks(
     real = real.to(device or real.device, non_blocking=True)
     count, length = real.shape
     positions = torch.arange(length, device=real.device)
-    # In every kind, a padding query sees what CLS sees: it takes row 0 of the pattern.
+    # Whatever the `kind`, a padding position attends to what CLS does: row 0 of the pattern.
     pattern = _pattern(kind, positions, vmasks.shape[1] + 1)
     rows = pattern.index_select(0, (positions * real).ravel())
     masks = rows.view(count, length, length)

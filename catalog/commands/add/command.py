@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("catalog")
 _SHOWN = 3  # How many records to print as a preview.
-#: The flag for each key of `source`. If an error says to set a key, we add which flag does so.
+#: The flag that sets each key of `source`. An error that says to set a key also names its flag.
 _FLAGS = {
     "columns": "--column FIELD=NAME",
     "encoding": "--encoding",

@@ -161,7 +161,7 @@ def _json(path: Path, encoding: str | None, csv_options: dict[str, str]) -> Head
         return Head(keys={"format": "vqa"})
     if len(rows) != 1 or any(map(is_image_name, rows[0].values())):
         return Head(rows)
-    # The file is one mapping, so its rows lie under one of its keys.
+    # The file is a single JSON object, so look for the list of rows under one of its keys.
     values = {key: _mappings(value) for key, value in rows[0].items()}
     lists = {key: items for key, items in values.items() if items}
     match lists:
@@ -202,7 +202,7 @@ _HEAD_READERS = {
 
 
 def guess_columns(rows: list[dict[str, Any]], given: Given) -> dict[str, str | None]:
-    """Return `given` (field -> column), plus guesses for fields that no column is named for."""
+    """Return `given` (field -> column), plus guesses for fields without a same-named column."""
     columns: dict[str, list[Any]] = {}
     for row in rows:
         for name, value in row.items():

@@ -86,7 +86,7 @@ def bench(
             key: statistics.median(p[key] for p in passes) for key in passes[0]
         }
         # Make the training step last three times as long as loading a batch, so that the loader
-        # can keep up although the step takes half of the cores.
+        # can keep up even while the step uses half of the cores.
         step = 3 * batch_size / figures["images_per_second"]
         figures |= asdict(part(train_beside(loader, target, step, _STEPS_BESIDE)))
 

@@ -100,7 +100,7 @@ def _image_stages(
 
 
 def _resizing_seconds(plan: Plan) -> float:
-    """Time resizing alone. The C kernel resizes while it decodes, so give it decoded images."""
+    """Time resizing alone. Decode beforehand, since our C extension does both in one call."""
     decoded = []
     for slot, image in plan.selection.images():
         with suppress(ValueError):

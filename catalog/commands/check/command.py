@@ -96,7 +96,7 @@ def check(
         with writing(keep) as file:
             file.writelines(map(str.encode, _index_text({r.name: sound for r, sound in results})))
         _log.info("Wrote the indexes of the sound records to %s", printable(keep))
-    elif keep:  # An unmounted disk must not replace an earlier list with an empty one.
+    elif keep:  # Keep the old file, or an unmounted disk would leave us writing an empty list.
         _log.warning("Did not write %s, since a dataset cannot be opened.", printable(keep))
     if not is_sound:
         raise typer.Exit(1)

@@ -17,9 +17,9 @@ from catalog.storage.shard import Record, Shard, loose_file
 from catalog.text.instructions import answers_in
 from catalog.text.validation import validate_text
 
-#: The dtype of a table with one row per checked record. Three columns are hashes: `place` of the
-#: image's or features' location, `id` of the record's id, and `owner` of the image, video or
-#: question that the id names. An id counts as repeated if it occurs with two different owners.
+#: The dtype of a table with one row per checked record. `place` hashes where its image or features
+#: are stored, `id` hashes its id, and `owner` hashes the image, video or question that the id
+#: names. An id counts as repeated if it occurs with two different owners.
 FIELDS = np.dtype([("place", "i8"), ("id", "i8"), ("owner", "i8"), ("issues", "u2")])
 
 _Found = Iterator[tuple[Issue, str]]

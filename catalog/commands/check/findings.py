@@ -82,7 +82,7 @@ class Report:
 
 
 class Reasons:
-    """Explanations of why records have an issue. Keeps the first `limit` per issue, for memory."""
+    """Explains why records have an issue. To save memory, keeps only `limit` reasons per issue."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit

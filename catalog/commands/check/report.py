@@ -99,7 +99,7 @@ def _check(entry: Entry, options: Options, ranks: Ranks) -> _Checked:
 def _try_mapper(
     entry: Entry, get_mapper: Callable[[], object], record: Record, options: Options
 ) -> Iterator[Finding]:
-    """Map one record, since sound data may still lack what the mapper needs, such as captions."""
+    """Try the mapper on one record. Intact data may still lack what it needs, such as captions."""
     try:
         mapper = get_mapper()
         if isinstance(mapper, BatchMapper):

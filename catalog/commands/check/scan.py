@@ -119,7 +119,7 @@ def mark_feature_widths(scan: Scan) -> None:
 
 
 def mark_overlap(training: Scan, evaluations: Sequence[Scan]) -> list[str]:
-    """Mark training content that an evaluation split also has, and return those splits' names.
+    """Mark training images and videos found in evaluation splits. Return those splits' names.
 
     Only the training side is marked, since dropping evaluation records would change the benchmark.
     """

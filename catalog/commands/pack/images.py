@@ -28,7 +28,7 @@ from catalog.storage.ipc import pixel_array
 _log = logging.getLogger("catalog")
 #: The mapper options that decide how an image is resized and cropped.
 _SHAPING = ("recipe", "size", "interpolation", "resize")
-#: `_CROPPING` and `_ERASING` are options of recipes that crop. The recipe "stretch" refuses them.
+#: The two sets of options that `plan_raw` drops when it switches to "stretch", which refuses them.
 _CROPPING = {"resize", "img_scale", "img_ratio", "color_jitter", "auto_augment"}
 _ERASING = {"re_prob", "re_mode", "re_count"}
 

@@ -24,7 +24,7 @@ class Tokens(NamedTuple):
     label: str
     tokens: list[Token]  #: Without the padding.
     padding: int  #: The number of padding tokens.
-    text: str  #: The decoded row. The parts that the loss covers are between [[ and ]].
+    text: str  #: The tokens as text. The parts that the loss covers are between [[ and ]].
 
 
 @dataclass

@@ -11,7 +11,7 @@ from operator import itemgetter
 from catalog.commands.show.cards import Card, Panel, Picture, Token, Tokens
 from catalog.core.progress import printable
 
-# Tells the browser to load and run nothing, in case any text misses HTML escaping.
+# Tells the browser to load and run nothing, in case some text was not HTML-escaped.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _HEADINGS = {"stored": "as stored", "mapped": "as the model gets it"}
 _BLOCKY_BELOW = 160  # Smaller pictures are enlarged without smoothing, to show their pixels.

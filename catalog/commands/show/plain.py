@@ -76,7 +76,7 @@ def _one_line(text: str) -> str:
 
 def _cells(card: Card) -> Iterator[tuple[Image.Image | None, str]]:
     for side, panel in card.panels.items():
-        # Show the text from its supervised part on, since every prompt starts alike.
+        # Skip to "[[", where the loss starts to apply, since every prompt starts alike.
         rows = [row.text[max(0, row.text.find("[[")) :] for row in panel.tokens]
         caption = next(iter(rows + [text for _, text in panel.texts]), "")
         caption = f"unreadable: {panel.problem}" if panel.problem else caption

@@ -16,7 +16,7 @@ from catalog.records.views import RandomSample
 
 
 def choose(records: Records, named: Sequence[int], count: int, seed: int) -> Indices:
-    """Return the `named` indices, or else a random sample, as the first records are often alike."""
+    """Return the `named` indices, or else random ones, since the first records often look alike."""
     total = len(records)
     for index in named:
         if not -total <= index < total:

@@ -34,7 +34,7 @@ _refused: dict[int, set[bytes]] = {}
 def as_stored(group: ImageGroup, headers: Headers) -> list[Tensor]:
     """The files as byte tensors, with any orientation metadata removed.
 
-    Our resize kernel applies the orientation instead, so that the result matches the CPU's.
+    Our Triton resize applies the orientation instead, so that the result matches the CPU's.
     """
     first = int(group.addresses.min())
     length = int((group.addresses + group.sizes).max()) - first
@@ -108,7 +108,7 @@ def decode_known_good(device: torch.device) -> Tensor:
 
 def _decode(files: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     if device.type == "cuda":
-        # Wait for queued kernels, which may still read tensors that we freed. nvJPEG's hardware
+        # Wait for queued GPU work, which may still read tensors that we freed. nvJPEG's hardware
         # engine ignores stream order and could overwrite that memory, and TorchCodec does not
         # promise to wait.
         torch.cuda.current_stream(device).synchronize()

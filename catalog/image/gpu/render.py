@@ -42,7 +42,7 @@ def check_device(device: torch.device) -> None:
         windows = Stretch((8, 8)).windows(KeyedRng.of_key(0), found.heights, found.widths)
         batch = torch.empty((1, 3, 8, 8), dtype=torch.uint8, device=device)
         resize_into(batch, arange(1), found, windows, np.array([False]), "bilinear", None)
-        batch.cpu()  # Synchronises, which raises any error from the kernels.
+        batch.cpu()  # Synchronises, which raises any error from the queued GPU work.
 
 
 def locate(images: Sequence[Tensor]) -> DeviceImages:
@@ -95,7 +95,7 @@ def decodable_runs(group: ImageGroup, headers: Headers) -> Iterator[Indices]:
 
 
 def _within_budget(areas: Indices) -> Iterator[Indices]:
-    """Split positions into runs of at most MAX_DECODED_PIXELS. A larger image is its own run."""
+    """Split positions into runs of at most MAX_DECODED_PIXELS. A larger image goes alone."""
     totals = areas.cumsum()
     start = 0
     while start < len(areas):
@@ -118,7 +118,7 @@ def _render_jpegs(
 
     images = locate([image for image in decoded if image is not None])
     headers = headers.subset(is_done)
-    # Leave an image to the CPU if its decoded size differs from its header's. The resize kernel
+    # Leave an image to the CPU if its decoded size differs from its header's. The Triton resize
     # reads raw addresses, so it must not get a wrong size.
     fits = (images.heights == headers.heights) & (images.widths == headers.widths)
     is_done[np.flatnonzero(is_done)] = fits

@@ -88,7 +88,7 @@ def resample(
     source += (first - tl.load(fields + 12 * count)) * step + across * tl.load(fields + 3 * count)
     total = tl.zeros((tile_rows, tile_columns), tl.float32)
     weights = tl.zeros(centre.shape, tl.float32)
-    # The grid is sized for the tallest image, so a tile may lie outside this one and need no taps.
+    # The launch grid fits the tallest image. A tile outside a shorter image gets 0 filter taps.
     taps = tl.max(tl.where(inside, stop - first, 0))
     tap = 0
     while tap < taps:

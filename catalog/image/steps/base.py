@@ -24,8 +24,8 @@ Integers = NDArray[np.int64]
 Kernel = Callable[[Tensor, Values], Tensor]
 
 SKIP = -1  #: In a `Schedule`: leave the image unchanged at this stage.
-#: How many values a kernel gets per call on the CPU. More would not fit the CPU's cache as floats,
-#: and fewer would mean more calls into torch, each of which must take the GIL again.
+#: How many pixel values an image operation gets per call on the CPU. More would not fit the CPU's
+#: cache as floats, and fewer would mean more calls into torch, each of which retakes the GIL.
 _CHUNK_VALUES = 1_300_000
 _BITS = 16  # Random bits per value of `normal_colors`.
 #: SplitMix64's constants, as the signed numbers that torch can multiply.
@@ -126,14 +126,14 @@ def to_pixels(levels: Tensor) -> Tensor:
 
 
 class Schedule(NamedTuple):
-    """Which kernel each of B images gets at each of N stages, and with which argument."""
+    """Which operation each of B images gets at each of N stages, and with which argument."""
 
-    choices: Integers  #: `[B, N]`: positions in a list of kernels, or SKIP.
+    choices: Integers  #: `[B, N]`: positions in `run_schedule`'s `kernels`, or SKIP.
     arguments: Values  #: `[B, N]`
 
 
 def run_schedule(images: Tensor, schedule: Schedule, kernels: Sequence[Kernel]) -> Tensor:
-    """Apply `schedule` to a copy of `images`. Each stage batches the images that share a kernel."""
+    """Apply `schedule` to a copy of `images`, grouping each stage's images by operation."""
     result = copy_of(images)
     for choices, arguments in zip(schedule.choices.T, schedule.arguments.T, strict=True):
         for choice in np.unique(choices[choices != SKIP]):

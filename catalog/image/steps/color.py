@@ -120,7 +120,7 @@ def auto_contrast(images: Tensor, _: Values) -> Tensor:
 
 
 def equalize(images: Tensor, _: Values) -> Tensor:
-    """Equalise each channel's histogram, unless under 255 pixels are darker than its maximum."""
+    """Equalise each channel's histogram. Skip one with fewer than 255 pixels below its maximum."""
     channels = images.flatten(2)
     levels = channels.long()
     # Count with `scatter_add_`: `bincount` would synchronise with the device to size its result.

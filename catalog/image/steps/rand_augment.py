@@ -46,7 +46,7 @@ from catalog.image.steps.warp import (
     translate_y,
 )
 
-#: Computes a kernel's argument from a level, which is the magnitude / 10, and a random sign.
+#: Computes an operation's argument from two inputs: the level (magnitude / 10) and a random sign.
 Scale = Callable[[Values, Values], Values]
 
 _COMMON = (
@@ -281,8 +281,8 @@ class RandAugment:
 def _choose(rng: KeyedRng, policy: _Policy) -> Integers:
     if policy.weights is None:
         return rng.integers(len(policy.operations), policy.layers)
-    # Weighted sampling without replacement: give each operation an exponential random wait,
-    # divided by its weight, and take the operations with the shortest waits.
+    # Weighted sampling without replacement: draw an exponentially distributed number for each
+    # operation, divide it by the operation's weight, and take the smallest results.
     waits = -np.log(1 - rng.uniform(len(policy.weights))) / policy.weights
     return waits.argsort(axis=1, kind="stable")[:, : policy.layers]
 

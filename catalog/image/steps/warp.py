@@ -120,7 +120,7 @@ def rotate(images: Tensor, degrees: Values, sampling: Sampling) -> Tensor:
     """Rotate anticlockwise. Bicubic uses torch's a = -0.75, a little softer than Pillow's."""
     height, width = images.shape[2:]
     cos, sin = np.cos(np.radians(degrees))[:, None], np.sin(np.radians(degrees))[:, None]
-    # Twice each pixel's distance from the centre, so that the grid runs from -1 to 1.
+    # Twice each pixel's offset from the centre. Dividing by the size gives grid_sample's -1 to 1.
     x, y = np.arange(1 - width, width, 2), np.arange(1 - height, height, 2)
     across = np.stack([cos * x / width, sin * x / height], axis=1)[:, :, None, :]
     down = np.stack([-sin * y / width, cos * y / height], axis=1)[:, :, :, None]
@@ -144,7 +144,8 @@ def _slide(images: Tensor, distances: Values, sampling: Sampling) -> Tensor:
     weights = np.stack(TAPS[sampling.interpolation](distances - whole), axis=-1)
     reach = weights.shape[-1] // 2
     stride = width + 2 * reach
-    # A shifted row may read into its neighbour or the padding. Those pixels are filled later.
+    # A shifted row may take pixels from an adjacent row or the padding. `_fill_outside`, below,
+    # overwrites those pixels.
     source = pad(pad(images, (reach, reach, 0, 0), "replicate").flatten(), (stride, stride))
     rows = torch.arange(1, count * channels * height + 1, device=images.device) * stride
     offsets = upload(whole[:, None] + 1, images.device, torch.int64)

@@ -46,7 +46,7 @@ def single_nouns(tagged: Tagged) -> Nouns:
 
 
 def noun_phrases(tagged: Tagged) -> Nouns:
-    """Each longest run of nouns and adjectives that ends in a noun, without repeats."""
+    """The distinct noun phrases: maximal sequences of nouns and adjectives that end in a noun."""
     starts: dict[str, int] = {}
     in_phrase = [tag.startswith("NN") or tag == "JJ" for _, tag in tagged]
     for _, group in groupby(range(len(tagged)), in_phrase.__getitem__):
@@ -62,7 +62,7 @@ WORD_TYPES: dict[str, Callable[[Tagged], Nouns]] = {
     "noun": single_nouns,
     "noun_phrase": noun_phrases,
 }
-# The cache stores both word types, since the tagging that they share takes most of the time.
+# Cache both single nouns and noun phrases: they come from the same tagging, which is the slow part.
 _SCHEMA = pa.schema([("key", pa.int64()), *((name, pa.large_binary()) for name in WORD_TYPES)])
 _decode = msgspec.msgpack.Decoder(Nouns).decode
 

@@ -151,7 +151,7 @@ class _PartnerSampler:
 
     def _one_of(self, options: list[Partner], image: int, draws: Sequence[float]) -> Partner:
         first = options[int(draws[0] * len(options))]
-        # The first draw nearly always has a different image, which saves reading the other options.
+        # Try one partner before filtering them all: it nearly always has a different image.
         if first.position is None or self._other_images([first], image):
             return first
         options = self._other_images(options, image) or options
