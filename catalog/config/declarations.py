@@ -44,7 +44,7 @@ class Layer:
 def read_layer(path: Path) -> Layer:
     data = read_yaml(at_home(path).absolute()) or {}
     path = at_home(path).resolve()
-    # Checked first: a later version's new keys would otherwise be reported as mistakes.
+    # Check `version` first, or the keys of a newer file format would be reported as mistakes.
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is int and version != VERSION:
         raise ConfigError(

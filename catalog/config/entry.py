@@ -106,6 +106,6 @@ def members_of(data: Data) -> tuple[Entry, ...]:
 
 @contextmanager
 def entry_context(entry: Entry) -> Iterator[None]:
-    """Prefix errors raised in the block with the dataset's name, which readers do not know."""
+    """Prefix the block's errors with the dataset's name, which format readers are not given."""
     with reading(entry.name), error_context(entry.where, ConfigError):
         yield

@@ -1,7 +1,7 @@
 """The table of built-in formats: what is known about each one without importing its reader.
 
 Registering and listing datasets consult this table, and neither may import pyarrow. To add a
-format, write its reader in `catalog/formats/` (see `Reader` in `base.py`) and add a row here.
+format, write its reader in `catalog/formats/` (see `Reader` in `base.py`) and list it here.
 """
 
 from dataclasses import KW_ONLY, dataclass, field
@@ -15,7 +15,7 @@ _KEYS = ("files", "images", "features", "split", "classes", "header", "encoding"
 
 @dataclass(frozen=True)
 class FormatSpec:
-    """One format's row in `FORMAT_SPECS`."""
+    """What one built-in format needs and accepts. The values of `FORMAT_SPECS`."""
 
     #: "module:name" of the function or `Reader` that reads it. It is imported on first use.
     reader: str
@@ -25,7 +25,7 @@ class FormatSpec:
     #: The type of each key allowed under `options`. None allows anything.
     options: dict[str, type] | None = field(default_factory=dict)
     #: Whether the files are already Arrow, and so are memory-mapped directly and not indexed.
-    #: `reader` then names a function from one file's path to a `MappedFile`.
+    #: `reader` then names a function that takes one file's path and returns a `MappedFile`.
     in_place: bool = False
     #: Whether the files hold only image paths, never images. A remote source then needs `images`.
     paths_only: bool = False
@@ -161,7 +161,7 @@ FORMAT_SPECS = {
     "demo": FormatSpec("catalog.formats.demo:DEMO", takes=("split",)),
 }
 
-#: A format added with `catalog.register_format` has no row, and accepts every key and option.
+#: The spec of any format added with `catalog.register_format`: it accepts every key and option.
 _USER_FORMAT = FormatSpec(reader="", takes=_KEYS, options=None)
 
 

@@ -138,8 +138,8 @@ class _Linker:
 
     def _source(self, spec: SourceSpec, declaration: Declaration) -> Source:
         files = (spec.files,) if isinstance(spec.files, str) else spec.files
-        # Other keys are checked when the dataset opens, but the metadata `arrow_root` needs `files`
-        # before then.
+        # Check `files` now, since the `arrow_root` metadata is computed from it without opening
+        # the dataset. The source's other keys are checked when the dataset is opened.
         if not files and format_spec(spec.format).in_place:
             raise ConfigError(f"{declaration.where}: the format {spec.format} needs `files`.")
         root = self._root(spec.root, declaration)

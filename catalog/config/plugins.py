@@ -11,7 +11,7 @@ from catalog.core.errors import ConfigError, suggest
 
 _Plugin = TypeVar("_Plugin", bound=Callable[..., Any])
 
-#: Option names of other research codebases, each with the equivalent that our error suggests.
+#: Maps other codebases' option names to ours, so that an error can suggest the right name.
 _UPSTREAM_NAMES = {
     "img_size": "size",
     "deit_aug": "recipe",

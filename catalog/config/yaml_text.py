@@ -67,7 +67,7 @@ def _check_limits(text: bytes) -> None:
             size = (1, len(event.value), 0)
             anchored[event.anchor] = size
         elif isinstance(event, yaml.AliasEvent):
-            target = anchored.get(event.anchor, size)  # Loading reports an undefined alias later.
+            target = anchored.get(event.anchor, size)  # `_Loader` reports undefined aliases.
             if target is None:
                 _refuse(f'"{event.anchor}" holds itself. Remove the alias', event)
             size = target

@@ -1,1 +1,1 @@
-"""Foundations: errors, limits, keyed randomness, cancellation and the native kernel."""
+"""Foundations: errors, limits, keyed randomness, cancellation and the C extension."""

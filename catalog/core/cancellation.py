@@ -1,4 +1,4 @@
-"""Cooperative cancellation of worker threads, and a way to ask which record one is reading."""
+"""Cooperative cancellation of worker threads, and a way to ask what a thread is reading."""
 
 import threading
 import time

@@ -12,7 +12,7 @@ class CatalogError(Exception):
 
     Args:
         key: The key under `source` that the message tells the user to set, such as "columns" or
-            "options.quote". `catalog add` names the matching flag.
+            "options.quote". `catalog add` uses it to suggest the matching command-line flag.
     """
 
     def __init__(self, *args: object, key: str | None = None) -> None:
@@ -40,7 +40,7 @@ class MissingDataError(DataError, FileNotFoundError):
 
 
 class BadRecordError(DataError):
-    """One record cannot be read. Training may replace it within `max_bad`.
+    """One record cannot be read. In training, the loader replaces such records, up to `max_bad`.
 
     A mapper raises it with the reason alone, and the loader adds the record's name.
     """

@@ -26,7 +26,7 @@ class Limit(NamedTuple):
             return self.default
         if re.fullmatch(r"\d(_?\d){0,18}", text) and 1 <= int(text) <= self.ceiling:
             return int(text)
-        # Not a ConfigError: that is a ValueError, which readers would take for a damaged record.
+        # Avoid ConfigError: it is a ValueError, which callers would treat as a damaged record.
         raise CatalogError(
             f"{self.variable} must be a whole number from 1 to {self.ceiling:,}, not {text!r}."
         )

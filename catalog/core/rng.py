@@ -22,7 +22,7 @@ _SECOND = np.uint64(0x94D049BB133111EB)
 _SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
 _SPARE_BITS = np.uint64(11)  # Dropped from 64 random bits, since a float64 holds only 53.
 
-_ROUNDS = 8  # Feistel rounds in `permute`. Each swaps row and column, so the number must be even.
+_ROUNDS = 8  # Feistel rounds in `permute`. Must be even: each round swaps the grid's two axes.
 _SHORTEST_SIDE = 4  # A narrower grid in `permute` would give too few different permutations.
 
 

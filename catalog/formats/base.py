@@ -93,7 +93,7 @@ def resolve(entry: Entry, source: Source, reader: Reader) -> SourceFiles:
     with entry_context(entry):
         format_spec(source.format).check(source)
     require_image_folder(entry)
-    if source.images and reader.digest:  # The reader lists this folder, so it has to exist.
+    if source.images and reader.digest:  # `reader.digest` lists the folder, so it must exist.
         require_path(entry, source.root, source.images)
     # Download in one call, so that free disk space is checked once for the total size.
     # The class file is left out, since `declared_classes` downloads it.

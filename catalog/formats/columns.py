@@ -15,7 +15,7 @@ Given = Mapping[str, str | None]
 STANDARD_FIELDS = ("image_id", "caption", "image")
 #: Keys that records and batches already use.
 RESERVED = {"dataset", "captions", "arr_id", "cur_id", "file_name", "index"}
-#: The column names that match a field without `columns`. Other fields match only their own name.
+#: Column names tried for a field that `columns` omits. Other fields match only their own name.
 _ALIASES = {
     "image": ("image", "filepath", "file_name"),
     "caption": ("caption", "captions", "text", "title", "sentence"),
@@ -85,7 +85,8 @@ def match(
     """
     wanted = dict.fromkeys((*kind.required, *kind.optional, *given))
     found = {field: candidates(field, names, given) for field in wanted}
-    # A column that `fields` names, such as `title`, is the caption only if no other could be.
+    # A column listed in `fields` also fills a built-in field only if no other column can. For
+    # example, a listed `title` becomes the caption only if there is no other caption column.
     named = {field: _named(field, names) for field in fields if field not in given}
     claimed = {n for places in named.values() for n in places}
     for field, places in found.items():

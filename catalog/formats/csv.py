@@ -26,8 +26,8 @@ _SEPARATORS = (",", ";", "\t", "|")
 _SAMPLE_ROWS = 2000  # How much of a file is read to find its separator.
 _MAX_TITLE_ROWS = 10
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
-# DuckDB's query for the separator. It ignores quotes and faulty rows, since our own reader reports
-# those later, with line numbers.
+# DuckDB's query for the separator. It ignores quotes and faulty rows, since `Delimited.rows` and
+# its callers report such problems, with line numbers.
 _SNIFF = """
     SELECT Delimiter FROM sniff_csv(
         $path, quote = '', escape = '', comment = '', all_varchar = true, skip = 0,
@@ -72,7 +72,7 @@ class Delimited:
             ) from None
 
     def _refuse_swallowed_rows(self, row: list[str], line: int) -> None:
-        """Refuse a cell that spans other images' rows, as two stray quotes would create."""
+        """Raise if stray quotes seem to have merged the rows of several images into one cell."""
         lines = [part.split(self.separator) for part in self.separator.join(row).splitlines()]
         whole_rows = [cells for cells in lines if len(cells) >= len(row) > 1]
         if sum(any(map(is_image_name, cells)) for cells in whole_rows) > 1:

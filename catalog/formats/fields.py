@@ -25,7 +25,7 @@ TYPE_ERRORS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 #: As in Python, `int` and `float` have 64 bits. Arrow's own `float` has 32.
 _SHORT_NAMES = {"int": "int64", "integer": "int64", "float": "float64", "text": "string"}
 _MAX_DEPTH = 32  # Arrow files allow 64 levels of nesting.
-_MAX_KEYS = 1000  # A struct stores every key for every row, so free-form keys would fill memory.
+_MAX_KEYS = 1000  # Keys per struct. Each row stores all keys, so too many would fill memory.
 
 # Text with leading zeros or more than 18 digits is an id, and stays text.
 _INTEGER = r"-?(0|[1-9][0-9]{0,17})"

@@ -26,7 +26,7 @@ _LITERALS = {
     *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
     *("UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
 }
-#: How many values an opcode pops from the stack. The others pop all since the last MARK.
+#: How many values an opcode pops from the stack. Unlisted opcodes pop back to the last MARK.
 _OPERANDS = {
     **dict.fromkeys(("EMPTY_TUPLE", "EMPTY_LIST", "EMPTY_DICT"), 0),
     **dict.fromkeys(("TUPLE1", "APPEND"), 1),
@@ -195,7 +195,8 @@ class _Interpreter:
     def _charge(self, items: Sequence[Any]) -> Sequence[Any]:
         """Count the long strings in `items` against the copy budget, and return `items`.
 
-        The budget exists because each use copies the string, yet takes only two bytes of pickle.
+        A pickle can reuse a string with a two-byte reference, and each use may copy the string.
+        Without a budget, a small file could fill memory.
         """
         sizes = (len(item) for item in items if isinstance(item, str | bytes | bytearray))
         self._copy_budget -= sum(size for size in sizes if size > _SHORT)

@@ -17,7 +17,7 @@ from catalog.core.errors import DataError
 _BLOCK = tarfile.BLOCKSIZE
 _MAX_EXTENDED_HEADER = 1 << 20
 _MAX_MEMBER_READ = 1 << 24  # For members that are read into the index, such as captions.
-# No writer ends a file with this many zeros, but an unfinished, preallocated download does.
+# More trailing zeros than this mean an unfinished, preallocated download, not tar padding.
 _MAX_PADDING = 1 << 21
 _PAX = (b"x", b"X")
 #: Member types that describe the next member or, for "g", the whole archive.

@@ -1,4 +1,4 @@
-"""The `vqa` format: the official files of VQA v2, OK-VQA and A-OKVQA. One row a question."""
+"""The `vqa` format: the official files of VQA v2, OK-VQA and A-OKVQA. One row per question."""
 
 import re
 import sys

@@ -31,7 +31,7 @@ _USUAL_ENDINGS = {
     "class_id": (".cls",),
     "image": SUFFIXES,
 }
-#: A placeholder key for a row's image, so that a key "image" in its .json member is not used.
+#: The key for a sample's image. Not "image", which the sample's .json member may also contain.
 _IMAGE = "catalog.image"
 _BYTES_PER_PROCESS = 1 << 29  # One more indexing process is started for this much data.
 
@@ -170,7 +170,7 @@ def _mark_captionless(rows: list[dict[str, Any]], given: dict[str, str | None]) 
     """Give rows without a caption a null one, so that they cause a warning and not an error."""
     bare = {names for names in {*map(tuple, rows)} if not candidates("caption", names, given)}
     captionless = [row for row in rows if tuple(row) in bare]
-    if len(captionless) < len(rows):  # If all rows lack one, keep the error: the key is wrong.
+    if len(captionless) < len(rows):  # If no row has a caption, let the read fail: wrong key.
         for row in captionless:
             row[given.get("caption") or "caption"] = None
 

@@ -23,7 +23,7 @@ _Item = TypeVar("_Item")
 
 _MAX_DEFAULT_WORKERS = 16  # Each worker holds a batch, so memory grows with their number.
 _MAIN = 0
-#: Long, because ranks wait for the slowest one and for the scoring. A dead rank is noticed at once.
+#: Long enough to wait for the slowest rank and for scoring. A dead rank is still noticed at once.
 _TIMEOUT = timedelta(hours=2)
 #: Items in one message. Pickling copies them, so sending all at once would double the memory.
 _CHUNK_ITEMS = 1024

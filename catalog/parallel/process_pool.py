@@ -82,7 +82,7 @@ def parallel_map(
                 path.unlink()
                 yield result
         except BrokenExecutor as error:
-            codes = re.findall(r"\((-?\d+)\)", str(error))  # loky gives them only in its message.
+            codes = re.findall(r"\((-?\d+)\)", str(error))  # Parse exit codes from loky's message.
             raise DataError(
                 f"a process that helped to fill the cache ended with code {next(iter(codes), '?')}."
                 " Code -9 usually means too little memory; otherwise its error is on stderr."
@@ -100,7 +100,7 @@ def _has_semaphores() -> bool:
 
 @contextmanager
 def _worker_environment() -> Iterator[None]:
-    """Set `_ENVIRONMENT` within the block. loky's `env` option skips its resource trackers."""
+    """Set `_ENVIRONMENT` temporarily. loky's `env` option would not reach its helper processes."""
     with _environment_lock:
         saved = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
         os.environ.update(_ENVIRONMENT)

@@ -104,8 +104,8 @@ class _Pool:
         self._calls = _CallQueue()
         serve = partial(_serve, self._calls, initializer)
         threads = [threading.Thread(None, serve, f"{name}_{n}", daemon=True) for n in range(count)]
-        # A finalizer, so that it also runs at exit: a daemon thread still inside torch would then
-        # abort the process.
+        # `close` is a finalizer, so that it also runs at interpreter exit. A daemon thread that is
+        # still inside torch at exit would abort the process.
         self.close = weakref.finalize(self, _shut_down, threads, self._stop, self._calls, grace)
         for thread in threads:
             thread.start()
@@ -177,7 +177,7 @@ def _openmp_limiter() -> Callable[[], None]:
     openmp = ThreadpoolController().select(user_api="openmp")
 
     def limit() -> None:
-        torch.get_num_threads()  # Call torch first: a thread's first call resets OpenMP's limit.
+        torch.get_num_threads()  # A thread's first torch call resets the limit, so do it now.
         openmp.limit(limits=1)
 
     return limit

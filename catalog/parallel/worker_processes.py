@@ -1,4 +1,4 @@
-"""The loader's worker processes, for mappers that hold the GIL. One thread waits on each.
+"""The loader's worker processes, for mappers that hold the GIL. Each has a parent-side thread.
 
 Batches travel through a socket. Unlike torch's queues it needs no shared memory, which is scarce
 in containers, and it leaves no helper thread or file behind.
@@ -32,7 +32,7 @@ _LENGTH = struct.Struct("<Q")
 _POLL_SECONDS = 0.05
 _SOCKET_BUFFER = 4 << 20
 _ANSWER_SECONDS = 5
-_KILL_SECONDS = 30  # A read that hangs in the kernel can outlast even a kill.
+_KILL_SECONDS = 30  # How long to wait after SIGKILL. A process stuck in disk I/O may not exit.
 
 _CAUSES = {
     -signal.SIGKILL: "That usually means too little memory: use fewer workers",

@@ -85,7 +85,7 @@ def _read_together(
 
 
 def _page_in(selection: RecordSelection, group: ImageGroup) -> ImageGroup:
-    """Read memory-mapped images from their disk, and return those that were read."""
+    """Load the group's memory-mapped images from disk, and return the ones that loaded."""
     statuses = native.run(
         native.kernel.page_in,
         table_of([group.addresses, group.sizes], len(group)),

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 _roots: dict[str, RootSpec] = {}
 _declared: dict[str, Declaration] = {}
-#: Every entry, by name. This includes entries whose name other code took first in DatasetCatalog,
-#: since other entries may be derived from them.
+#: Every entry, by name. An entry is kept here even if other code already registered its name in
+#: DatasetCatalog, since subsets or mixes may refer to it.
 linked: dict[str, Entry] = {}
 
 

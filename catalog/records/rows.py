@@ -102,7 +102,7 @@ def _caption_column(shard: Shard) -> pa.ChunkedArray:
 
 
 def _is_dense(lists: pa.Array) -> bool:
-    """Whether these are lists with offsets, and neither a list nor an item is null."""
+    """Whether `lists` is a list array with an offsets buffer, and has no null list or item."""
     return hasattr(type(lists), "offsets") and not (lists.null_count or lists.values.null_count)
 
 

@@ -205,7 +205,7 @@ class RecordSelection:
         return self.shards[self.places[slot, 0]].origin_of(int(self.places[slot, 1]))
 
     def _known_fields(self, slot: int) -> Record:
-        """Return only fields that were already read, so that reporting a timeout reads nothing."""
+        """Return the fields read so far. Does no I/O, since it is used to report a hung read."""
         if self._records:
             return self._records[slot]
         for slots, rows in self._parts or ():

@@ -131,7 +131,7 @@ class MixView:
         self._weights = weights
         # For each member, the sum of its weight and those of all later members.
         self._totals = list(accumulate(reversed(weights)))[::-1]
-        rounds = -(-self.sizes // weights)  # The rounds that each member needs, rounded up.
+        rounds = -(-self.sizes // weights)  # Per member: ceil(size / weight).
         self._length = sum(weights) * int(rounds.max())
         if self._length > _LONGEST:
             raise ConfigError(
@@ -158,7 +158,7 @@ class MixView:
         return members, turns
 
     def position(self, member: int, turns: Indices) -> Indices:
-        """Invert `self.turns`: return where in the mix `member` has its n-th turn, for each n."""
+        """Invert `self.turns`: for each n in `turns`, the position of `member`'s n-th draw."""
         positions = -_scaled(-turns - 1, self._totals[member], self._weights[member]) - 1
         for earlier in reversed(range(member)):
             positions = _scaled(positions, self._totals[earlier], self._totals[earlier + 1])

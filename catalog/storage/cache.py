@@ -31,7 +31,7 @@ Rows: TypeAlias = "pa.Table | Iterable[pa.RecordBatch | pa.Table]"
 Kind: TypeAlias = Literal["index", "copy", "derived"]
 
 _VERBS: dict[Kind, str] = {"index": "Indexing", "copy": "Decompressing", "derived": "Caching"}
-#: Release 0.1.0 stored progress titles instead of labels. Any other verb meant "derived".
+#: Release 0.1.0 stored labels as text, such as "Indexing coco". This maps the verb to its kind.
 _OLD_KINDS: dict[str, Kind] = {"Indexing": "index", "Decompressing": "copy"}
 
 # Never closed, because closing any descriptor of a file releases all the process's locks on it.
@@ -112,7 +112,7 @@ def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
         seal(path)
     except BaseException:
         with suppress(OSError):
-            if not path.exists():  # An older file keeps its labels, or `--clear` would miss it.
+            if not path.exists():  # If an old copy remains, `--clear` needs its labels to find it.
                 for suffix in (SEAL, LABELS, ".lock"):
                     path.with_suffix(suffix).unlink(missing_ok=True)
         raise
@@ -166,7 +166,7 @@ def claim(path: Path) -> Iterator[bool]:
 
 
 def _lock(path: Path, operation: int) -> None:
-    """Lock `path` through one byte of a shared lock file, so all leases need one descriptor."""
+    """Lock `path` via one byte of a shared lock file, so one descriptor serves all leases."""
     import fcntl
 
     file = cache_folder() / "vl-catalog.leases"

@@ -120,7 +120,7 @@ def is_sealed(path: Path) -> bool:
 
 
 def _write(path: Path, content: _Seal) -> None:
-    # Readers update seals without a lock. `drafts` keeps them from deleting each other's drafts.
+    # Processes update seals without a lock. With `drafts`, none deletes another's temporary file.
     with write_atomically(path.with_suffix(SEAL), drafts=path.parent) as file:
         file.write(msgspec.json.encode(content))
 

@@ -18,13 +18,13 @@ from catalog.storage.remote.mirror import (
     sizes_of,
 )
 
-#: Stands in for an unreadable manifest. Its files are unknown, so this covers the whole mirror.
+#: Replaces an unreadable manifest. We cannot tell which files it listed, so assume all of them.
 _DAMAGED = Manifest("", RemotePattern("folder", "", ("",)))
 
 
 @dataclass(frozen=True)
 class Item:
-    """One row of `catalog cache`: files that are listed and deleted together."""
+    """Files that `catalog cache` lists on one line, and deletes together."""
 
     kind: str  #: download, index, copy, derived or listing.
     users: tuple[str, ...]  #: Dataset names or, for a decompressed copy, the archive's name.
@@ -80,7 +80,7 @@ def _clear_mirror(mirror: Mirror, is_chosen: Callable[[Item], bool], busy: list[
         names -= {name for path in kept for name in mirror.local_names(manifests[path].pattern)}
         freed = sum(mirror.sizes(names).values()) + _clear_drafts(mirror)
         # Empty the manifests first. They then count as damaged, so an interrupted deletion is never
-        # taken for a complete copy. Unlike rewriting them, this works on a full disk.
+        # taken for a complete copy. Emptying, unlike rewriting, works on a full disk.
         for path in gone:
             path.unlink()  # Unlink and recreate: truncating a symlink would empty its target.
             path.touch()

@@ -21,7 +21,7 @@ from catalog.storage.remote.mirror import Mirror, RemotePattern, has_wildcard
 from catalog.storage.remote.server import RemoteFile, require_listable
 from catalog.storage.remote.sync import WORKERS, AbsentError, fetch
 
-#: Linux's PATH_MAX. Checking it keeps brace expansion from making many copies of a huge pattern.
+#: Linux's PATH_MAX. Longer patterns are refused, since brace expansion would copy them many times.
 _LONGEST_PATH = 4096
 #: A brace, a comma, or a range such as {0..9}. braceexpand allows a line break after a range.
 _TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\n?\}|[{},]")

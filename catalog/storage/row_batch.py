@@ -32,7 +32,7 @@ _Reader = Callable[["RowBatch"], list[Any]]
 
 
 def _layout_of(shard: Shard) -> Hashable:
-    """Equal for shards that can be read as one `ShardGroup`."""
+    """A key that is equal for shards that can be read as one `ShardGroup`."""
     schema = shard.table.schema
     places = shard.images is None, shard.features is None, shard.archives is None
     meaning = *shard.columns.items(), shard.size_columns, shard.numbered_ids, shard.is_grouped
@@ -55,8 +55,8 @@ class ShardGroup:
     def locate(self, shards: Indices, rows: Indices) -> Cells:
         """Find each row's chunk.
 
-        Raises DataError for a row outside its shard, since later reads use raw memory addresses
-        and check no bounds.
+        Raises DataError for a row outside its shard, since `Column` reads cells by raw memory
+        address and checks no bounds.
         """
         starts = self._shard_starts[shards]
         rows = starts + rows
@@ -88,7 +88,7 @@ class RowBatch:
     def __init__(
         self, group: ShardGroup, shards: Indices, rows: Indices, captions: Indices
     ) -> None:
-        self.layout = group.shards[0]  #: Stands for all the shards, which have the same columns.
+        self.layout = group.shards[0]  #: Any one shard, since all have the same columns.
         self.keys = group.readers.keys()
         self.fields: dict[str, list[Any]] = {}  #: The fields that have been read so far.
         self._group, self._shards, self._rows, self._captions = group, shards, rows, captions

@@ -53,7 +53,7 @@ def _paged_in(mapped: pa.Buffer, offset: int, size: int) -> memoryview:
     part = mapped.slice(offset, size)
     slack = part.address % mmap.PAGESIZE
     span = part.address - slack, size + slack
-    # MADV_WILLNEED reads just these pages, whereas a page fault would read far around them.
+    # MADV_WILLNEED reads just these pages, whereas a page fault also reads many nearby ones.
     _madvise(*span, mmap.MADV_WILLNEED)
     if _madvise(*span, _POPULATE_READ) and ctypes.get_errno() == errno.EFAULT:
         raise OSError(errno.EIO, f"{os.strerror(errno.EIO)}, or the file was cut short")
@@ -135,7 +135,9 @@ class Shard:
         """The validated column for a record field, or the column with that name."""
         if name not in self._column_cache:
             column = self.table[self.columns.get(name, name)]
-            if self.origins == (self.path,):  # A table in the cache has a checksum instead.
+            if self.origins == (
+                self.path,
+            ):  # Validate user files only; cached ones have checksums.
                 with reading(self.dataset):
                     require_sound(column, self.path)
             self._column_cache[name] = column

@@ -1,4 +1,4 @@
-"""The native kernel, which reads, decodes and resizes a whole batch without the GIL.
+"""The C extension, `kernel`, which reads, decodes and resizes a whole batch without the GIL.
 
 It is optional. Where `kernel` is None, Python does the same work image by image.
 """
@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from catalog.core.cancellation import cancel_flag, raise_if_cancelled
 
-#: The status of an image that the kernel has not reached. Success is 0.
+#: The status of an image that the C code has not processed yet. Success is 0.
 PENDING = -1
 
-_INTERFACE = 1  # Must match module.c. Detects a stale kernel build in an editable install.
+_INTERFACE = 1  # Must match module.c. Detects an outdated C build in an editable install.
 _SWITCH = "CATALOG_KERNEL"
 _REMEDY = (
     "Install a C compiler and libjpeg-turbo's headers (apt: build-essential libjpeg-dev; "

@@ -1,4 +1,4 @@
-/* What the kernel's C files share. Only module.c uses Python. */
+/* Declarations shared by the extension's C files. Only module.c uses Python. */
 
 #pragma once
 
@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Rows that are resized together. One column of a strip fills an AVX2 register. */
+/* A strip is this many image rows, resized together. One column fills an AVX2 register. */
 #define STRIP 32
 
 /* read.c: each returns 0 or an errno. */

@@ -166,7 +166,7 @@ static int64_t number_at(const uint8_t *numbers, int64_t width, int64_t n) {
     return *(int64_t *)memcpy(&wide, numbers + 8 * n, 8);
 }
 
-/* `py_search` and `py_scramble` keep the GIL, unlike NumPy: the work is too short to release it. */
+/* `py_search` and `py_scramble` keep the GIL, unlike NumPy: reacquiring it would cost more. */
 static PyObject *py_search(PyObject *module, PyObject *arguments) {
     Py_buffer table;
     if (!PyArg_ParseTuple(arguments, "w*", &table)) return NULL;

@@ -18,7 +18,7 @@ static int advise(const uint8_t *data, int64_t size, int advice) {
     return madvise((void *)((uintptr_t)data - slack), size + slack, advice) ? errno : 0;
 }
 
-/* Starts reading just these mapped pages. A page fault would read far around them. */
+/* Starts reading just these mapped pages. A page fault would also read many nearby pages. */
 void request_pages(const uint8_t *data, int64_t size) {
     if (size > 0) advise(data, size, MADV_WILLNEED);
 }

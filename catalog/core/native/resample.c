@@ -1,7 +1,7 @@
 /* Antialiased resizing along one axis: the weights, and the loops that apply them.
  *
  * The filters are Pillow's, and the weights are rounded to 16 bits as torch rounds them. So the
- * pixels seldom differ from those of image/resize.py, which runs where this kernel is absent.
+ * pixels seldom differ from those of image/resize.py, the fallback for this C extension.
  */
 
 #include <math.h>

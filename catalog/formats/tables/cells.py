@@ -53,7 +53,7 @@ def cells_of(
 ) -> Iterator[Cells]:
     """Blocks of rows from each file's items, which are dicts and may differ in their keys.
 
-    Without `kind`, the first item decides the kind of all. For the other arguments, see `match`.
+    If `kind` is None, it is inferred from the first item. For the other arguments, see `match`.
     """
     unseen = {field for field, name in given.items() if name}
     names: tuple[str, ...] = ()

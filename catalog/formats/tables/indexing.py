@@ -1,7 +1,7 @@
 """Builds the index of a table in bounded memory, and links the rows that show the same image.
 
-Which fields occur, what types they have and which rows belong together is known only after the
-last row. So the blocks are written to a temporary file, and completed in a second pass.
+Only after the last row do we know all fields, their types, and which rows belong together. So
+the blocks are written to a temporary file, and completed in a second pass.
 """
 
 import logging
@@ -96,7 +96,7 @@ class _Groups:
     """Finds the rows that show the same image or clip, keeping only a hash of each row."""
 
     def __init__(self) -> None:
-        # 128 bits a row. With 64, one in forty tables of a billion images would have a collision.
+        # 128 bits per row. With 64, a table of a billion images has a 1 in 40 chance of collision.
         self._hashes = bytearray()
         self._captionless = bytearray()  # One flag a row.
         self._first_captionless = ""

@@ -39,8 +39,8 @@ class SchemaBuilder:
         self._declared = declared_types(source.fields)
         #: For each field so far, a type to which `cast` can convert all of its blocks.
         self.types: dict[str, pa.DataType] = {}
-        # For `warn_of_doubtful_numbers`, by CSV field: the count of number-like cells minus the
-        # others, the first non-numeric cell, and the first cell like 1.640, which may mean 1640.
+        # For `warn_of_doubtful_numbers`, three dicts keyed by CSV field: how many more cells are
+        # numeric than not; the first non-numeric cell; the first cell like 1.640 (maybe 1640).
         self._number_majority: Counter[str] = Counter()
         self._first_word: dict[str, str] = {}
         self._first_thousands: dict[str, str] = {}
@@ -99,7 +99,7 @@ class SchemaBuilder:
 
         values = cells.columns[name]
         if strip and isinstance(values, pa.Array) and pa.types.is_integer(values.type):
-            values = values.to_pylist()  # These become int64, or text if they exceed it.
+            values = values.to_pylist()  # Python ints become int64, or text if too large.
         try:
             column = convert(values)
         except TYPE_ERRORS:
@@ -114,7 +114,7 @@ class SchemaBuilder:
     def _inferred_from_text(self, cells: Cells, name: str) -> pa.Array:
         """Infer a CSV column's type into `types`, but return its cells as text.
 
-        A later block may show that the column is text, and then "1.50" must not have become 1.5.
+        A later block of rows may show that the column is text, so "1.50" must not become 1.5 yet.
         """
         texts = _as_array([value or None for value in cells.values(name)]).cast(pa.string())
         kind = type_of_texts(texts)
@@ -215,7 +215,7 @@ def _by_row(
     convert: Callable[[Any], pa.Array],
     explain: Callable[[Exception], str],
 ) -> list[pa.Array]:
-    """Converts one row at a time, to name the row that made a whole block fail."""
+    """Convert one row at a time, to find and report the row that made the block fail."""
     values, converted = cells.columns[name], []
     for row in range(len(cells)):
         try:

@@ -89,7 +89,7 @@ def _path(value: Any) -> str:
         raise ValueError("the path of an image. Fill it in, or remove the row")
     if "://" in path:
         raise ValueError("a path but a URL. Download the images first, as img2dataset does")
-    if "#" in path:  # Flickr's tables number an image's captions, as in a.jpg#0.
+    if "#" in path:  # Drop the caption number that Flickr appends, as in a.jpg#0.
         path = _CAPTION_NUMBER.sub(r"\1", path)
     return path.replace("\\", "/").removeprefix("./")
 

@@ -71,7 +71,7 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
     path = mirror.files / file.name
     received = 0
     is_repeat = False
-    cancelled = cancel_flag()  # Get it now: fsspec may call `count` from another thread.
+    cancelled = cancel_flag()  # Per thread, and fsspec may call `count` from another one.
 
     def count(size: int) -> None:
         nonlocal received
@@ -103,9 +103,10 @@ def _fetch(server: Server, mirror: Mirror, meter: _Meter, file: RemoteFile) -> N
 
 
 def _version_mtime(file: RemoteFile) -> int:
-    """Hash the file's version into an mtime for its copy, in even seconds so that FAT keeps it.
+    """Hash the remote version (such as an ETag) to a timestamp, used as the local copy's mtime.
 
-    One rename then commits content and version together, so the two can never disagree.
+    One rename then commits content and version together, so the two can never disagree. The
+    result is even, because FAT file systems store times in steps of two seconds.
     """
     return 2 * (int(key_name(file.version), 16) % (8 * 10**8))
 

@@ -31,8 +31,8 @@ _VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", 
 #: their `find` silently skips folders that fail to list.
 _BUCKETS = ("s3", "gs")
 
-# Keeps file systems alive. After a fork, fsspec drops its own references. If the child then freed
-# one, that would remove the parent's sockets from their shared epoll set, and hang the parent.
+# Keeps fsspec's file system objects alive, since fsspec drops them after a fork. Freeing one in
+# the child would remove the parent's sockets from the shared epoll set, and hang the parent.
 _never_collected: dict[int, Any] = {}
 
 
@@ -230,7 +230,7 @@ def _s3_options(fsspec: Any) -> dict[str, Any]:
     botocore = {
         "connect_timeout": PATIENCE,
         "read_timeout": PATIENCE,
-        "retries": {"mode": "standard", "total_max_attempts": 2},  # For each of our own attempts.
+        "retries": {"mode": "standard", "total_max_attempts": 2},  # Per `with_retries` attempt.
         "max_pool_connections": MOST_CONNECTIONS,
     }
     return {

@@ -133,7 +133,7 @@ def _update(
     listing = _list(server, mirror, due, workers)
     changed = [pattern for pattern in listing if _differs(mirror, pattern, listing[pattern])]
     if changed:
-        # A changed table may name new images, so check the other patterns again too.
+        # A changed annotation file may name new images, so also recheck patterns that are not due.
         rest = _list(
             server, mirror, [pattern for pattern in patterns if pattern not in due], workers
         )
@@ -175,7 +175,7 @@ def _list(server: Server, mirror: Mirror, patterns: list[RemotePattern], workers
     pairs = zip(names, answers, strict=True)
     absent = [(p, name) for (p, name), found in pairs if not found and p.kind != "optional"]
     if absent:
-        # Keep the local files, so that a mistyped endpoint does not cost a whole download.
+        # Keep the local files. Otherwise a mistyped endpoint would force a full re-download.
         lacking = {pattern.text for pattern, _ in absent}
         _mark_incomplete(mirror, [pattern for pattern in patterns if pattern.text in lacking])
         raise AbsentError(f"cannot find {abridge([server.url.public(n) for _, n in absent])}")
