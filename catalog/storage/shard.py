@@ -135,9 +135,7 @@ class Shard:
         """The validated column for a record field, or the column with that name."""
         if name not in self._column_cache:
             column = self.table[self.columns.get(name, name)]
-            if self.origins == (
-                self.path,
-            ):  # Validate user files only; cached ones have checksums.
+            if self.origins == (self.path,):  # Validate user files; cached ones have checksums.
                 with reading(self.dataset):
                     require_sound(column, self.path)
             self._column_cache[name] = column
