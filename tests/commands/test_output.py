@@ -37,7 +37,7 @@ def test_a_full_disk_is_explained_and_leaves_earlier_outputs_whole(tmp_path, wri
     """
     errors = run_code(code, cwd=folder, CATALOG_PATH=entries, PYTHONDONTWRITEBYTECODE=1).stderr
     remedy = "File too large. Choose a file in a writable folder with free space."
-    assert errors.splitlines()[-5:] == [
+    assert [line for line in errors.splitlines() if "native kernel" not in line][-5:] == [
         *(f"cannot write {name}: {remedy}" for name in earlier),
         "cannot write the result: File too large. Make room for it.",
     ]

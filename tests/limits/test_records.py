@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import nltk
 import numpy as np
+import PIL
 import pytest
 from PIL import Image
 
@@ -66,6 +67,8 @@ def test_a_vast_image_is_refused_under_the_caps_whatever_pillow_allows(
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows)
     name = arrow_dataset([{"image": claiming(format, 60_000), "caption": ["a"]}])
     fragments = "mine: record 0", tmp_path, "180,000,000", "CATALOG_MAX_PIXELS"
+    if format == "WEBP" and int(PIL.__version__.split(".")[0]) < 13:
+        fragments = fragments[:2]  # libwebp asks for the canvas first, and the cap denies it.
     assert_refused(capped(lambda: first_ids(name)), catalog.BadRecordError, *fragments)
 
 

@@ -29,10 +29,10 @@ def from_jpegs(setting: Setting) -> Batches:
     # A file's size stands for the file, with or without the metadata that the loader may strip.
     images, pixel = {}, torch.zeros((3, 1, 1), dtype=torch.uint8)
     for file, _ in read_pairs(setting.folder):
-        if header := read_header(file):
-            stripped = len(file) - sum(
-                len(file[segment]) for segment in header.orientation_segments
-            )
+        header = read_header(file)
+        if header:
+            segments = header[5]  # By position, since its name differs between revisions.
+            stripped = len(file) - sum(len(file[segment]) for segment in segments)
             images[len(file)] = images[stripped] = pixel.expand(3, header.height, header.width)
 
     def decode(files: Sequence[Tensor], **options: object) -> list[Tensor]:
