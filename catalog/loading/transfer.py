@@ -153,7 +153,7 @@ def _with_changes(container: Any, changes: dict[Any, Any]) -> Any:
 
 
 def _is_plain(values: Sequence[Any]) -> bool:
-    """Whether `values` holds only scalars and strings, or only lists of those, and so no tensor.
+    """Whether `values` is surely free of tensors: all scalars or strings, or all lists of those.
 
     This lets `_map_tensors` skip lists of captions and ids without a Python loop over their items.
     """

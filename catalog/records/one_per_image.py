@@ -43,7 +43,7 @@ def _images(parent: View, places: RowLocations) -> Keys:
 
 
 def _images_in(shard: Shard, rows: Indices) -> Keys:
-    """Hash each row's file name or image id. A row that has neither counts as its own image."""
+    """Hash each row's file name or image id. A row that has neither keeps its `image_key`."""
     groups = np.array([*map(shard.group_of, rows.tolist())]) if shard.is_grouped else rows
     images = groups.astype(np.uint64) + np.uint64(shard.first_image_key)
     field = "image" if shard.images is not None else "image_id"

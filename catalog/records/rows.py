@@ -107,7 +107,10 @@ def _is_dense(lists: pa.Array) -> bool:
 
 
 def _caption_offsets(captions: pa.Array) -> _Offsets | None:
-    """Where each row's captions start, not counting nulls. None if every row has exactly one."""
+    """Offsets into the non-null captions: row i has those from `offsets[i]` to `offsets[i + 1]`.
+
+    Returns None for a column of plain strings without nulls, where row i has caption i.
+    """
     if not is_list(captions.type):
         return _running_total(_valid(captions)) if captions.null_count else None
     if not _is_dense(captions):
