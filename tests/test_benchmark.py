@@ -137,6 +137,7 @@ def test_a_gpu_gets_batches_of_256_unless_a_size_is_given(job, device, given, si
     assert batch_sizes(JOBS[job], device, given) == sizes
 
 
+@pytest.mark.slow
 def test_a_contestant_of_a_revision_imports_that_copy(tmp_path):
     """The copy's meter is marked, so that the answer shows whose code ran."""
     copy = tmp_path / "copy"

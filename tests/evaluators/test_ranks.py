@@ -9,7 +9,7 @@ from tests.evaluators import ranks_script as script
 from tests.support.data import photo_rows, write_shard
 from tests.support.processes import torchrun
 
-pytestmark = pytest.mark.xdist_group("evaluating ranks")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("evaluating ranks")]
 
 RANKS = 4
 DATASETS = """
@@ -45,7 +45,6 @@ def assert_all(found, expected):
     assert found == [expected] * len(found)
 
 
-@pytest.mark.slow
 def test_every_rank_gets_the_metrics_of_one_process(outcomes):
     expected = script.evaluate("many")
 
@@ -54,6 +53,7 @@ def test_every_rank_gets_the_metrics_of_one_process(outcomes):
     assert_all(outcomes("per_caption"), expected)
 
 
+@pytest.mark.slow
 def test_ranks_may_outnumber_samples(outcomes):
     assert_all(outcomes("few"), script.evaluate("few"))
 
@@ -82,7 +82,6 @@ def test_a_padding_samplers_repeats_count_once(outcomes):
     assert outcomes("padded")[0] == script.padded_labels(0, 1)
 
 
-@pytest.mark.slow
 def test_one_rank_can_evaluate_alone(outcomes):
     assert outcomes("alone")[1] == script.evaluate("many")
 

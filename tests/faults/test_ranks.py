@@ -62,10 +62,9 @@ def outcomes(tmp_path_factory):
     return {(name, rank): outcome for name, rank, outcome in reports}
 
 
-pytestmark = pytest.mark.xdist_group("faulty ranks")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faulty ranks")]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("run", "doomed"), [("follower", 1), ("main", 0)])
 def test_every_survivor_names_the_rank_that_was_killed(outcomes, run, doomed):
     assert outcomes["codes", 0][run] == [-9 * (rank == doomed) for rank in range(3)]
@@ -73,6 +72,7 @@ def test_every_survivor_names_the_rank_that_was_killed(outcomes, run, doomed):
         assert outcomes[run, survivor].startswith(f"some: rank {doomed} has ended")
 
 
+@pytest.mark.slow
 def test_a_program_can_exit_right_after_the_last_exchange(outcomes):
     assert outcomes["codes", 0]["exit"] == [0, 0, 0]
     assert outcomes["exit", 2] == 0

@@ -89,6 +89,7 @@ def test_adding_damaged_data_gives_an_entry_or_a_message(tmp_path_factory, name,
     catalog.DatasetCatalog.remove("new")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", _SEALED)
 def test_a_file_that_is_cut_short_never_reads_as_less_data(tmp_path, name):
     sample(name).write(tmp_path)

@@ -36,6 +36,7 @@ def test_any_vector_that_scipy_writes_is_read(tmp_path_factory, vector, name, pa
     assert read_vector(path, name).tolist() == vector.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

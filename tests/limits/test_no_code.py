@@ -26,6 +26,7 @@ def undo(proof):
     proof.rmdir()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tag", ["!!python/object/apply:", "!<tag:yaml.org,2002:python/object/apply:"]
 )

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.processes import torchrun
 
-pytestmark = pytest.mark.xdist_group("ranks")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,6 @@ def global_batches(folder, ranks, key):
     return [[record for part in step for record in part] for step in steps]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_any_number_of_ranks_gives_the_same_global_batches_and_metrics(folder, ranks):
     assert [*map(len, global_batches(folder, 1, "first"))] == [6, 6, 6]
@@ -37,6 +36,7 @@ def test_any_number_of_ranks_gives_the_same_global_batches_and_metrics(folder, r
     assert reports(folder, ranks, "metrics") == [metrics] * ranks
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_on_three(folder):
     assert global_batches(folder, 3, "resumed") == global_batches(folder, 1, "rest")
 

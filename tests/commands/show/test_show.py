@@ -71,6 +71,7 @@ def test_a_class_is_shown_by_name_beside_its_ready_pixels(show):
     assert np.array_equal(page.pictures["image"], page.pictures["32 x 32"])
 
 
+@pytest.mark.slow
 def test_noun_prompts_show_the_partner_and_the_masked_caption(show, arrow_dataset):
     rows = [row | {"caption": [f"a dog number {row['image_id']}"]} for row in photo_rows(5)]
     mapper = {"type": "noun_prompts", "cross_image": True, "recipe": "stretch", "size": 16}

@@ -214,6 +214,7 @@ def test_metadata_that_was_never_fetched_is_missing_offline(web, monkeypatch):
         catalog.metadata("mine").get("gt_json")
 
 
+@pytest.mark.slow
 def test_listing_and_mappers_ask_nothing(web, one):
     assert (listed()["status"], listed()["path"]) == ("remote", f"{web.url}/a.arrow")
     invoke("list", "mine", "--count")
