@@ -12,7 +12,7 @@ import pytest
 import catalog
 from catalog import build_loader
 from tests.support.compare import assert_same
-from tests.support.forks import outcome_in_child
+from tests.support.forks import outcome_in_child, wait_until
 
 
 def test_after_a_worker_is_killed_the_next_loop_loses_no_batch(captions):
@@ -84,7 +84,8 @@ def test_a_trainers_handler_for_sigterm_does_not_keep_workers_alive(captions):
             next(_held := iter(loader))
             [worker] = multiprocessing.active_children()
             worker.terminate()  # As multiprocessing does at exit, before it waits.
-            worker.join(60)
+            # Not `join`: it returns before the code is set if a loader thread reaps the worker.
+            wait_until(lambda: worker.exitcode is not None)
             return worker.exitcode
 
     assert outcome_in_child(train) == -signal.SIGTERM
